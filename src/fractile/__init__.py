@@ -1,0 +1,29 @@
+"""Distributional reinforcement learning: agents that learn the whole distribution of the return."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fractile.blueprint import Agent
+from fractile.errors import FractileError
+from fractile.timestep import TimeStep
+
+if TYPE_CHECKING:
+    from fractile.agents.policy import Policy
+    from fractile.evaluating import evaluate
+    from fractile.loading import load
+    from fractile.training import train
+
+__all__ = ["Agent", "FractileError", "Policy", "TimeStep", "evaluate", "load", "train"]
+
+# These import JAX, which takes a second, so they load on first use.
+_HOMES = {"Policy": "agents.policy", "evaluate": "evaluating", "load": "loading", "train": "training"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fractile' has no attribute {name!r}")
+    return getattr(import_module(f"fractile.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

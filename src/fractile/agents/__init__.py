@@ -1,0 +1,1 @@
+"""Pure functions over one state tree: acting, observing and learning."""

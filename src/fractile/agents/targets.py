@@ -1,0 +1,114 @@
+"""Targets: from a batch to the atoms that each transition's distribution is fitted to."""
+
+import abc
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Bool
+
+from fractile.agents.context import Context, Pass
+from fractile.maths.atoms import Atoms, backup, chosen
+from fractile.maths.choice import greedy, soft_policy
+from fractile.replay.ring import UNKNOWN_ACTION
+from fractile.replay.windows import Batch
+from fractile.settings.learner import LearnerSettings
+
+
+class Target(abc.ABC):
+    @abc.abstractmethod
+    def __call__(self, context: Context) -> Atoms:
+        """Atoms with the axes (batch, atom)."""
+
+    def usable(self, batch: Batch) -> Bool[Array, " batch"] | None:
+        """Which transitions have a target. None means all."""
+        return None
+
+
+def _next_atoms(following: Pass, equal_weights: bool) -> Atoms:
+    atoms = following.atoms("target")
+    return Atoms.equal(atoms.values) if equal_weights else atoms
+
+
+@dataclass(frozen=True)
+class Bootstrap(Target):
+    """One learner's network selects the next action, and one learner's target network evaluates it."""
+
+    double: bool = False
+    selector: str = "own"
+    evaluator: str = "own"
+    equal_weights: bool = False
+
+    def __call__(self, context: Context) -> Atoms:
+        batch, selector, evaluator = context.batch, context.learner(self.selector), context.learner(self.evaluator)
+        selecting = selector.online_next if self.double else selector.target_next
+        action = greedy(selecting.scores(selector.risk), batch.next_mask)
+        following = _next_atoms(evaluator.target_next, self.equal_weights).of(action)
+        if evaluator is not context:
+            following = following.scaled(evaluator.reward_unit / context.reward_unit)
+        return backup(batch.reward, batch.discount, following)
+
+
+@dataclass(frozen=True)
+class Sarsa(Target):
+    """Evaluates the action that the behaviour took next. A dataset has none after a truncation."""
+
+    equal_weights: bool = False
+
+    def __call__(self, context: Context) -> Atoms:
+        batch = context.batch
+        following = _next_atoms(context.target_next, self.equal_weights).of(jnp.maximum(batch.next_action, 0))
+        return backup(batch.reward, batch.discount, following)
+
+    def usable(self, batch: Batch) -> Bool[Array, " batch"]:
+        return (batch.next_action != UNKNOWN_ACTION) | (batch.discount == 0)
+
+
+class MonteCarlo(Target):
+    """The return that really followed, once the episode is over."""
+
+    def __call__(self, context: Context) -> Atoms:
+        return Atoms.equal(context.batch.full_return[:, None])
+
+    def usable(self, batch: Batch) -> Bool[Array, " batch"]:
+        return batch.finished
+
+
+@dataclass(frozen=True)
+class Munchausen(Target):
+    """A bonus for the action's log-probability, and a soft bootstrap (Vieillard et al. 2020)."""
+
+    temperature: float = 0.03
+    scale: float = 0.9
+    clip: float = -1.0
+    mixture: bool = False
+    equal_weights: bool = False
+
+    def __call__(self, context: Context) -> Atoms:
+        batch = context.batch
+        _, log_policy = soft_policy(context.target.scores(context.risk), batch.mask, self.temperature)
+        bonus = self.scale * jnp.clip(chosen(log_policy, batch.action), self.clip, 0)
+
+        policy, log_policy = soft_policy(context.target_next.scores(context.risk), batch.next_mask, self.temperature)
+        values, probabilities = _next_atoms(context.target_next, self.equal_weights)
+        values, policy = jnp.where(policy[:, :, None] > 0, values - log_policy[:, :, None], 0), policy[:, :, None]
+        if self.mixture:
+            following = Atoms(values.reshape(len(values), -1), (policy * probabilities).reshape(len(values), -1))
+        else:
+            following = Atoms(jnp.sum(policy * values, axis=1), probabilities[:, 0])
+        return backup(batch.reward + bonus, batch.discount, following)
+
+
+def target_for(settings: LearnerSettings, learned_probabilities: bool) -> Target:
+    """`learned_probabilities`: the actions differ in their atoms' probabilities, so averaging values means nothing."""
+    equal = settings.head == "proposed" and settings.fraction_weighting == "equal"
+    if settings.munchausen:
+        constants = settings.munchausen_temperature, settings.munchausen_scale, settings.munchausen_clip
+        return Munchausen(*constants, settings.munchausen_mixture or learned_probabilities, equal)
+    if settings.loss == "sarsa":
+        return Sarsa(equal)
+    if settings.loss == "mc_return":
+        return MonteCarlo()
+    selector = "other" if settings.loss in ("double_q_p", "double_q_pv") else "own"
+    evaluator = "other" if settings.loss in ("double_q_v", "double_q_pv") else "own"
+    return Bootstrap(settings.double, selector, evaluator, equal and evaluator == "own")

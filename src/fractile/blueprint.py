@@ -1,0 +1,51 @@
+"""A user's own agent: a preset, with some parts swapped."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+
+class Agent:
+    """A preset with the user's own parts, to pass as `agent=`. Further keywords are settings.
+
+    Args:
+        preset: The agent to start from.
+        torso: Called as `torso(shape, key)`. Returns an Equinox module from one observation to a feature vector.
+        head: Called as `head(features, actions, key)`. Returns a `fractile.parts.Head`.
+        loss_terms: Callables from a `fractile.parts.Context` to a dict of named `fractile.parts.Loss`.
+        optimizer: Any Optax optimiser. It replaces the optimiser, learning rate and gradient clipping settings.
+        fraction_optimizer: The same for FQF's fractions.
+    """
+
+    def __init__(
+        self,
+        preset: str = "qrdqn",
+        *,
+        torso: Any = None,
+        head: Any = None,
+        loss_terms: Sequence[Callable[..., Any]] = (),
+        optimizer: Any = None,
+        fraction_optimizer: Any = None,
+        **settings: Any,
+    ) -> None:
+        self.preset = preset
+        self.settings = settings
+        self.loss_terms = tuple(loss_terms)
+        self.fraction_optimizer = fraction_optimizer
+        self.torso = self._part("torso", torso)
+        self.head = self._part("head", head)
+        self.optimizer = self._part("optimizer", optimizer)
+
+    def _part(self, name: str, value: Any) -> Any:
+        if isinstance(value, str):  # The name of a built-in part is a setting.
+            self.settings[name] = value
+            return None
+        return value
+
+
+def part_names(agent: Agent | None) -> dict[str, str]:
+    """What a run records of the user's parts: enough to ask for them again, and never imported."""
+    if agent is None:
+        return {}
+    parts = {role: getattr(agent, role) for role in ("torso", "head", "optimizer", "fraction_optimizer")}
+    parts |= {f"loss_terms[{index}]": term for index, term in enumerate(agent.loss_terms)}
+    return {role: getattr(part, "__name__", type(part).__name__) for role, part in parts.items() if part is not None}

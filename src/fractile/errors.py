@@ -1,0 +1,37 @@
+"""The errors and warnings that users see."""
+
+import difflib
+import warnings
+from collections.abc import Iterable
+from importlib import import_module
+from types import ModuleType
+
+
+class FractileError(Exception):
+    """A mistake or a fault that the user can put right. The message names the cause and the remedy."""
+
+
+class FractileWarning(UserWarning):
+    """Something that the user should know, though the work goes on."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, FractileWarning, stacklevel=2)
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest right name, or all of them when they are few."""
+    by_lowercase = {candidate.lower(): candidate for candidate in known}
+    if nearest := difflib.get_close_matches(name.lower(), by_lowercase, n=1):
+        return f"Did you mean {by_lowercase[nearest[0]]}?"
+    return f"Choose from: {', '.join(by_lowercase.values())}." if len(by_lowercase) <= 12 else ""
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Imports an optional dependency, or says how to install it."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise FractileError(
+            f"{purpose} needs the package {error.name}. In a clone of fractile, run: pip install \".[{extra}]\""
+        ) from error

@@ -1,0 +1,1 @@
+"""Each formula once, as pure functions of arrays."""

@@ -1,0 +1,40 @@
+"""Quantities that follow the step counter."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+
+def linear(start: float, end: float, length: float, elapsed: Any) -> Float[Array, ""]:
+    if not length:
+        return jnp.float32(end)
+    return start + (end - start) * jnp.clip(elapsed / jnp.float32(length), 0, 1)
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Converts between steps and updates exactly, for Python's integers and for 32-bit arrays alike."""
+
+    steps_per_update: float
+    warmup_steps: int
+
+    @cached_property
+    def _ratio(self) -> tuple[int, int]:
+        return Fraction(self.steps_per_update).limit_denominator(256).as_integer_ratio()
+
+    def updates_due(self, steps: Any) -> Any:
+        span, updates = self._ratio
+        return _scaled((steps - self.warmup_steps) * (steps > self.warmup_steps), updates, span)
+
+    def steps_after_warmup(self, updates: Any) -> Any:
+        return _scaled(updates, *self._ratio)
+
+
+def _scaled(count: Any, numerator: int, denominator: int) -> Any:
+    """floor(count * numerator / denominator), without a product that overflows."""
+    return count // denominator * numerator + count % denominator * numerator // denominator

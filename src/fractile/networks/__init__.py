@@ -1,0 +1,1 @@
+"""Observations to atoms: encoders, torsos and heads."""

@@ -1,0 +1,88 @@
+"""Dense layers, plain and noisy."""
+
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+
+from fractile.networks.initializers import Initializer
+from fractile.networks.products import product
+
+Module = TypeVar("Module")
+
+
+class Dense(eqx.Module):
+    """A linear map, then LayerNorm if it has a gain. A short bias is repeated across the outputs."""
+
+    weight: Any
+    bias: Any
+    weight_noise: Any
+    bias_noise: Any
+    gain: Any
+    shift: Any
+    precision: str = eqx.field(static=True)
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        initializer: Initializer,
+        precision: str = "float32",
+        *,
+        layer_norm: bool = False,
+        noise_scale: float | None = None,
+        biases: int | None = None,
+    ) -> None:
+        self.weight = initializer.weight(inputs, outputs)
+        self.bias = initializer.bias(inputs, biases or outputs)
+        self.weight_noise, self.bias_noise = (
+            None if noise_scale is None else np.full_like(array, noise_scale * inputs**-0.5)
+            for array in (self.weight, self.bias)
+        )
+        self.gain = np.ones(outputs, np.float32) if layer_norm else None
+        self.shift = np.zeros(outputs, np.float32) if layer_norm else None
+        self.precision = precision
+
+    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        y = product(x, self.weight, self.precision)
+        y = y + jnp.broadcast_to(self._full_bias(), y.shape)
+        if self.gain is None:
+            return y
+        centred = y - y.mean(axis=-1, keepdims=True)
+        normal = centred * jax.lax.rsqrt(jnp.mean(centred**2, axis=-1, keepdims=True) + 1e-5)
+        return normal * jnp.broadcast_to(self.gain, y.shape) + jnp.broadcast_to(self.shift, y.shape)
+
+    def group_means(self, x: Float[Array, "batch inputs"], group: int) -> Float[Array, "batch groups"]:
+        """The mean of each run of `group` outputs. Averaging the weights first spares computing the outputs."""
+        weight = self.weight.reshape(self.weight.shape[0], -1, group).mean(axis=-1)
+        return product(x, weight, self.precision) + self._full_bias().reshape(1, -1, group).mean(axis=-1)
+
+    def _full_bias(self) -> Float[Array, " outputs"]:
+        repeats = self.weight.shape[1] // self.bias.shape[0]
+        return self.bias if repeats == 1 else jnp.tile(self.bias, repeats)
+
+
+def with_noise(module: Module, key: Array) -> Module:
+    """Folds one draw of factorised noise (Fortunato et al. 2018) into the weights of every noisy layer."""
+
+    def is_noisy(node: Any) -> bool:
+        return isinstance(node, Dense) and node.weight_noise is not None
+
+    nodes, structure = jax.tree.flatten(module, is_leaf=is_noisy)
+    sizes = [size for node in nodes if is_noisy(node) for size in node.weight.shape[-2:]]
+    if not sizes:
+        return module
+    normal = jax.random.normal(key, (sum(sizes),))
+    factors = iter(jnp.split(jnp.sign(normal) * jnp.sqrt(jnp.abs(normal)), np.cumsum(sizes[:-1])))
+
+    def folded(layer: Dense) -> Dense:
+        incoming, outgoing = next(factors), next(factors)
+        weight = layer.weight + layer.weight_noise * jnp.broadcast_to(jnp.outer(incoming, outgoing), layer.weight.shape)
+        bias = layer.bias + layer.bias_noise * jnp.broadcast_to(outgoing[: layer.bias.shape[-1]], layer.bias.shape)
+        return eqx.tree_at(lambda dense: (dense.weight, dense.bias), layer, (weight, bias))
+
+    return jax.tree.unflatten(structure, [folded(node) if is_noisy(node) else node for node in nodes])

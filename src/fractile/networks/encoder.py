@@ -1,0 +1,79 @@
+"""Raw observations as the floats that a torso reads."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float, Shaped
+
+from fractile.networks.scales import Moments
+from fractile.spaces.observations import Leaf, ObservationSpec
+from fractile.timestep import Leaves
+
+VECTOR = "vector"
+Inputs = dict[str, Float[Array, "batch *shape"]]
+
+
+def image_layout(leaf: Leaf, channels: str) -> str | None:
+    """Where an image has its channels: "first", "last" or "absent". None for a leaf that is read as a vector."""
+    shape = leaf.shape
+    if leaf.kind == "category" or len(shape) not in (2, 3):
+        return None
+    if len(shape) == 2:
+        return "absent" if min(shape) >= 32 else None
+    if channels == "auto":  # The two equal sides are the picture. Failing that, the shorter end is the channels.
+        channels = "first" if shape[0] != shape[1] and (shape[1] == shape[2] or shape[0] < shape[2]) else "last"
+    return channels if min(shape[1:] if channels == "first" else shape[:2]) >= 5 else None
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Gives one (batch, height, width, channel) array for each image, and one vector that joins the other leaves.
+
+    Stacked frames become further channels, or further entries of the vector.
+    """
+
+    spec: ObservationSpec
+    channels: str = "auto"
+
+    def empty_moments(self) -> tuple[Moments | None, ...]:
+        def size(leaf: Leaf) -> int:
+            return self._floats(leaf, np.zeros((1, 1, *leaf.shape), leaf.dtype)).shape[-1]
+
+        return tuple(Moments.empty(size(leaf)) if leaf.kind == "number" else None for leaf in self.spec.leaves)
+
+    def observed(self, moments: tuple[Moments | None, ...], stacks: Leaves) -> tuple[Moments | None, ...]:
+        return tuple(
+            None if scale is None else scale.observed(self._floats(leaf, stack[:, -1:]))
+            for leaf, stack, scale in zip(self.spec.leaves, stacks, moments)
+        )
+
+    def __call__(self, stacks: Leaves, moments: tuple[Moments | None, ...]) -> Inputs:
+        inputs, vectors = {}, []
+        for leaf, stack, scale in zip(self.spec.leaves, stacks, moments):
+            values = self._floats(leaf, stack)
+            if scale is not None:
+                values = scale.standardized(values)
+            elif leaf.kind == "number" and leaf.dtype == "uint8" and values.ndim == 5:
+                values = values * (1 / 255)
+            if values.ndim == 5:
+                _, frames, height, width, channels = values.shape
+                inputs[f"image{len(inputs)}"] = jnp.moveaxis(values, 1, 3).reshape(-1, height, width, frames * channels)
+            else:
+                vectors.append(values.reshape(-1, values.shape[1] * values.shape[2]))
+        return inputs | ({VECTOR: jnp.concatenate(vectors, axis=1)} if vectors else {})
+
+    def _floats(self, leaf: Leaf, stack: Shaped[Array | np.ndarray, "batch frame *shape"]) -> Array | np.ndarray:
+        """(batch, frame, height, width, channel) for an image, and otherwise (batch, frame, input)."""
+        layout = image_layout(leaf, self.channels)
+        if layout is not None:
+            arranged = stack.transpose(0, 1, 3, 4, 2) if layout == "first" else stack
+            return (arranged[..., None] if layout == "absent" else arranged).astype(np.float32)
+        flat = stack.reshape(-1, stack.shape[1], int(np.prod(leaf.shape)))
+        if leaf.kind != "category":
+            return flat.astype(np.float32)
+        # One-hot codes: each input asks whether its component has its value.
+        value = np.concatenate([start + np.arange(size) for start, size in zip(leaf.starts, leaf.sizes)])
+        component = flat if len(leaf.sizes) == 1 else flat[:, :, np.repeat(np.arange(len(leaf.sizes)), leaf.sizes)]
+        return (component == value.astype(np.int32)[None, None, :]).astype(np.float32)

@@ -1,0 +1,118 @@
+"""Encoded observations to features."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.nn import relu
+from jaxtyping import Float
+
+from fractile.errors import FractileError
+from fractile.networks.convolution import Convolution, Images, adaptive_max_pool, halving_max_pool
+from fractile.networks.dense import Dense
+from fractile.networks.encoder import VECTOR, Inputs
+from fractile.networks.initializers import Initializer
+from fractile.settings.learner import LearnerSettings
+
+Features = Float[Array, "batch feature"]
+Shapes = dict[str, tuple[int, ...]]
+_NATURE_KERNELS = ((8, 4), (4, 2), (3, 1))  # Side and stride. Further stages are like the last.
+_FILTERS = {"minatar": (16,), "nature": (32, 64, 64), "impala": (32, 64, 64)}
+
+
+class PlainStack(eqx.Module):
+    """Convolutions, each with a ReLU: the MinAtar and Nature torsos."""
+
+    layers: tuple[Convolution, ...]
+
+    def __call__(self, images: Images) -> Images:
+        for layer in self.layers:
+            images = relu(layer(images))
+        return images
+
+
+class ImpalaStack(eqx.Module):
+    """Stages of a convolution, a pool and two residual blocks (Espeholt et al. 2018)."""
+
+    stages: tuple[tuple[Convolution, ...], ...]
+    pool: int = eqx.field(static=True)
+
+    def __call__(self, images: Images) -> Images:
+        for entry, *residual in self.stages:
+            images = halving_max_pool(entry(images))
+            for first, second in zip(residual[::2], residual[1::2]):
+                images = images + second(relu(first(relu(images))))
+        return adaptive_max_pool(relu(images), self.pool) if self.pool else relu(images)
+
+
+def _image_stack(shape: tuple[int, ...], settings: LearnerSettings, initializer: Initializer) -> Any:
+    kind = settings.torso if settings.torso != "auto" else "nature" if min(shape[:2]) >= 36 else "minatar"
+    filters = settings.filters or _FILTERS[kind]
+    widths = list(zip((shape[2], *filters), filters))
+
+    def layer(inputs: int, outputs: int, side: int = 3, stride: int = 1, **options: Any) -> Convolution:
+        return Convolution(inputs, outputs, side, initializer, settings.precision, stride=stride, **options)
+
+    if kind == "impala":
+        stages = tuple(
+            (layer(inputs, outputs), *(layer(outputs, outputs, spectral_norm=settings.spectral_norm) for _ in range(4)))
+            for inputs, outputs in widths
+        )
+        return ImpalaStack(stages, settings.impala_pool)
+    kernels = [_NATURE_KERNELS[min(stage, 2) if kind == "nature" else 2] for stage in range(len(widths))]
+    return PlainStack(tuple(layer(*width, *kernel, padding=settings.padding) for width, kernel in zip(widths, kernels)))
+
+
+class Torso(eqx.Module):
+    """Convolves each image, joins the results with the vector, and applies the dense layers."""
+
+    images: dict[str, Any]
+    dense: tuple[Dense, ...]
+
+    def __init__(self, shapes: Shapes, settings: LearnerSettings, initializer: Initializer) -> None:
+        convolved = [name for name in shapes if name != VECTOR and settings.torso != "mlp"]
+        self.images = {name: _image_stack(shapes[name], settings, initializer) for name in convolved}
+        widths = (feature_count(lambda inputs: _joined(self.images, inputs), shapes), *settings.hidden[:-1])
+        self.dense = tuple(
+            Dense(inputs, outputs, initializer, settings.precision, layer_norm=settings.layer_norm)
+            for inputs, outputs in zip(widths, widths[1:])  # noqa: RUF007
+        )
+
+    def __call__(self, inputs: Inputs) -> Features:
+        features = _joined(self.images, inputs)
+        for layer in self.dense:
+            features = relu(layer(features))
+        return features
+
+
+def _joined(stacks: dict[str, Any], inputs: Inputs) -> Features:
+    parts = [stacks[name](inputs[name]) if name in stacks else inputs[name] for name in sorted(inputs)]
+    return jnp.concatenate([part.reshape(-1, math.prod(part.shape[1:])) for part in parts], axis=1)
+
+
+class UserTorso(eqx.Module):
+    """A user's module, which reads one observation: an array, or a dict of arrays where there are several inputs."""
+
+    module: Any
+
+    def __init__(self, make: Callable[..., Any], shapes: Shapes, key: Array) -> None:
+        self.module = make(_alone_or_all(shapes), key)
+
+    def __call__(self, inputs: Inputs) -> Features:
+        features = jax.vmap(self.module)(_alone_or_all(inputs))
+        if features.ndim != 2:
+            raise FractileError(f"A torso must return a vector of features, and this one gave {features.shape[1:]}.")
+        return features
+
+
+def _alone_or_all(by_name: dict[str, Any]) -> Any:
+    return next(iter(by_name.values())) if len(by_name) == 1 else by_name
+
+
+def feature_count(torso: Callable[[Inputs], Features], shapes: Shapes) -> int:
+    example = {name: jax.ShapeDtypeStruct((1, *shape), jnp.float32) for name, shape in shapes.items()}
+    return jax.eval_shape(lambda inputs: torso(inputs), example).shape[1]

@@ -1,0 +1,1 @@
+"""From a few names and settings to a whole agent."""

@@ -1,0 +1,103 @@
+"""The store: one ring of slots for each lane, with every frame kept once.
+
+A slot holds an observation, with its mask, the action taken there and what that paid. An episode's last observation
+has a slot of its own, which starts no transition. Slots are numbered row by row, so the filled ones come first.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Bool, Int
+
+from fractile.spaces.stacking import Stacking
+from fractile.spaces.task import Task
+from fractile.timestep import Tick
+
+PerLane = Int[Array, " lane"]
+Slots = Int[Array, "*shape"]
+Columns = dict[str, Any]
+UNKNOWN_ACTION = -1
+
+
+class Cursor(NamedTuple):
+    position: PerLane  # Of the newest observation. It counts on past the ring's end.
+    age: PerLane  # Steps between that observation and its episode's first.
+    transitions: PerLane  # Ever stored.
+
+
+@dataclass(frozen=True)
+class Ring:
+    task: Task
+    stacking: Stacking
+    lanes: int
+    capacity: int
+
+    @property
+    def rows(self) -> int:
+        return max(math.ceil(self.capacity / self.lanes), self.stacking.size + 3)
+
+    @property
+    def slots(self) -> int:
+        return self.rows * self.lanes
+
+    def column_shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
+        """`number` counts a lane's transitions before the slot, and `start` gives the slot of each such number."""
+        layout: dict[str, tuple[Any, ...]] = {
+            f"obs.{index}": (leaf.dtype, math.prod(leaf.shape)) for index, leaf in enumerate(self.task.observations.leaves)
+        }
+        layout |= {name: ("int32",) for name in ("action", "age", "number", "start")}
+        layout |= {"reward": ("float32",), "cut": ("bool",)}
+        if self.task.masked:
+            layout["mask"] = ("bool", self.task.actions.count)
+        return {name: jax.ShapeDtypeStruct((self.slots, *size), dtype) for name, (dtype, *size) in layout.items()}
+
+    def empty_cursor(self) -> Cursor:
+        return Cursor(*(jnp.full(self.lanes, start, jnp.int32) for start in (-1, 0, 0)))
+
+    def slot(self, position: PerLane, where: Bool[Array, " lane"] | None = None) -> PerLane:
+        """Each lane's slot at a position. Where `where` is false it is out of range, so a write to it is dropped."""
+        slots = position % self.rows * self.lanes + jnp.arange(self.lanes)
+        return slots if where is None else jnp.where(where, slots, self.slots)
+
+    def shifted(self, slots: Slots, rows: Any) -> Slots:
+        return (slots + rows * self.lanes) % self.slots
+
+    def rows_to_cursor(self, cursor: Cursor, slots: Slots) -> Slots:
+        return (cursor.position[slots % self.lanes] - slots // self.lanes) % self.rows
+
+    def oldest(self, cursor: Cursor) -> PerLane:
+        """The oldest position whose whole stack of frames is still in the ring."""
+        return jnp.maximum(cursor.position - self.rows + self.stacking.size, 0)
+
+    def write(
+        self, columns: Columns, cursor: Cursor, tick: Tick, action: PerLane, last_action: PerLane
+    ) -> tuple[Columns, Cursor]:
+        """`action` was chosen at `tick.obs`, and `last_action` at the last observation of an episode that ended."""
+        reached, age = cursor.position + tick.stepped, cursor.age + tick.stepped
+        moved = Cursor(reached + tick.restarted, jnp.where(tick.restarted, 0, age), cursor.transitions + tick.stepped)
+
+        left = self.slot(cursor.position, tick.stepped)
+        writes = {"reward": (left, tick.reward), "cut": (left, tick.cut)}
+        writes["start"] = (self.slot(cursor.transitions, tick.stepped), left)
+
+        last, newest = tick.stepped & tick.restarted, tick.stepped | tick.restarted
+        arrivals = jnp.concatenate([self.slot(reached, last), self.slot(moved.position, newest)])
+        pairs = {f"obs.{index}": pair for index, pair in enumerate(zip(tick.next_obs, tick.obs))}
+        pairs |= {"action": (last_action, action), "age": (age, moved.age), "number": (moved.transitions,) * 2}
+        if self.task.masked:
+            pairs["mask"] = (tick.next_mask, tick.mask)
+        writes |= {name: (arrivals, jnp.concatenate(pair)) for name, pair in pairs.items()}
+
+        return columns | {name: put(columns[name], *write) for name, write in writes.items()}, moved
+
+
+def put(column: Array, slots: Slots, values: Array) -> Array:
+    return column.at[slots].set(values.reshape(len(slots), *column.shape[1:]), mode="drop", wrap_negative_indices=False)
+
+
+def take(column: Array, slots: Slots) -> Array:
+    return column.at[slots].get(mode="promise_in_bounds", wrap_negative_indices=False)

@@ -1,0 +1,1 @@
+"""The training loops, and the folder that they write."""

@@ -1,0 +1,44 @@
+"""Settings as TOML files."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from fractile.errors import FractileError
+from fractile.settings.flat import cleaned
+
+MAX_FILE_BYTES = 1_000_000
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise FractileError(f"{path} is larger than {MAX_FILE_BYTES:,} bytes, the limit for a settings file.")
+        return tomllib.loads(content.decode("utf-8-sig"))
+    except OSError as error:
+        raise FractileError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise FractileError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except ValueError as error:
+        raise FractileError(
+            f'{path} is not valid TOML: {error}. Write one setting a line, such as agent = "iqn" or double = true.'
+        ) from None
+    except RecursionError:
+        raise FractileError(f"{path} is nested too deeply to be a settings file.") from None
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    values = read_toml(path)
+    try:
+        return cleaned(values)
+    except FractileError as error:
+        raise FractileError(f"{path}: {error}") from None
+
+
+def settings_text(values: Mapping[str, Any]) -> str:
+    return tomli_w.dumps(values)

@@ -1,0 +1,185 @@
+"""The settings of one learner. Each has a `passive_` twin."""
+
+from dataclasses import dataclass
+
+from fractile.errors import FractileError
+from fractile.settings.fields import MAX_STEPS, setting
+from fractile.settings.risk import check_risk, parse_risk
+
+DOUBLE_LOSSES = ("double_q", "double_q_v", "double_q_p", "double_q_pv")
+LOSSES = (*DOUBLE_LOSSES, "sarsa", "mc_return", "q_regression", "qr")
+LOSSES_OF_TWO_LEARNERS = ("double_q_v", "double_q_p", "double_q_pv", "q_regression")
+MAX_WIDTH = 16_384
+MAX_ATOMS = 4_096
+
+
+@dataclass(frozen=True)
+class NetworkSettings:
+    """Network"""
+
+    head: str = setting(
+        "table",
+        "How returns are described: scalar (DQN), categorical (C51), table (QR-DQN), implicit (IQN), proposed (FQF).",
+        choices=("scalar", "categorical", "table", "implicit", "proposed"),
+    )
+    torso: str = setting(
+        "auto",
+        "What reads images. auto is minatar below 36 pixels a side and nature from there on; mlp flattens them.",
+        choices=("auto", "mlp", "minatar", "nature", "impala"),
+    )
+    hidden: tuple[int, ...] = setting(
+        (128, 128), "Dense widths. The last belongs to the head, the others to the torso.", 1, MAX_WIDTH
+    )
+    filters: tuple[int, ...] = setting((), "Channels of each convolution stage. Empty: the torso's own.", 1, 2_048)
+    padding: str = setting("valid", "Padding of the minatar and nature torsos.", choices=("valid", "same"))
+    impala_pool: int = setting(0, "Max-pool the impala torso's output to this many cells a side. 0: no pool.", 0, 64)
+    spectral_norm: bool = setting(False, "Spectral normalisation of the impala torso's residual convolutions.")
+    layer_norm: bool = setting(False, "LayerNorm before the ReLU of each hidden dense layer.")
+    dueling: bool = setting(False, "Separate streams for the state's value and the actions' advantages.")
+    noisy: bool = setting(False, "Learned noise on the head's weights, which explores. Evaluation has none.")
+    noise_scale: float = setting(0.5, "Initial noise of a noisy layer, times 1/sqrt(inputs).", 0, 10)
+    shared_bias: bool = setting(False, "One output bias for all actions, as in Double DQN.")
+    initializer: str = setting(
+        "fan_in",
+        "Initial weights. fan_in is U(+-1/sqrt(inputs)), biases too; dopamine is U(+-1.316/sqrt(inputs)).",
+        choices=("fan_in", "dopamine", "glorot", "he", "orthogonal"),
+    )
+    precision: str = setting(
+        "float32", "Type of the matrix products. Weights and losses stay float32.", choices=("float32", "bfloat16")
+    )
+    normalize_observations: bool = setting(False, "Scale observations by running statistics, saved with the policy.")
+
+
+@dataclass(frozen=True)
+class DistributionSettings:
+    """Return distribution"""
+
+    quantiles: int = setting(32, "Predicted quantiles per action, or atoms of the categorical head.", 1, MAX_ATOMS)
+    target_quantiles: int = setting(0, "Levels that IQN draws for a target. 0: as many as quantiles.", 0, MAX_ATOMS)
+    acting_quantiles: int = setting(0, "Levels that IQN draws to choose. 0: as many as quantiles.", 0, MAX_ATOMS)
+    kappa: float = setting(1.0, "Huber threshold. 0 is pure quantile regression.", 0, 1e6)
+    scalar_loss: str = setting("huber", "How a scalar head fits the target's mean.", choices=("huber", "squared"))
+    cosines: int = setting(64, "Size of the cosine embedding of a level, for IQN and FQF.", 1, MAX_ATOMS)
+    first_cosine: int = setting(1, "Lowest frequency of that embedding.", 0, 1)
+    shared_levels: bool = setting(False, "IQN draws one set of levels for a whole batch: faster, and noisier.")
+    value_min: float = setting(-10.0, "Lowest atom of the categorical head, in rewards as learned.", -1e9, 1e9)
+    value_max: float = setting(10.0, "Highest atom of the categorical head, in rewards as learned.", -1e9, 1e9)
+    fraction_learning_rate: float = setting(1e-4, "RMSProp's rate for FQF's fractions.", 0, 10)
+    fraction_entropy: float = setting(0.0, "Weight of the entropy bonus on FQF's fractions.", 0, 1e6)
+    fraction_rule: str = setting(
+        "signed",
+        "Gradient of FQF's fractions where quantiles cross: Tianshou's signed rule, or the paper's plain one.",
+        choices=("signed", "plain"),
+    )
+    fraction_weighting: str = setting("width", "Weights of FQF's target atoms.", choices=("width", "equal"))
+    fraction_proposal: str = setting(
+        "online",
+        "Who proposes FQF's target levels: the online or target network at the next state, or the online network "
+        "at the current state.",
+        choices=("online", "target", "current"),
+    )
+    risk: str = setting("mean", "What to maximise: mean, cvar:0.25, wang:-0.75, cpw:0.71, pow:-2 or norm:3.")
+
+
+@dataclass(frozen=True)
+class TargetSettings:
+    """Target and loss terms"""
+
+    gamma: float = setting(0.99, "Discount per step.", 0, 1)
+    n_step: int = setting(1, "Rewards summed before bootstrapping.", 1, 256)
+    double: bool = setting(False, "The online network chooses the bootstrap action.")
+    target_period_steps: int = setting(1_000, "Steps between target copies. 0: no target network.", 0, MAX_STEPS)
+    loss: str = setting("auto", "One of Tandem's losses. auto follows double and munchausen.", choices=("auto", *LOSSES))
+    clip_rewards: bool = setting(False, "Learn from rewards clipped to [-1, 1]. Scores stay unclipped.")
+    normalize_rewards: bool = setting(False, "Learn from rewards divided by their running scale.")
+    munchausen: bool = setting(False, "Munchausen's log-policy bonus and soft bootstrap.")
+    munchausen_temperature: float = setting(0.03, "Temperature of its softmax, in rewards as learned.", 1e-12, 1e6)
+    munchausen_scale: float = setting(0.9, "Share of the log-policy added to the reward.", 0, 1)
+    munchausen_clip: float = setting(-1.0, "Lower limit of the log-policy in the bonus.", -1e9, 0)
+    munchausen_mixture: bool = setting(False, "Mix the next actions' distributions exactly, in place of averaging.")
+    representation: str = setting("none", "A loss on the torso's features.", choices=("none", "ksme", "mico"))
+    representation_weight: float = setting(0.5, "Its share of the loss. The TD loss has the rest.", 0, 1)
+    similarity: str = setting("dot", "KSMe's explicit kernel.", choices=("dot", "cosine"))
+    explicit_kernel: bool = setting(True, "KSMe's kernel is the similarity. Off: it is built from the distance.")
+    distance: str = setting("dot", "The distance behind KSMe's implicit kernel.", choices=("dot", "cosine"))
+    representation_beta: float = setting(0.1, "Weight of the distance, in MICo and KSMe's implicit kernel.", 0, 1e6)
+    reward_range: float = setting(2.0, "Span of the rewards that KSMe compares.", 0, 1e9, positive=True)
+    representation_terminals: bool = setting(False, "KSMe and MICo do not bootstrap across a termination.")
+    cql: float = setting(0.0, "Weight of the conservative penalty, for learning from others' data.", 0, 1e6)
+
+
+@dataclass(frozen=True)
+class OptimizerSettings:
+    """Optimiser"""
+
+    optimizer: str = setting("adam", "rmsprop is centred, with decay 0.95.", choices=("adam", "rmsprop"))
+    learning_rate: float = setting(1e-3, "Initial learning rate.", 0, 10)
+    learning_rate_decay: float = setting(1.0, "Final learning rate, as a share of the initial one.", 0, 1)
+    learning_rate_decay_steps: int = setting(0, "Steps after warm-up over which it falls, linearly.", 0, MAX_STEPS)
+    optimizer_epsilon: float = setting(1e-8, "The constant in the optimiser's denominator.", 1e-20, 1)
+    max_gradient_norm: float = setting(0.0, "Limit on the gradient's norm. 0: none.", 0, 1e9)
+    batch_size: int = setting(32, "Transitions per update.", 1, 65_536)
+
+
+@dataclass(frozen=True)
+class ExplorationSettings:
+    """Exploration"""
+
+    exploration: str = setting(
+        "epsilon", "Epsilon-greedy, or information-directed with an ensemble.", choices=("epsilon", "information")
+    )
+    epsilon_start: float = setting(1.0, "Chance of a random action when warm-up ends.", 0, 1)
+    epsilon_end: float = setting(0.01, "Final chance of a random action.", 0, 1)
+    epsilon_decay_steps: int = setting(10_000, "Steps after warm-up over which it falls, linearly.", 0, MAX_STEPS)
+    ensemble: int = setting(10, "Scalar heads for information-directed exploration.", 2, 128)
+
+
+@dataclass(frozen=True)
+class ReplaySettings:
+    """Replay"""
+
+    replay_capacity: int = setting(100_000, "Observations kept, over all environments.", 1, MAX_STEPS)
+    prioritized: bool = setting(False, "Sample transitions by their last loss.")
+    priority_exponent: float = setting(0.5, "Power of the loss in a priority. 0 is uniform.", 0, 2)
+    importance_start: float = setting(0.4, "Initial exponent of the importance weights.", 0, 1)
+    importance_end: float = setting(1.0, "Final exponent of the importance weights.", 0, 1)
+    importance_steps: int = setting(0, "Steps after warm-up over which that exponent moves.", 0, MAX_STEPS)
+    new_priority: float = setting(0.0, "The loss that a new transition counts as. 0: the largest so far.", 0, 1e9)
+
+
+LEARNER_GROUPS = (
+    NetworkSettings,
+    DistributionSettings,
+    TargetSettings,
+    OptimizerSettings,
+    ExplorationSettings,
+    ReplaySettings,
+)
+
+
+@dataclass(frozen=True)
+class LearnerSettings(
+    ReplaySettings, ExplorationSettings, OptimizerSettings, TargetSettings, DistributionSettings, NetworkSettings
+):
+    def __post_init__(self) -> None:
+        if self.munchausen and self.loss != "auto":
+            raise FractileError(f"munchausen and loss = {self.loss} each choose the target. Drop one of them.")
+        if self.munchausen and self.double:
+            raise FractileError(
+                "munchausen cannot go with double: it bootstraps from a softmax over all actions, so there is no "
+                "action for double Q-learning to choose. Turn one of them off."
+            )
+        if self.munchausen and self.exploration == "information":
+            raise FractileError(
+                "munchausen cannot go with information-directed exploration: its bonus is in the values, so their "
+                "gaps are not regrets. Turn munchausen off, or explore by epsilon."
+            )
+        if self.loss != "auto" and self.double != (self.loss in DOUBLE_LOSSES):
+            raise FractileError(f"loss = {self.loss} conflicts with double = {str(self.double).lower()}. Drop double.")
+        if self.loss == "qr" and self.head != "table":
+            raise FractileError(f"loss = qr chooses the table head, and head is {self.head}. Drop one of them.")
+        if self.head == "categorical" and self.value_min >= self.value_max:
+            raise FractileError(f"value_min ({self.value_min:g}) must be below value_max ({self.value_max:g}).")
+        if self.head in ("categorical", "proposed") and self.quantiles < 2:
+            raise FractileError(f"The {self.head} head needs quantiles to be at least 2.")
+        check_risk(parse_risk(self.risk), self.head, self.exploration)

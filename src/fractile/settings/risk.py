@@ -1,0 +1,61 @@
+"""The names of risk measures. Their formulas are in `maths.risk`."""
+
+from typing import NamedTuple
+
+from fractile.errors import FractileError, suggestion, warn
+
+# CPW's curve stops increasing below 0.28.
+_LIMITS = {"cvar": (1e-4, 1), "wang": (-5, 5), "cpw": (0.3, 5), "pow": (-20, 20), "norm": (1, 12)}
+_EXAMPLES = {"cvar": 0.25, "wang": -0.75, "cpw": 0.71, "pow": -2, "norm": 3}
+
+
+class Risk(NamedTuple):
+    name: str = "mean"
+    eta: float = 0.0
+
+    def __str__(self) -> str:
+        return self.name if self.name == "mean" else f"{self.name}:{self.eta:.12g}"
+
+
+MEAN = Risk()
+
+
+def parse_risk(spec: object) -> Risk:
+    name, _, level = (word.strip() for word in str(spec).lower().partition(":"))
+    if name == "mean" and not level:
+        return MEAN
+    if name not in _LIMITS:
+        names = ["mean", *(f"{known}:{eta}" for known, eta in _EXAMPLES.items())]
+        raise FractileError(f"Unknown risk measure {spec!r}. {suggestion(str(spec), names)}")
+    try:
+        eta = float(level)
+    except ValueError:
+        raise FractileError(f"The risk measure {spec!r} needs a number, as in {name}:{_EXAMPLES[name]}.") from None
+    low, high = _LIMITS[name]
+    if name == "cvar" and 1 < eta <= 100:
+        raise FractileError(f"The level of cvar is a share, at most 1. For the worst {eta:g}%, use cvar:{eta / 100:g}.")
+    if not low <= eta <= high or (name == "norm" and not eta.is_integer()):
+        kind = "a whole number" if name == "norm" else "a number"
+        raise FractileError(f"{name} takes {kind} from {low} to {high}, as in {name}:{_EXAMPLES[name]}, not {level}.")
+    return Risk(name, eta)
+
+
+def check_risk(risk: Risk, head: str, exploration: str) -> None:
+    if risk != MEAN and head == "scalar":
+        raise FractileError(
+            f"The risk measure {risk} needs a distribution, and the scalar head learns only the mean. "
+            "Use a distributional agent, such as qrdqn."
+        )
+    if risk != MEAN and exploration == "information":
+        raise FractileError(
+            f"Information-directed exploration acts on an ensemble of means, so it cannot follow the risk measure "
+            f"{risk}. Use the risk measure mean, or an agent that explores by epsilon."
+        )
+
+
+def warn_if_spread_is_understated(risk: Risk, head: str, kappa: float) -> None:
+    if risk != MEAN and head != "categorical" and kappa >= 0.5:
+        warn(
+            f"kappa = {kappa:g} understates the spread of returns that differ by less than that, "
+            f"so {risk} will see too little risk. Train with kappa = 0 when risk matters."
+        )

@@ -1,0 +1,90 @@
+"""The settings of a whole run."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from fractile.settings.fields import MAX_STEPS, setting
+
+MAX_SEED = 2**32 - 1
+
+
+@dataclass(frozen=True)
+class TrainingSettings:
+    """Training"""
+
+    agent: str = setting("qrdqn", "The preset to start from. `fractile agents` lists them.")
+    recipe: str = setting("default", "Where the settings not given come from.", choices=("default", "published"))
+    steps: int = setting(100_000, "Environment steps, summed over parallel environments.", 1, MAX_STEPS)
+    seed: int = setting(0, "Seed of every random choice.", 0, MAX_SEED)
+    steps_per_update: float = setting(4.0, "Environment steps for each update. It may be below 1.", 1 / 256, 10_000)
+    warmup_steps: int = setting(1_000, "Steps of random play before the first update.", 0, MAX_STEPS)
+    init_from: str = setting("", "A run folder whose weights to start from.")
+    dataset: str = setting("", "A local Minari dataset to learn from, in place of acting.")
+
+
+@dataclass(frozen=True)
+class EnvironmentSettings:
+    """Environment"""
+
+    env: str = setting("", "The environment's id.")
+    env_kwargs: dict[str, Any] = setting({}, "Arguments of the environment's constructor, as NAME=VALUE.")
+    envs: int = setting(1, "Environments that step side by side.", 1, 16_384)
+    workers: int = setting(0, "Processes that step them, for slow environments.", 0, 256, affects_learning=False)
+    frame_stack: int = setting(1, "Observations that the agent sees at once.", 1, 64)
+    frame_padding: str = setting("repeat", "What fills a stack at an episode's start.", choices=("repeat", "zeros"))
+    channels: str = setting("auto", "Where images have their channel axis.", choices=("auto", "first", "last"))
+
+
+@dataclass(frozen=True)
+class GameSettings:
+    """Atari and MinAtar"""
+
+    sticky_actions: float = setting(0.0, "Chance that the game repeats the previous action.", 0, 1)
+    full_action_space: bool = setting(False, "All 18 Atari actions, in place of the game's own set.")
+    life_loss_terminal: bool = setting(False, "Learning treats a lost Atari life as an end. The game goes on.")
+    max_episode_frames: int = setting(108_000, "Atari frames after which an episode is truncated.", 4, MAX_STEPS)
+    noop_max: int = setting(30, "An Atari episode starts with fewer idle frames than this.", 0, 1_000)
+    fire_reset: bool = setting(False, "Press FIRE when an Atari game starts.")
+    frame_size: int = setting(84, "Side of an Atari frame, in pixels.", 10, 210)
+
+
+@dataclass(frozen=True)
+class TandemSettings:
+    """Tandem"""
+
+    passive_agent: str = setting("", "Adds a learner, by preset name, that learns from the same batches.")
+    passive_updates: int = setting(1, "Passive updates for each active one.", 1, 256)
+    passive_own_share: float = setting(0.0, "Share of the passive learner's batch that it played itself.", 0, 1)
+    tied_layers: int = setting(0, "First layers that the passive learner copies after every update.", 0, 128)
+    fork_step: int = setting(0, "Step at which the passive learner becomes a copy of the active. 0: never.", 0, MAX_STEPS)
+    after_fork: str = setting(
+        "continue",
+        "freeze_policy stops the active learner's updates; freeze_data also stops adding to the replay.",
+        choices=("continue", "freeze_policy", "freeze_data"),
+    )
+
+
+def _period(help: str) -> Any:
+    return setting(0, f"Steps between {help}. 0: only at the end.", 0, MAX_STEPS, affects_learning=False)
+
+
+@dataclass(frozen=True)
+class RecordSettings:
+    """Logs, evaluation and checkpoints (these never affect learning)"""
+
+    log_period_steps: int = _period("rows of the log")
+    eval_period_steps: int = _period("evaluations")
+    checkpoint_period_steps: int = _period("checkpoints")
+    eval_episodes: int = setting(10, "Episodes per evaluation. 0: none at all.", 0, 1_000_000, affects_learning=False)
+    eval_epsilon: float = setting(0.0, "Chance of a random action in evaluation.", 0, 1, affects_learning=False)
+    eval_max_steps: int = setting(
+        10_000, "Steps after which an evaluation episode is cut short.", 1, MAX_STEPS, affects_learning=False
+    )
+
+
+RUN_GROUPS = (TrainingSettings, EnvironmentSettings, GameSettings, TandemSettings, RecordSettings)
+
+
+@dataclass(frozen=True)
+class RunSettings(RecordSettings, TandemSettings, GameSettings, EnvironmentSettings, TrainingSettings):
+    pass

@@ -1,0 +1,1 @@
+"""Gymnasium's spaces as plain data that a run can store."""

@@ -1,0 +1,66 @@
+"""All that a policy knows about its environment."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from fractile.errors import FractileError
+from fractile.spaces.actions import ActionSpec
+from fractile.spaces.observations import Leaf, ObservationSpec
+from fractile.timestep import Leaves
+
+
+@dataclass(frozen=True)
+class Task:
+    observations: ObservationSpec
+    actions: ActionSpec
+    masked: bool = False
+
+    @classmethod
+    def of(cls, observations: spaces.Space[Any], actions: spaces.Space[Any], gives_mask: bool = False) -> "Task":
+        action_spec = ActionSpec.of(actions)
+        spec = ObservationSpec.of(observations)
+        return cls(spec, action_spec, gives_mask or spec.mask_leaf is not None)
+
+    def legal(self, obs: Leaves, mask: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Any:
+        """The legal actions, by `mask` or else by the observation's own. None where neither has any."""
+        if mask is None and (index := self.observations.mask_leaf) is not None:
+            mask = obs[index]
+        return None if mask is None else self.actions.legal(mask, batch, xp)
+
+    def check_fits(self, other: "Task", this_is: str, other_is: str) -> None:
+        """Refuses a task with other observations or actions. Types may differ, since values are converted."""
+        for part, describe in (("observations", _observations_text), ("actions", _actions_text)):
+            if describe(self) != describe(other):
+                raise FractileError(
+                    f"The {part} of {other_is} do not fit {this_is}: it has {describe(other)}, not {describe(self)}."
+                )
+
+    def to_json(self) -> dict[str, Any]:
+        leaves = [asdict(leaf) for leaf in self.observations.leaves]
+        return {"observations": leaves, "actions": asdict(self.actions), "masked": self.masked}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Task":
+        def frozen(fields: dict[str, Any]) -> dict[str, Any]:
+            return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
+
+        leaves = tuple(Leaf(**frozen(leaf)) for leaf in stored["observations"])
+        return cls(ObservationSpec(leaves), ActionSpec(**frozen(stored["actions"])), stored["masked"])
+
+
+def _values_text(sizes: tuple[int, ...], starts: tuple[int, ...]) -> str:
+    return " x ".join(f"{size} values from {start}" for size, start in zip(sizes, starts))
+
+
+def _observations_text(task: Task) -> str:
+    return ", ".join(
+        f"{leaf.name} with {_values_text(leaf.sizes, leaf.starts) or f'shape {leaf.shape}'}"
+        for leaf in task.observations.leaves
+    )
+
+
+def _actions_text(task: Task) -> str:
+    return _values_text(task.actions.sizes, task.actions.starts)

@@ -1,0 +1,34 @@
+"""What environments tell an agent."""
+
+from typing import Any, NamedTuple
+
+# One array for each leaf of the observation space, NumPy's or JAX's.
+Leaves = tuple[Any, ...]
+
+
+class TimeStep(NamedTuple):
+    """What a pure JAX environment returns beside its state, unbatched. `mask` is true for legal actions."""
+
+    obs: Any
+    reward: Any = 0.0
+    terminated: Any = False
+    truncated: Any = False
+    mask: Any = None
+
+
+class Tick(NamedTuple):
+    """One move of several environments side by side, called lanes. Every array has the lanes first.
+
+    A lane may take a step, begin an episode, or do both in that order. That covers the first reset, every
+    autoreset mode, and an episode abandoned half-way. Masks are None in an environment that has none.
+    """
+
+    stepped: Any
+    reward: Any
+    cut: Any  # No value flows back across this step: the episode terminated, or a life was lost.
+    ended: Any  # The episode terminated or was truncated.
+    next_obs: Leaves  # Where the step led. At an episode's end, this is its true last observation.
+    next_mask: Any
+    restarted: Any
+    obs: Leaves  # What to act on now: `next_obs`, unless the lane restarted.
+    mask: Any
