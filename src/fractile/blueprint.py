@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from fractile.errors import FractileError, import_users_module
+
 
 class Agent:
     """A preset with the user's own parts, to pass as `agent=`. Further keywords are settings.
@@ -49,3 +51,17 @@ def part_names(agent: Agent | None) -> dict[str, str]:
     parts = {role: getattr(agent, role) for role in ("torso", "head", "optimizer", "fraction_optimizer")}
     parts |= {f"loss_terms[{index}]": term for index, term in enumerate(agent.loss_terms)}
     return {role: getattr(part, "__name__", type(part).__name__) for role, part in parts.items() if part is not None}
+
+
+def named_agent(agent: Agent | str | None) -> Agent | None:
+    """The agent itself, from a preset's name or from `module:name`."""
+    if agent is None or isinstance(agent, Agent):
+        return agent
+    if not isinstance(agent, str):
+        raise FractileError(f"agent must be a name or a fractile.Agent, not {type(agent).__name__}.")
+    module, _, name = agent.rpartition(":")
+    if not module:
+        return Agent(agent)
+    if not isinstance(found := getattr(import_users_module(module), name, None), Agent):
+        raise FractileError(f"The module {module} has no fractile.Agent called {name}. Define one there.")
+    return found

@@ -1,9 +1,11 @@
 """The errors and warnings that users see."""
 
 import difflib
+import sys
 import warnings
 from collections.abc import Iterable
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 
 
@@ -33,5 +35,19 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
         return import_module(module)
     except ModuleNotFoundError as error:
         raise FractileError(
-            f"{purpose} needs the package {error.name}. In a clone of fractile, run: pip install \".[{extra}]\""
+            f'{purpose} needs the package {error.name}. In a clone of fractile, run: pip install ".[{extra}]"'
         ) from error
+
+
+def import_users_module(name: str) -> ModuleType:
+    """Imports a module that the user named, from the current folder too. Its own bugs keep their traceback."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    if not all(part.isidentifier() for part in name.split(".")) or name.endswith(".py"):
+        raise FractileError(f"{name!r} is not a module's name. For the file my_module.py, write my_module:...")
+    try:
+        return import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise FractileError(f"There is no module {name}. Run from the folder that holds {name}.py.") from None

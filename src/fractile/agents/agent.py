@@ -16,12 +16,13 @@ from fractile.agents.scoreboard import Scoreboard
 from fractile.agents.tandem import Tandem
 from fractile.maths.choice import Mask
 from fractile.maths.control import when
-from fractile.maths.randomness import Stream, derived_seed
+from fractile.maths.randomness import Stream
 from fractile.maths.schedules import Pace, linear
 from fractile.networks.network import Params
 from fractile.replay.replay import Replay, ReplayState
 from fractile.replay.ring import UNKNOWN_ACTION, PerLane, Slots
 from fractile.replay.windows import Batch
+from fractile.seeds import derived_seed
 from fractile.spaces.stacking import Stacking
 from fractile.spaces.task import Task
 from fractile.timestep import Leaves, Tick
@@ -147,7 +148,11 @@ class Agent:
 
     def other_context(self, name: str, state: AgentState, batch: Batch, stream: Stream) -> Context | None:
         others = [other for other in self.learners if other != name]
-        return self.learners[others[0]].context(state.learners[others[0]], batch, stream.within("other")) if others else None
+        return (
+            self.learners[others[0]].context(state.learners[others[0]], batch, stream.within("other"))
+            if others
+            else None
+        )
 
     def _learn(self, name: str, stream: Stream, before: AgentState, state: AgentState) -> AgentState:
         batch, slots = self.sample(name, before, stream)
@@ -158,7 +163,9 @@ class Agent:
         for source, drawn in zip(self.sources[name], slots):
             if source.sets_priorities:
                 losses = lesson.priorities[start : start + source.count]
-                replays[source.replay] = self.replays[source.replay].reprioritized(replays[source.replay], drawn, losses)
+                replays[source.replay] = self.replays[source.replay].reprioritized(
+                    replays[source.replay], drawn, losses
+                )
             start += source.count
         fault = state.fault.noted(state.steps, diverged=~lesson.finite)
         return state._replace(learners=state.learners | {name: learned}, replays=replays, fault=fault)
@@ -181,7 +188,9 @@ class Agent:
         if not (period := learner.settings.target_period_steps):
             return current
         earlier, later = (self.pace.steps_after_warmup(state.updates + done) // period for done in (0, 1))
-        return current._replace(target=when(later > earlier, lambda _: learner.synchronized(current).target, current.target))
+        return current._replace(
+            target=when(later > earlier, lambda _: learner.synchronized(current).target, current.target)
+        )
 
     def _lanes_of(self, actor: str, tree: Any) -> Any:
         start = self.envs * self.actors.index(actor)

@@ -20,7 +20,7 @@ _MESSAGES = {
 }
 
 
-def fault_error(kind: str, step: int) -> FractileError:
+def fault_error(kind: str, step: int | str) -> FractileError:
     return FractileError(_MESSAGES[kind].format(step=step))
 
 
@@ -41,13 +41,15 @@ class Fault(NamedTuple):
 
 def tick_faults(task: Task, tick: Tick) -> dict[str, Bool[Array, ""]]:
     faults = {"reward": ~jnp.all(jnp.isfinite(tick.reward))}
+    moved = jnp.tile(tick.stepped | tick.restarted, 2)
     for leaf, *frames in zip(task.observations.leaves, tick.next_obs, tick.obs):
         values = jnp.concatenate(frames)
         if leaf.kind == "category":
             codes = values.reshape(len(values), -1) - jnp.asarray([leaf.starts])
-            faults["category"] = faults.get("category", False) | jnp.any((codes < 0) | (codes >= jnp.asarray([leaf.sizes])))
+            outside = ((codes < 0) | (codes >= jnp.asarray([leaf.sizes]))) & moved[:, None]
+            faults["category"] = faults.get("category", False) | jnp.any(outside)
         elif jnp.issubdtype(values.dtype, jnp.floating):
             faults["observation"] = faults.get("observation", False) | ~jnp.all(jnp.isfinite(values))
     if task.masked:
-        faults["mask"] = jnp.any(~tick.mask.any(axis=1) & (tick.restarted | ~tick.ended))
+        faults["mask"] = jnp.any(~tick.mask.any(axis=1) & (tick.restarted | (tick.stepped & ~tick.ended)))
     return faults

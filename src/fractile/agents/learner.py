@@ -53,7 +53,9 @@ class Learner:
         return self.architecture.settings
 
     def init(self, params: Params) -> LearnerState:
-        states = {group: rule.transformation.init(self._group(params, group)) for group, rule in self.optimizers.items()}
+        states = {
+            group: rule.transformation.init(self._group(params, group)) for group, rule in self.optimizers.items()
+        }
         return self.synchronized(LearnerState(params, {}, states))
 
     def synchronized(self, state: LearnerState) -> LearnerState:
@@ -136,5 +138,7 @@ class Learner:
     def _observed_scales(self, params: Params, batch: Batch) -> Params:
         network = self.architecture.bind(params)
         obs, reward = network.scales.obs, network.scales.reward
-        scales = Scales(network.encoder.observed(obs, batch.obs), reward and reward.observed(batch.first_reward[:, None]))
+        scales = Scales(
+            network.encoder.observed(obs, batch.obs), reward and reward.observed(batch.first_reward[:, None])
+        )
         return named_arrays(scales, "scales.")

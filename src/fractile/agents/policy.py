@@ -65,8 +65,8 @@ class Policy:
     space's order.
     """
 
-    def __init__(self, functions: PolicyFunctions, params: Params, settings: Settings) -> None:
-        self._functions, self._params, self._settings = functions, params, settings
+    def __init__(self, functions: PolicyFunctions, params: Params, settings: Settings, step: int) -> None:
+        self._functions, self._params, self._settings, self._step = functions, params, settings, step
         self._architecture = functions.architecture
         self._task, self._stacking = self._architecture.task, self._architecture.stacking
         self._trained_risk = parse_risk(self._architecture.settings.risk)

@@ -22,10 +22,14 @@ def probe(agent: Agent, state: AgentState) -> dict[str, Array]:
 
     def measure(index: Array) -> dict[str, Array]:
         stream = Stream(state.seed, state.updates * PROBE_BATCHES + index, "probe")
-        metrics: dict[str, Any] = {"epsilon": epsilon(agent.learners["active"].settings, state.steps - agent.pace.warmup_steps)}
+        metrics: dict[str, Any] = {
+            "epsilon": epsilon(agent.learners["active"].settings, state.steps - agent.pace.warmup_steps)
+        }
         for name, learner in agent.learners.items():
             batch, _ = agent.sample(name, state, stream)
-            context = learner.context(state.learners[name], batch, stream, agent.other_context(name, state, batch, stream))
+            context = learner.context(
+                state.learners[name], batch, stream, agent.other_context(name, state, batch, stream)
+            )
             unit = context.reward_unit
             variance, value = context.online.atoms().variance() * unit**2, context.online.means() * unit
             own = {f"loss/{loss}": mean for loss, mean in learner.losses(context)[0].items()}

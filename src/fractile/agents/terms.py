@@ -96,7 +96,9 @@ def terms_for(settings: LearnerSettings, target: Target) -> list[LossTerm]:
         terms.append(ensemble_double_q)
     if metric := metric_for(settings):
         discount = settings.gamma**settings.n_step
-        terms.append(Representation(metric, settings.representation_weight, discount, settings.representation_terminals))
+        terms.append(
+            Representation(metric, settings.representation_weight, discount, settings.representation_terminals)
+        )
     if settings.cql:
         terms.append(Conservative(settings.cql))
     return terms

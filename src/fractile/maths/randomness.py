@@ -1,6 +1,5 @@
 """Random streams that depend on nothing but the seed, a name and a counter."""
 
-import hashlib
 from typing import NamedTuple
 
 import jax
@@ -8,10 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Int, UInt32
 
-
-def derived_seed(*parts: object) -> int:
-    """A 32-bit seed for each distinct list of parts."""
-    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=4).digest())
+from fractile.seeds import derived_seed
 
 
 class Stream(NamedTuple):

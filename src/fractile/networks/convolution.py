@@ -117,10 +117,12 @@ def halving_max_pool(images: Images) -> Images:
 
 
 def adaptive_max_pool(images: Images, cells: int) -> Images:
-    """Pools to cells x cells, with PyTorch's windows."""
+    """Pools to at most cells x cells, with PyTorch's windows."""
 
     def along(images: Images, axis: int) -> Images:
         size = images.shape[axis]
+        if size <= cells:
+            return images
         spans = [(cell * size // cells, math.ceil((cell + 1) * size / cells)) for cell in range(cells)]
         return jnp.stack([lax.slice_in_dim(images, *span, axis=axis).max(axis=axis) for span in spans], axis=axis)
 

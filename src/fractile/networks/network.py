@@ -108,7 +108,9 @@ class Architecture:
     def refreshed_directions(self, params: Params) -> Params:
         """One more step of spectral normalisation's power iteration."""
         directions = filter(self._is_direction, params)
-        return {name: power_iteration(params[name.replace("direction", "weight")], params[name])[1] for name in directions}
+        return {
+            name: power_iteration(params[name.replace("direction", "weight")], params[name])[1] for name in directions
+        }
 
     def _is_direction(self, name: str) -> bool:
         return self.torso is None and name.startswith("torso.") and name.endswith(".direction")

@@ -47,7 +47,8 @@ class Ring:
     def column_shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
         """`number` counts a lane's transitions before the slot, and `start` gives the slot of each such number."""
         layout: dict[str, tuple[Any, ...]] = {
-            f"obs.{index}": (leaf.dtype, math.prod(leaf.shape)) for index, leaf in enumerate(self.task.observations.leaves)
+            f"obs.{index}": (leaf.dtype, math.prod(leaf.shape))
+            for index, leaf in enumerate(self.task.observations.leaves)
         }
         layout |= {name: ("int32",) for name in ("action", "age", "number", "start")}
         layout |= {"reward": ("float32",), "cut": ("bool",)}

@@ -37,7 +37,9 @@ class Prioritized:
     new_loss: float = 0.0
 
     def init(self, ring: Ring) -> Priorities:
-        return Priorities(tuple(jnp.zeros(size, jnp.float32) for size in sum_tree.level_sizes(ring.slots)), jnp.float32(1))
+        return Priorities(
+            tuple(jnp.zeros(size, jnp.float32) for size in sum_tree.level_sizes(ring.slots)), jnp.float32(1)
+        )
 
     def _priority(self, loss: Array) -> Array:
         return (jnp.abs(loss) + 1e-10) ** self.exponent

@@ -34,7 +34,7 @@ def cleaned(given: Mapping[str, Any]) -> dict[str, Any]:
         values[name] = checked(name, value, FIELDS[name])
         if name.removeprefix(PASSIVE) == "risk":
             values[name] = str(parse_risk(value))
-        if name.removeprefix(PASSIVE) in ("agent", "passive_agent"):
+        if name in ("agent", "passive_agent") and ":" not in values[name]:
             values[name] = values[name].strip().lower().replace("_", "-")
     return values
 

@@ -89,7 +89,9 @@ class TargetSettings:
     n_step: int = setting(1, "Rewards summed before bootstrapping.", 1, 256)
     double: bool = setting(False, "The online network chooses the bootstrap action.")
     target_period_steps: int = setting(1_000, "Steps between target copies. 0: no target network.", 0, MAX_STEPS)
-    loss: str = setting("auto", "One of Tandem's losses. auto follows double and munchausen.", choices=("auto", *LOSSES))
+    loss: str = setting(
+        "auto", "One of Tandem's losses. auto follows double and munchausen.", choices=("auto", *LOSSES)
+    )
     clip_rewards: bool = setting(False, "Learn from rewards clipped to [-1, 1]. Scores stay unclipped.")
     normalize_rewards: bool = setting(False, "Learn from rewards divided by their running scale.")
     munchausen: bool = setting(False, "Munchausen's log-policy bonus and soft bootstrap.")

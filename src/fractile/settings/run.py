@@ -27,7 +27,7 @@ class EnvironmentSettings:
     """Environment"""
 
     env: str = setting("", "The environment's id.")
-    env_kwargs: dict[str, Any] = setting({}, "Arguments of the environment's constructor, as NAME=VALUE.")
+    env_kwargs: dict[str, Any] = setting({}, "Arguments of the environment's constructor, as NAME=VALUE.")  # noqa: RUF009
     envs: int = setting(1, "Environments that step side by side.", 1, 16_384)
     workers: int = setting(0, "Processes that step them, for slow environments.", 0, 256, affects_learning=False)
     frame_stack: int = setting(1, "Observations that the agent sees at once.", 1, 64)
@@ -56,7 +56,9 @@ class TandemSettings:
     passive_updates: int = setting(1, "Passive updates for each active one.", 1, 256)
     passive_own_share: float = setting(0.0, "Share of the passive learner's batch that it played itself.", 0, 1)
     tied_layers: int = setting(0, "First layers that the passive learner copies after every update.", 0, 128)
-    fork_step: int = setting(0, "Step at which the passive learner becomes a copy of the active. 0: never.", 0, MAX_STEPS)
+    fork_step: int = setting(
+        0, "Step at which the passive learner becomes a copy of the active. 0: never.", 0, MAX_STEPS
+    )
     after_fork: str = setting(
         "continue",
         "freeze_policy stops the active learner's updates; freeze_data also stops adding to the replay.",

@@ -1,0 +1,79 @@
+"""`fractile eval`."""
+
+import argparse
+import json
+from typing import TYPE_CHECKING, Any
+
+from fractile.cli import stored
+from fractile.settings.run import GameSettings
+
+if TYPE_CHECKING:
+    from fractile.agents.policy import Policy
+
+NAME = "eval"
+HELP = "Play a stored policy, and print its score and the quantiles that it predicts."
+_LEVELS = (0.1, 0.25, 0.5, 0.75, 0.9)
+_MAX_PRINTED_ACTIONS = 20
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    stored.add_policy_arguments(parser)
+    stored.add_environment_arguments(parser)
+    stored.add_risk_argument(parser)
+    parser.add_argument("--episodes", metavar="N", help="By default 100, or 10 of an Atari game.")
+    parser.add_argument("--seed", default=0, metavar="N", help="The same seed gives the same episodes.")
+    parser.add_argument("--epsilon", metavar="X", help="Chance of a random action. By default, the run's eval_epsilon.")
+    parser.add_argument("--max-steps", metavar="N", help="Cuts episodes short. By default, the run's eval_max_steps.")
+    parser.add_argument("--json", action="store_true", help="Print one object, with every return and the protocol.")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from fractile.evaluating import evaluate, protocol_for
+
+    policy = stored.stored_policy(arguments)
+    env = arguments.env or policy._settings.run.env
+    episodes = arguments.episodes or (10 if env.startswith("ALE/") else 100)
+    options = {name: getattr(arguments, name) for name in ("seed", "risk", "epsilon", "max_steps")}
+    protocol = protocol_for(policy, **options)
+    result = evaluate(policy, arguments.env, episodes, env_kwargs=stored.env_kwargs(arguments), **options)
+    returns = result.returns
+    if arguments.json:
+        record = {"mean": result.mean, "std": float(returns.std()), "returns": returns.tolist()}
+        record |= {"lengths": result.lengths.tolist(), "cut_short": result.cut_short, "env": env}
+        record |= {"learner": arguments.learner, "policy": "best" if arguments.best else "final", "steps": policy._step}
+        print(json.dumps(record | vars(protocol) | {"risk": str(protocol.risk)} | _game_protocol(policy, env)))
+        return
+    print(
+        f"Mean return {result.mean:.6g} over {len(returns)} episodes (from {returns.min():.6g} to {returns.max():.6g})"
+    )
+    _print_quantiles(policy, result._first_stacks)
+
+
+def _game_protocol(policy: "Policy", env: str) -> dict[str, Any]:
+    settings = policy._settings.run
+    if env.startswith("ALE/"):
+        from fractile.envs.atari import FRAMES_PER_STEP
+
+        return {name: getattr(settings, name) for name in vars(GameSettings())} | {
+            "frames": FRAMES_PER_STEP * policy._step
+        }
+    if env.startswith("MinAtar/"):
+        return {
+            "sticky_actions": settings.sticky_actions,
+            "full_action_space": env.endswith("v0"),
+            "frames": policy._step,
+        }
+    return {"life_loss_terminal": settings.life_loss_terminal}
+
+
+def _print_quantiles(policy: "Policy", stacks: Any) -> None:
+    import numpy as np
+
+    quantiles = policy._functions.compiled("quantiles")(policy._params, stacks, np.array(_LEVELS, np.float32))
+    learner = policy._architecture.settings
+    caveats = {"clipped rewards": learner.clip_rewards, "Munchausen's bonus": learner.munchausen}
+    caveat = "".join(f", with {name}" for name, applies in caveats.items() if applies)
+    print(f"\nPredicted quantiles of the discounted return at the first observation{caveat}:")
+    print(f"{'action':>10}" + "".join(f"{level:>10.0%}" for level in _LEVELS))
+    for number, row in enumerate(np.asarray(quantiles)[0, :_MAX_PRINTED_ACTIONS]):
+        print(f"{policy._task.actions.action(number)!s:>10}" + "".join(f"{value:>10.4g}" for value in row))

@@ -1,0 +1,37 @@
+"""The arguments of every command that plays a stored run."""
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+from fractile.cli.setting_flags import named_values
+
+if TYPE_CHECKING:
+    from fractile.agents.policy import Policy
+
+
+def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="A run folder.")
+    parser.add_argument("--learner", default="active", metavar="NAME", help="active or, in a tandem run, passive.")
+    parser.add_argument("--best", action="store_true", help="The best evaluated policy, in place of the latest.")
+    parser.add_argument("--agent", metavar="MODULE:NAME", help="Your fractile.Agent, if it had its own torso or head.")
+
+
+def add_environment_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--env", metavar="ENV", help="The environment, where it is not the run's own built-in id.")
+    parser.add_argument(
+        "--env-kwargs", nargs="+", action="extend", metavar="NAME=VALUE", help="Arguments of its constructor."
+    )
+
+
+def add_risk_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--risk", metavar="SPEC", help="A risk measure, such as cvar:0.25, in place of the run's.")
+
+
+def stored_policy(arguments: argparse.Namespace) -> "Policy":
+    from fractile.loading import load
+
+    return load(arguments.run, learner=arguments.learner, best=arguments.best, agent=arguments.agent)
+
+
+def env_kwargs(arguments: argparse.Namespace) -> dict[str, Any]:
+    return named_values(arguments.env_kwargs) if arguments.env_kwargs else {}

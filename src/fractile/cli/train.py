@@ -1,0 +1,52 @@
+"""`fractile train`."""
+
+import argparse
+import re
+from pathlib import Path
+from typing import Any
+
+from fractile.cli.setting_flags import add_setting_flags, given_settings
+from fractile.settings.flat import cleaned
+
+NAME = "train"
+HELP = "Train an agent. The same command resumes, and a larger --steps extends the run."
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = (
+        "%(prog)s ENV [--agent NAME] [--steps N] [--seed N] [--out DIR] [--config FILE] [--SETTING VALUE ...]"
+    )
+    parser.epilog = (
+        "A recipe for the environment gives every setting that you do not. Each setting from Network on has a twin for "
+        "the passive learner, such as --passive-learning-rate."
+    )
+    parser.add_argument(
+        "environment", nargs="?", metavar="ENV", help="CartPole-v1, MinAtar/Breakout-v0, ALE/Pong-v5 or module:Env-v0."
+    )
+    parser.add_argument("--out", metavar="DIR", help="The run folder. By default, one under runs/.")
+    parser.add_argument("--config", metavar="FILE", help="A TOML file of settings. Flags override it.")
+    add_setting_flags(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    settings = cleaned(given_settings(arguments))
+
+    from dataclasses import replace
+
+    from fractile.runs.launch import Request
+    from fractile.runs.progress import ProgressBar
+    from fractile.training import train_as_requested
+
+    request = Request.of(arguments.environment, settings.pop("agent", None), settings, arguments.config)
+    finished = train_as_requested(
+        replace(request, out=arguments.out or _default_folder(request.given)), None, ProgressBar()
+    )
+    print(f"Trained for {finished.steps:,} steps. The run is in {finished.folder}")
+    for name, value in finished.metrics[-1].items() if finished.metrics else ():
+        if name.endswith("eval/return"):
+            print(f"{name}: {value:.6g}, the mean of {finished.settings['eval_episodes']} episodes")
+
+
+def _default_folder(given: dict[str, Any]) -> Path:
+    words = [given.get(name) for name in ("env", "agent", "dataset")] + [f"seed{given.get('seed', 0)}"]
+    return Path("runs") / re.sub(r"[^\w.-]+", "-", "-".join(filter(None, words)))

@@ -1,0 +1,125 @@
+"""Gymnasium environments in worker processes, for those that are slow to step.
+
+A worker runs this module. It is a fresh interpreter, since JAX does not survive a fork and multiprocessing's other
+ways to start would run the user's script again.
+"""
+
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from fractile.envs.bank import Actions, Bank, Flags, SeedOf, Snapshot
+from fractile.envs.gym_bank import GymBank
+from fractile.errors import FractileError
+from fractile.spaces.task import Task
+from fractile.timestep import Tick
+
+
+class WorkerBank(Bank):
+    """Gives the same ticks and snapshots as one `GymBank`, whatever the number of workers."""
+
+    def __init__(self, make: Callable[[], Any], task: Task, lanes: int, workers: int, life_loss_terminal: bool) -> None:
+        self.task, self.lanes = task, lanes
+        parts = np.array_split(np.arange(lanes), min(workers, lanes))
+        self._parts = [slice(int(part[0]), int(part[-1]) + 1) for part in parts]
+        try:
+            cloudpickle.dumps(make)
+        except (TypeError, pickle.PicklingError) as error:
+            raise FractileError(f"The environment cannot be sent to a worker: {error}. Set workers = 0.") from None
+        options: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        options["env"] = os.environ | {"PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)}
+        # In a session of its own a worker misses Ctrl-C, so it is still there when the run saves.
+        command = [sys.executable, "-m", __name__]
+        self._processes: list[Any] = [subprocess.Popen(command, start_new_session=True, **options) for _ in parts]
+        try:
+            self._ask("open", [(make, len(part), task, life_loss_terminal) for part in parts])
+        except BaseException:
+            self.close()
+            raise
+
+    def reset(self, seed_of: SeedOf) -> Tick:
+        return _joined(self._ask("reset", [(_shifted(seed_of, part.start),) for part in self._parts]))
+
+    def step(self, actions: Actions, live: Flags | None = None) -> Tick:
+        return _joined(
+            self._ask("step", [(actions[part], None if live is None else live[part]) for part in self._parts])
+        )
+
+    def snapshot(self) -> Snapshot:
+        snapshots = self._ask("snapshot", [()] * len(self._parts))
+        return {name: np.concatenate([snapshot[name] for snapshot in snapshots]) for name in snapshots[0]}
+
+    def restore(self, snapshot: Snapshot, seed_of: SeedOf) -> bool:
+        if "episode" not in snapshot:
+            return False
+        edges = np.cumsum([0, *snapshot["length"]])
+
+        def share(part: slice) -> Snapshot:
+            actions = snapshot["actions"][edges[part.start] : edges[part.stop]]
+            return {name: values[part] for name, values in snapshot.items()} | {"actions": actions}
+
+        return all(self._ask("restore", [(share(part), _shifted(seed_of, part.start)) for part in self._parts]))
+
+    def close(self) -> None:
+        for process in self._processes:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.communicate(timeout=5)
+            process.kill()
+
+    def _ask(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+        try:
+            for process, own in zip(self._processes, arguments):
+                cloudpickle.dump((method, own), process.stdin)
+                process.stdin.flush()
+            answers = [pickle.load(process.stdout) for process in self._processes]
+        except (EOFError, BrokenPipeError):
+            raise RuntimeError("An environment's worker process died. With workers = 0 the cause shows.") from None
+        if errors := [answer for answer in answers if isinstance(answer, Exception)]:
+            raise errors[0]
+        return answers
+
+
+def _shifted(seed_of: SeedOf, first_lane: int) -> SeedOf:
+    return lambda lane, episode: seed_of(first_lane + lane, episode)
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    if isinstance(parts[0], tuple):
+        fields = [_joined(field) for field in zip(*parts)]
+        return Tick(*fields) if isinstance(parts[0], Tick) else tuple(fields)
+    return None if parts[0] is None else np.concatenate(parts)
+
+
+def _serve() -> None:
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # What an environment prints must stay out of the answers.
+    bank = None
+    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+        answer: Any = None
+        try:
+            method, arguments = pickle.load(sys.stdin.buffer)
+            if method == "open":
+                make, lanes, *options = arguments
+                bank = GymBank([make() for _ in range(lanes)], *options)
+            else:
+                answer = getattr(bank, method)(*arguments)
+        except FractileError as error:
+            answer = error
+        except Exception:
+            answer = RuntimeError(f"The environment failed in a worker process:\n{traceback.format_exc()}")
+        pickle.dump(answer, answers)
+        answers.flush()
+    if bank is not None:
+        bank.close()
+
+
+if __name__ == "__main__":
+    _serve()

@@ -1,0 +1,41 @@
+"""The named agents. Each is only the settings that make it that agent; a recipe gives the rest."""
+
+from typing import Any, NamedTuple
+
+from fractile.errors import FractileError, suggestion
+
+
+class Preset(NamedTuple):
+    description: str
+    settings: dict[str, Any]
+
+
+_IQN = {"head": "implicit"}
+_M_IQN = _IQN | {"munchausen": True}
+_KSME = {"representation": "ksme"}
+_BTR = {"dueling": True, "noisy": True, "prioritized": True, "n_step": 3, "torso": "impala", "spectral_norm": True}
+
+PRESETS = {
+    "dqn": Preset("The mean return alone (Mnih et al. 2015)", {"head": "scalar"}),
+    "c51": Preset("Probabilities on a fixed grid of returns (Bellemare et al. 2017)", {"head": "categorical"}),
+    "qrdqn": Preset("Quantiles at fixed levels (Dabney et al. 2018)", {"head": "table"}),
+    "iqn": Preset("Quantiles at any level (Dabney et al. 2018)", _IQN),
+    "fqf": Preset("Quantiles at levels that it learns (Yang et al. 2019)", {"head": "proposed"}),
+    "m-iqn": Preset("IQN with Munchausen's target (Vieillard et al. 2020)", _M_IQN),
+    "ksme-iqn": Preset("IQN with a kernel loss on its features (Castro et al. 2023)", _IQN | _KSME),
+    "ksme-m-iqn": Preset("IQN with both of those (Castro et al. 2023)", _M_IQN | _KSME),
+    "ids": Preset(
+        "Information-directed exploration (Nikolov et al. 2019)", {"head": "table", "exploration": "information"}
+    ),
+    "btr": Preset("Beyond The Rainbow (Clark et al. 2025)", _M_IQN | _BTR | {"impala_pool": 6}),
+    "tandem": Preset(
+        "Double DQN with a passive twin (Ostrovski et al. 2021)",
+        {"head": "scalar", "double": True, "passive_agent": "dqn"},
+    ),
+}
+
+
+def preset_settings(name: str) -> dict[str, Any]:
+    if name not in PRESETS:
+        raise FractileError(f"Unknown agent {name!r}. {suggestion(name, PRESETS)}")
+    return PRESETS[name].settings

@@ -1,0 +1,46 @@
+"""Recipes: the settings that nobody gave. The rules are data, in `default.toml` and `published.toml`."""
+
+import tomllib
+from collections.abc import Mapping
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from fractile.networks.encoder import image_layout
+from fractile.settings.fields import default_of
+from fractile.settings.flat import FIELDS, cleaned
+from fractile.spaces.task import Task
+
+_DEFAULTS = {name: default_of(field) for name, field in FIELDS.items()}
+
+
+def kind_of(task: Task, channels: str) -> str:
+    """The kind of observation, which chooses the recipe of an environment that has none of its own."""
+    leaves = [leaf for index, leaf in enumerate(task.observations.leaves) if index != task.observations.mask_leaf]
+    if images := [leaf for leaf in leaves if image_layout(leaf, channels)]:
+        return "image" if any(sorted(leaf.shape)[-2] >= 36 for leaf in images) else "grid"
+    return "vector" if any(leaf.kind == "number" for leaf in leaves) else "discrete"
+
+
+def recipe_values(recipe: str, kind: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """Applies each rule whose `when` holds, in order. A condition sees what is `chosen`, over the earlier rules."""
+    values: dict[str, Any] = {}
+    for rule in _rules(recipe):
+        facts = _DEFAULTS | values | dict(chosen)
+        facts |= {"kind": kind, "risk": facts["risk"] != "mean", "dataset": bool(facts["dataset"])}
+        conditions = rule.get("when", {}).items()
+        if all(facts[name] in (wanted if isinstance(wanted, list) else [wanted]) for name, wanted in conditions):
+            values |= {name: value for name, value in rule.items() if name != "when"}
+    steps = (_DEFAULTS | values | dict(chosen))["steps"]
+    return cleaned({name: _in_steps(value, steps) for name, value in values.items()})
+
+
+def _in_steps(value: Any, steps: int) -> Any:
+    """A length may be a share of the run, such as "10%"."""
+    is_share = isinstance(value, str) and value.endswith("%")
+    return max(1, round(steps * float(value[:-1]) / 100)) if is_share else value
+
+
+@cache
+def _rules(recipe: str) -> list[dict[str, Any]]:
+    return tomllib.loads(files(__package__).joinpath(f"{recipe}.toml").read_text("utf-8"))["rule"]

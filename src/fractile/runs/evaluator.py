@@ -1,0 +1,36 @@
+"""Evaluation during a run, on environments and seeds of its own."""
+
+from collections.abc import Callable
+from itertools import takewhile
+
+from fractile.agents.policy import Policy
+from fractile.envs.bank import Bank
+from fractile.envs.sources import Source
+from fractile.runs.rollouts import Protocol, moves, scored
+from fractile.seeds import derived_seed
+from fractile.settings.run import RunSettings
+
+
+class Evaluator:
+    """`periodic` is false where the only environment is the one in training, which can be borrowed only at the end."""
+
+    def __init__(self, source: Source, settings: RunSettings, periodic: bool) -> None:
+        self._source, self._settings, self.periodic = source, settings, periodic
+        self._bank: Bank | None = None
+
+    def mean_return(self, policy: Policy, step: int, interrupted: Callable[[], bool]) -> float:
+        """Meaningless if it was interrupted."""
+        run = self._settings
+        if self._bank is None:
+            self._bank = self._source.evaluation_bank(run.eval_episodes, run)
+        protocol = Protocol(derived_seed(run.seed, step), policy._trained_risk, run.eval_epsilon, run.eval_max_steps)
+        played = takewhile(lambda _: not interrupted(), moves(policy, self._bank, protocol, run.eval_episodes))
+        try:
+            return scored(played, run.eval_episodes).mean
+        except Exception as error:
+            error.add_note(f"This happened in the evaluation at step {step} of training.")
+            raise
+
+    def close(self) -> None:
+        if self._bank is not None:
+            self._bank.close()

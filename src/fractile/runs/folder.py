@@ -1,0 +1,164 @@
+"""The run folder: what identifies it, its settings, and its lock. `docs/run-folder.md` describes the format."""
+
+import contextlib
+import json
+import os
+import platform
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import filelock
+import jax
+
+from fractile.errors import FractileError
+from fractile.settings.files import read_settings, settings_text
+from fractile.settings.flat import Settings
+from fractile.spaces.task import Task
+
+FORMAT = 1
+MANIFEST = "checkpoint.json"
+_IDENTITY, _CONFIG, _LOCK = "run.json", "config.toml", ".fractile.lock"
+_LEFT_BY_FILE_BROWSERS = {".DS_Store", "Thumbs.db", "desktop.ini"}
+_PACKAGES = ("fractile", "jax", "jaxlib", "equinox", "optax", "numpy", "gymnasium", "ale-py", "pgx", "minari")
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+
+    @classmethod
+    def existing(cls, path: str | os.PathLike[str]) -> "RunFolder":
+        folder = cls(path)
+        if not (folder.path / _IDENTITY).is_file():
+            cause = "it has no run.json" if folder.path.is_dir() else "there is no such folder"
+            raise FractileError(f"{folder.path} is not a run: {cause}. Give the folder that `fractile train` wrote.")
+        folder.identity()
+        return folder
+
+    @property
+    def has_checkpoint(self) -> bool:
+        return (self.path / MANIFEST).exists()
+
+    def identity(self) -> dict[str, Any]:
+        return self.read_json(_IDENTITY)
+
+    def task(self) -> Task:
+        with self.reading(_IDENTITY):
+            return Task.from_json(self.identity()["task"])
+
+    def settings(self) -> Settings:
+        """A setting that is newer than the run takes its default, which is the behaviour from before it."""
+        return Settings.from_flat(read_settings(self.path / _CONFIG))
+
+    def check_parts(self, parts: dict[str, str], roles: tuple[str, ...] | None = None) -> None:
+        """The user's own parts are recorded by name and never imported, so the caller must bring the same again."""
+        with self.reading(_IDENTITY):
+            stored = dict(self.identity()["parts"])
+        for role in roles or sorted(stored | parts):
+            if stored.get(role) != parts.get(role):
+                raise FractileError(
+                    f"{self.path} was trained with {role} = {stored.get(role, 'the built-in one')}, and it is now "
+                    f"{parts.get(role, 'the built-in one')}. Give the same fractile.Agent again, as agent=... in "
+                    "Python or as --agent module:name."
+                )
+
+    def check_writable(self) -> None:
+        """Refuses anything but a run, an empty folder or a new one. It writes nothing."""
+        with self.writing():
+            if self.path.exists() and not self.path.is_dir():
+                raise FractileError(f"{self.path} is a file. Choose a folder for out.")
+            names = {entry.name for entry in self.path.iterdir()} if self.path.exists() else set()
+        if names - _LEFT_BY_FILE_BROWSERS - {_LOCK, f"{_IDENTITY}.partial"}:
+            if _IDENTITY not in names:
+                raise FractileError(f"{self.path} holds other files and is not a run. Choose a new or empty folder.")
+            self.task()
+        if MANIFEST not in names and any(self.path.glob("checkpoints/[0-9]*")):
+            raise FractileError(f"{self.path} has lost its {MANIFEST}. Restore that file, or choose another folder.")
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        lock = filelock.FileLock(self.path / _LOCK, timeout=0)
+        with self.writing():
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except filelock.Timeout:
+                raise FractileError(
+                    f"Another process is training in {self.path}. Stop it, or choose another folder."
+                ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def write_identity(self, task: Task, parts: dict[str, str]) -> None:
+        versions = {"python": platform.python_version()}
+        for package in _PACKAGES:
+            with contextlib.suppress(metadata.PackageNotFoundError):
+                versions[package] = metadata.version(package)
+        device = jax.devices()[0].device_kind
+        self.write_json(_IDENTITY, {"task": task.to_json(), "parts": parts, "versions": versions, "device": device})
+
+    def write_settings(self, settings: Settings) -> None:
+        self._replace(_CONFIG, settings_text(settings.flat()))
+
+    def write_json(self, name: str, content: dict[str, Any]) -> None:
+        self._replace(name, json.dumps({"format": FORMAT, **content}, indent=1) + "\n")
+
+    def read_json(self, name: str) -> dict[str, Any]:
+        with self.reading(name):
+            content = json.loads((self.path / name).read_text("utf-8-sig"))
+            if content["format"] > FORMAT:
+                raise FractileError(
+                    f"{self.path} has format {content['format']}, and this fractile reads up to {FORMAT}. Upgrade it."
+                )
+            return content
+
+    @contextlib.contextmanager
+    def reading(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise FractileError(f"Cannot read {self.path / name}: {error.strerror}.") from None
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            raise self.damaged(name, f"{type(error).__name__}: {error}") from None
+
+    @contextlib.contextmanager
+    def writing(self, step: int | None = None) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if step is None:
+                raise FractileError(f"Cannot write to {self.path}: {error.strerror}.") from None
+            raise FractileError(
+                f"Cannot write to {self.path} at step {step}: {error.strerror}. Once that is put right, the same "
+                "command goes on from the last checkpoint."
+            ) from None
+
+    def damaged(self, name: str, detail: str) -> FractileError:
+        return FractileError(f"{self.path / name} is damaged ({detail}). Restore it from a copy, or train again.")
+
+    def _replace(self, name: str, text: str) -> None:
+        partial = self.path / f"{name}.partial"
+        write_durably(partial, text.encode())
+        partial.replace(self.path / name)
+        sync_folder(self.path)
+
+
+def write_durably(path: Path, content: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def sync_folder(path: Path) -> None:
+    """Makes the folder's list of files survive a power cut. Windows cannot open a folder, and needs no such call."""
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,139 @@
+"""The loop for environments that step on the host: Gymnasium's and Atari.
+
+A compiled call costs time for each array that it is given. So a small one chooses the actions, and ticks wait in a
+few packed arrays until an update is due. That call returns at once, and the environments step while it runs.
+"""
+
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array, lax
+
+from fractile.agents.agent import Agent, AgentState
+from fractile.agents.faults import fault_error
+from fractile.envs.bank import Bank, SeedOf, Snapshot
+from fractile.errors import FractileError
+from fractile.maths.randomness import Stream
+from fractile.networks.network import Params
+from fractile.replay.ring import UNKNOWN_ACTION, PerLane
+from fractile.runs.loop import Loop
+from fractile.seeds import derived_seed
+from fractile.timestep import Leaves, Tick
+
+_MAX_WAITING_TICKS = 32
+
+
+class Waiting(NamedTuple):
+    """Ticks not yet stored, on the first axis. Observations and masks are pairs: where a step led, and what is next."""
+
+    numbers: Any  # (tick, 7, lane): the bits of the reward, four flags, and two actions.
+    obs: Leaves
+    mask: Any
+
+    def put(self, index: int, tick: Tick, action: np.ndarray, last_action: np.ndarray) -> None:
+        flags = tick.stepped, tick.cut, tick.ended, tick.restarted
+        self.numbers[index] = tick.reward.view(np.int32), *flags, action, last_action
+        for pairs, reached, current in zip(self.obs, tick.next_obs, tick.obs):
+            pairs[index, 0], pairs[index, 1] = reached, current
+        if self.mask is not None:
+            self.mask[index] = tick.next_mask, tick.mask
+
+    def get(self, index: Array) -> tuple[Tick, PerLane, PerLane]:
+        (reward, *flags, action, last_action), obs, mask = jax.tree.map(lambda array: array[index], tuple(self))
+        stepped, cut, ended, restarted = (flag != 0 for flag in flags)
+        reached, current = (jax.tree.map(lambda pair: pair[side], (obs, mask)) for side in (0, 1))  # noqa: B023
+        reward = lax.bitcast_convert_type(reward, np.float32)
+        return Tick(stepped, reward, cut, ended, *reached, restarted, *current), action, last_action
+
+
+class HostLoop(Loop):
+    def __init__(self, agent: Agent, state: AgentState, bank: Bank) -> None:
+        super().__init__(agent, state)
+        self._bank, self._steps, self._seed = bank, int(state.steps), int(state.seed)
+        ticks = min(math.ceil(agent.pace.steps_per_update / agent.envs), _MAX_WAITING_TICKS)
+        lanes, task = agent.lanes, agent.task
+        obs = tuple(np.zeros((ticks, 2, lanes, *leaf.shape), leaf.dtype) for leaf in task.observations.leaves)
+        mask = np.zeros((ticks, 2, lanes, task.actions.count), bool) if task.masked else None
+        self._waiting, self._count = Waiting(np.zeros((ticks, 7, lanes), np.int32), obs, mask), 0
+        self._unknown = np.full(lanes, UNKNOWN_ACTION, np.int32)
+        self._act, self._act_last = (jax.jit(partial(self._chosen, last=last)) for last in (False, True))
+        self._absorb = jax.jit(self._absorbed, donate_argnums=0)
+
+    def start(self) -> None:
+        self._first_step = self._steps
+        tick = self._bank.reset(self._seed_of())
+        self._stacks = self.agent.stacking.start(tick.obs)
+        self._see(tick)
+        self._flush()
+
+    def advance(self, until_steps: int) -> None:
+        envs, updates_due = self.agent.envs, self.agent.pace.updates_due
+        jax.block_until_ready(self.state.steps)
+        updates = updates_due(self._steps)
+        while self._steps < until_steps:
+            try:
+                tick = self._bank.step(self._action)
+            except FractileError as error:
+                raise FractileError(f"At step {self._steps + 1}: {error}") from None
+            except Exception as error:
+                error.add_note(f"The environment raised this at step {self._steps + 1} of training.")
+                raise
+            self._steps += int(np.count_nonzero(tick.stepped[:envs]))
+            self._see(tick)
+            if (due := updates_due(self._steps)) > updates or self._count == len(self._waiting.numbers):
+                updates = due
+                self._flush()
+        self._flush()
+
+    def snapshot(self) -> Snapshot:
+        own = {f"stacks.{index}": stack for index, stack in enumerate(self._stacks)}
+        own |= {"action": self._action, "first_step": np.array(self._first_step)}
+        return own | {f"envs.{name}": array for name, array in self._bank.snapshot().items()}
+
+    def restore(self, snapshot: Snapshot) -> bool:
+        if "first_step" not in snapshot:
+            return False
+        self._action, self._first_step = snapshot["action"], int(snapshot["first_step"])
+        self._stacks = tuple(snapshot[f"stacks.{index}"] for index in range(len(self._waiting.obs)))
+        envs = {name.removeprefix("envs."): array for name, array in snapshot.items() if name.startswith("envs.")}
+        return self._bank.restore(envs, self._seed_of())
+
+    def close(self) -> None:
+        self._bank.close()
+
+    def _seed_of(self) -> SeedOf:
+        """Episodes are counted from the last `start`, so its step keeps their seeds apart from earlier ones."""
+        return partial(derived_seed, self._seed, self._first_step)
+
+    def _see(self, tick: Tick) -> None:
+        agent, params = self.agent, self.agent.acting_params(self.state)
+        if tick.mask is not None and (~tick.mask.any(axis=1) & (tick.restarted | ~tick.ended)).any():
+            raise fault_error("mask", self._steps)  # At once, or the environment would be sent an illegal action.
+        clock, last_action = np.array([self._seed, self._steps], np.uint32), self._unknown
+        if agent.needs_last_actions and tick.ended.any():
+            reached = agent.stacking.push(self._stacks, tick.next_obs)
+            last_action = np.asarray(self._act_last(params, clock, reached, tick.next_mask))
+        self._stacks = agent.stacking.advance(self._stacks, tick.obs, tick.restarted)
+        self._action = np.asarray(self._act(params, clock, self._stacks, tick.mask))
+        # Acting waited for the last call that read these arrays, so they are free to write.
+        self._waiting.put(self._count, tick, self._action, last_action)
+        self._count += 1
+
+    def _flush(self) -> None:
+        if self._count:
+            self.state, self._count = self._absorb(self.state, self._waiting, self._count), 0
+
+    def _chosen(self, params: dict[str, Params], clock: Array, stacks: Leaves, mask: Any, last: bool) -> PerLane:
+        stream = Stream(clock[0], clock[1].astype(np.int32))
+        return self.agent.act(params, stream.within("last") if last else stream, stacks, mask)
+
+    def _absorbed(self, state: AgentState, waiting: Waiting, count: Array) -> AgentState:
+        def store(index: Array, state: AgentState) -> AgentState:
+            tick, *actions = waiting.get(index)
+            steps = state.steps + tick.stepped[: self.agent.envs].sum()
+            return self.agent.observe(state._replace(steps=steps), tick, *actions)
+
+        return self.agent.catch_up(lax.fori_loop(0, count, store, state))

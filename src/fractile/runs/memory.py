@@ -1,0 +1,66 @@
+"""What a run needs of memory, and what this process may really use."""
+
+import contextlib
+import math
+import sys
+from pathlib import Path
+
+import jax
+import psutil
+
+from fractile.agents.agent import Agent
+from fractile.errors import FractileError
+
+_WORKING_BYTES = 600_000_000  # For compilation, an update's arrays and a checkpoint's shard.
+
+
+def available_bytes() -> int:
+    if stats := jax.devices()[0].memory_stats():
+        return int(stats["bytes_limit"] - stats["bytes_in_use"])
+    process, limits = psutil.Process(), [psutil.virtual_memory().available]
+    if sys.platform == "linux":
+        limits += [limit - process.memory_info().rss for limit in _cgroup_limits()]
+        if (address_space := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+            limits.append(address_space - process.memory_info().vms)
+    return max(0, min(limits))
+
+
+def _cgroup_limits() -> list[int]:
+    """The limits of a container or a cluster's job, in cgroups of both versions, and those of their parents."""
+    limits, root = [], Path("/sys/fs/cgroup")
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            group = Path(line.split(":", 2)[2].lstrip("/"))
+            for level in (group, *group.parents):
+                for file in (root / level / "memory.max", root / "memory" / level / "memory.limit_in_bytes"):
+                    with contextlib.suppress(OSError, ValueError):
+                        limits.append(int(file.read_text()))
+    return limits
+
+
+def replay_bytes(agent: Agent) -> int:
+    return sum(replay.size_in_bytes() for replay in agent.replays.values())
+
+
+def room_for_replay(agent: Agent) -> int:
+    """Each weight is held six times: itself, its target, its gradient, two moments and a copy to save."""
+    shapes = [array.shape for learner in agent.learners.values() for array in learner.architecture.shapes.values()]
+    network, available = 6 * 4 * sum(map(math.prod, shapes)), available_bytes()
+    if network > available:
+        raise FractileError(
+            f"Training this network needs {size_text(network)}, and this process may use {size_text(available)}. "
+            "Lower hidden, filters or quantiles."
+        )
+    return max(available - network - _WORKING_BYTES, (available - network) // 4)
+
+
+def check_replay_fits(agent: Agent, remedy: str) -> None:
+    needed, room = replay_bytes(agent), room_for_replay(agent)
+    if needed > room:
+        raise FractileError(
+            f"The replay needs {size_text(needed)}, and there is memory for {size_text(room)}. {remedy}"
+        )
+
+
+def size_text(size: int) -> str:
+    return f"{size / 1e9:,.2f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"

@@ -1,0 +1,105 @@
+"""Everything about a run that is settled, and checked, before any file is written or any long work starts."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Any
+
+from fractile import blueprint
+from fractile.agents.agent import Agent
+from fractile.envs.datasets import Dataset
+from fractile.envs.sources import Source, open_source, stored_env
+from fractile.errors import FractileError, warn
+from fractile.presets.agents import preset_settings
+from fractile.presets.build import build_agent
+from fractile.presets.recipes import kind_of
+from fractile.presets.resolve import Values, fresh_settings, resumed_settings
+from fractile.runs import memory
+from fractile.runs.folder import RunFolder
+from fractile.settings.flat import Settings
+from fractile.settings.risk import parse_risk, warn_if_spread_is_understated
+from fractile.settings.run import GameSettings, RunSettings
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings
+    agent: Agent
+    source: Source
+    dataset: Dataset | None = None  # To be read into the replay. A resumed run has it there already.
+
+
+def fresh_plan(env: Any, given: Values, parts: blueprint.Agent | None, stack: contextlib.ExitStack) -> Plan:
+    if env is None:
+        raise FractileError("Name an environment, as in `fractile train CartPole-v1`, or put env in the config file.")
+    for name in filter(given.get, ("agent", "passive_agent")):
+        preset_settings(given[name])
+    source = stack.enter_context(contextlib.closing(open_source(env, given.get("env_kwargs", {}))))
+    kind = source.game or kind_of(source.task(RunSettings()), given.get("channels", "auto"))
+    dataset = Dataset(given["dataset"]) if given.get("dataset") else None
+    settings = fresh_settings(given, kind, {})
+    fitting = _demanded(settings.run, given, source, dataset)
+    settings = fresh_settings(given, kind, fitting)
+    _check_environment_settings(settings.run, source)
+    task = source.task(settings.run)
+    agent = build_agent(settings, task, parts)
+    if dataset:
+        dataset.check_fits(task)
+        memory.check_replay_fits(agent, f"It must hold all of {dataset.name}. Use a smaller one, or more memory.")
+    elif "replay_capacity" not in given and (share := memory.room_for_replay(agent) / memory.replay_bytes(agent)) < 1:
+        capacity = max(1, int(0.8 * share * settings.learners["active"].replay_capacity))
+        warn(f"The recipe's replay does not fit in memory, so replay_capacity is {capacity:,}.")
+        settings = fresh_settings(given, kind, fitting | {"replay_capacity": capacity})
+        agent = build_agent(settings, task, parts)
+    memory.check_replay_fits(agent, "Lower replay_capacity.")
+    for learner in settings.learners.values():
+        warn_if_spread_is_understated(parse_risk(learner.risk), learner.head, learner.kappa)
+    if settings.run.warmup_steps >= settings.run.steps:
+        warn(f"This run ends before it learns anything, since warmup_steps is {settings.run.warmup_steps:,}.")
+    return _checked_lanes(Plan(settings, agent, source, dataset))
+
+
+def resumed_plan(
+    env: Any, given: Values, parts: blueprint.Agent | None, folder: RunFolder, stack: contextlib.ExitStack
+) -> Plan:
+    settings = resumed_settings(given, folder.settings(), str(folder.path))
+    folder.check_parts(blueprint.part_names(parts))
+    env = stored_env(settings.run.env) if env is None else env
+    kwargs = settings.run.env_kwargs if isinstance(env, str) or not settings.run.env else {}
+    source, task = stack.enter_context(contextlib.closing(open_source(env, kwargs))), folder.task()
+    task.check_fits(found := source.task(settings.run), f"the run in {folder.path}", "the environment")
+    if found != task:
+        raise FractileError(f"The environment's types or masks have changed since {folder.path} began. Undo that.")
+    agent = build_agent(settings, task, parts)
+    memory.check_replay_fits(agent, "The run's replay_capacity needs a machine with more memory.")
+    return _checked_lanes(Plan(settings, agent, source))
+
+
+def _demanded(run: RunSettings, given: Values, source: Source, dataset: Dataset | None) -> Values:
+    if dataset is None:
+        return {"envs": max(1, source.fixed_lanes // (2 if run.passive_own_share else 1))} if source.fixed_lanes else {}
+    slots = dataset.slots(run.frame_stack)
+    if given.get("envs", 1) != 1:
+        raise FractileError("Nothing acts in a run on a dataset, so envs must be 1.")
+    if min(given.get(name, slots) for name in ("replay_capacity", "passive_replay_capacity")) < slots:
+        raise FractileError(f"It takes a replay_capacity of {slots:,} to hold {dataset.name}. Leave that setting out.")
+    return {"envs": 1, "warmup_steps": 0, "replay_capacity": slots}
+
+
+def _checked_lanes(plan: Plan) -> Plan:
+    wanted, fixed = plan.agent.lanes, plan.source.fixed_lanes
+    if fixed and fixed != wanted and not plan.settings.run.dataset:
+        raise FractileError(
+            f"envs = {plan.settings.run.envs} needs {wanted} environments here, and the object given has {fixed}. "
+            "Give an id, or a function that makes an environment."
+        )
+    if fixed and plan.settings.run.workers:
+        raise FractileError("workers make their own environments, so give an id or a function, and not an object.")
+    return plan
+
+
+def _check_environment_settings(run: RunSettings, source: Source) -> None:
+    """A setting that the environment would ignore is a mistake, since the run would record a protocol it never had."""
+    read = {"atari": vars(GameSettings()), "minatar": ("sticky_actions",)}.get(source.game, ("life_loss_terminal",))
+    for name, default in vars(GameSettings()).items():
+        if name not in read and getattr(run, name) != default:
+            raise FractileError(f"{name} is a setting of Atari games, and this environment has none such. Drop it.")

@@ -1,0 +1,92 @@
+"""Whole episodes played by a policy, for evaluation, datasets and pictures."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from fractile.agents.faults import fault_error
+from fractile.agents.policy import Policy
+from fractile.envs.bank import Bank
+from fractile.seeds import derived_seed
+from fractile.settings.risk import Risk
+from fractile.timestep import Leaves, Tick
+
+
+@dataclass(frozen=True)
+class Protocol:
+    seed: int
+    risk: Risk
+    epsilon: float
+    max_steps: int
+
+
+class Move(NamedTuple):
+    """One step of every lane. Only the `live` lanes are still in their episode."""
+
+    episode: Int[np.ndarray, " lane"]
+    live: Bool[np.ndarray, " lane"]
+    stacks: Leaves  # What the policy saw, with the axes (lane, frame, ...).
+    mask: Bool[np.ndarray, "lane action"] | None
+    action: Int[np.ndarray, " lane"]
+    tick: Tick
+    last: Bool[np.ndarray, " lane"]  # The episode ended here, or reached the step limit.
+
+
+def moves(policy: Policy, bank: Bank, protocol: Protocol, episodes: int | None = None) -> Iterator[Move]:
+    """Plays in rounds of one episode a lane, so that short episodes are not favoured. None: it never stops."""
+    stacking, generator = policy._stacking, np.random.default_rng(derived_seed(protocol.seed, "evaluation"))
+    for first in itertools.count(0, bank.lanes) if episodes is None else range(0, episodes, bank.lanes):
+        episode = first + np.arange(bank.lanes)
+        live = episode < (np.inf if episodes is None else episodes)
+        tick = bank.reset(lambda lane, _, first=first: derived_seed(protocol.seed, "episode", first + lane))  # type: ignore[misc]
+        stacks = stacking.start(tick.obs)
+        for step in range(1, protocol.max_steps + 1):
+            mask = tick.mask
+            if mask is not None and (live & ~mask.any(axis=1)).any():
+                raise fault_error("mask", f"{step} of an evaluation episode")
+            action = policy._numbers(stacks, mask, protocol.risk)
+            if protocol.epsilon:
+                action = _sometimes_random(action, mask, bank.task.actions.count, protocol.epsilon, generator)
+            tick = bank.step(action, live)
+            if not np.isfinite(tick.reward[live]).all():
+                raise fault_error("reward", f"{step} of an evaluation episode")
+            last = live & (tick.ended | (step == protocol.max_steps))
+            yield Move(episode, live, stacks, mask, action, tick, last)
+            stacks, live = stacking.advance(stacks, tick.obs, tick.restarted), live & ~last
+            if not live.any():
+                break
+
+
+def _sometimes_random(action: np.ndarray, mask: Any, count: int, epsilon: float, generator: np.random.Generator) -> Any:
+    draws = generator.random((len(action), count))
+    random = np.argmax(draws if mask is None else np.where(mask, draws, -1), axis=1)
+    return np.where(generator.random(len(action)) < epsilon, random, action)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Undiscounted returns in the environment's own rewards. `cut_short` counts episodes that hit the step limit."""
+
+    returns: Float[np.ndarray, " episode"]
+    lengths: Int[np.ndarray, " episode"]
+    cut_short: int
+    _first_stacks: Leaves = field(repr=False)  # Of the first episode, as a batch of one.
+
+    @property
+    def mean(self) -> float:
+        return float(np.mean(self.returns))
+
+
+def scored(played: Iterator[Move], episodes: int) -> Evaluation:
+    returns, lengths, cut_short = np.zeros(episodes), np.zeros(episodes, int), 0
+    first: Leaves = ()
+    for move in played:
+        first = first or tuple(stack[:1] for stack in move.stacks)
+        returns[move.episode[move.live]] += move.tick.reward[move.live]
+        lengths[move.episode[move.live]] += 1
+        cut_short += int(np.count_nonzero(move.last & ~move.tick.ended))
+    return Evaluation(returns, lengths, cut_short, first)

@@ -1,0 +1,36 @@
+"""Ctrl-C and SIGTERM wait until the run is saved."""
+
+import signal
+import threading
+from types import FrameType
+from typing import Any
+
+
+class Signals:
+    """Inside the block, the first signal is only noted, and takes effect when the block ends. A second acts at once."""
+
+    def __init__(self, enabled: bool) -> None:
+        self.received: int | None = None
+        self._enabled = enabled and threading.current_thread() is threading.main_thread()
+        self._handlers: dict[int, Any] = {}
+
+    def __enter__(self) -> "Signals":
+        for number in (signal.SIGINT, signal.SIGTERM) if self._enabled else ():
+            if signal.getsignal(number) is not None:  # None: a handler from outside Python, which cannot be put back.
+                self._handlers[number] = signal.signal(number, self._note)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+        if kind is None and self.received is not None:
+            _stop(self.received)
+
+    def _note(self, number: int, frame: FrameType | None) -> None:
+        if self.received is not None:
+            _stop(number)
+        self.received = number
+
+
+def _stop(number: int) -> None:
+    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)

@@ -1,0 +1,150 @@
+"""A run from its start or its checkpoint to its end. Logs, evaluations and checkpoints happen between chunks."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import jax
+import numpy as np
+
+from fractile.agents.faults import fault_error
+from fractile.agents.policy import Policy, PolicyFunctions
+from fractile.agents.probe import metric_prefix, probe
+from fractile.runs.checkpoint import Arrays, Checkpoint, Standing, write_checkpoint
+from fractile.runs.evaluator import Evaluator
+from fractile.runs.folder import RunFolder
+from fractile.runs.logs import Logs, Row, read_rows
+from fractile.runs.loop import Loop
+from fractile.runs.metrics import probe_metrics
+from fractile.runs.progress import Progress
+from fractile.runs.signals import Signals
+from fractile.runs.state_files import host_copy, state_files
+from fractile.settings.flat import Settings
+
+Callback = Callable[[Row, Policy], object]
+_CHUNK_SECONDS = 0.25  # Short enough that the progress bar moves and a signal is answered soon.
+
+
+class Trainer:
+    """The loop must have been started, or restored from `checkpoint`."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        loop: Loop,
+        evaluator: Evaluator,
+        folder: RunFolder | None,
+        checkpoint: Checkpoint | None,
+    ) -> None:
+        self.settings, self.loop, self.folder, self._evaluator = settings, loop, folder, evaluator
+        self._functions = {name: PolicyFunctions(learner.architecture) for name, learner in loop.agent.learners.items()}
+        self._probe = jax.jit(partial(probe, loop.agent))
+        self._standing = checkpoint.standing if checkpoint else Standing()
+        self._best = {name: checkpoint.read(f"best-{name}") for name in self._standing.best} if checkpoint else {}
+        self._saved = self._standing.step, self._standing.logged_step
+        self.rows: list[Row] = []
+        if folder:
+            with folder.writing():
+                self._logs = Logs(folder.path, self._standing.log_bytes)
+            self.rows = read_rows(folder)
+        self._began = time.monotonic() - self._standing.elapsed_seconds
+        self._rate_since = loop.steps, time.monotonic()
+
+    @property
+    def finished(self) -> bool:
+        return self.loop.steps >= self.settings.run.steps
+
+    def policy(self, learner: str) -> Policy:
+        params = host_copy(self.loop.state.learners[learner].params)
+        return Policy(self._functions[learner], jax.device_put(params), self.settings, self.loop.steps)
+
+    def train(self, callback: Callback | None, progress: Progress) -> None:
+        chunk_steps, loop = 1, self.loop
+        with Signals(enabled=self.folder is not None) as signals:
+            while True:
+                row = self.record(lambda: signals.received is not None)
+                progress.update(loop.steps, self.settings.run.steps, self._recent_return())
+                stopped = row and callback and callback(dict(row), self.policy("active"))
+                if stopped or self.finished or signals.received:
+                    break
+                first, began = loop.steps, time.monotonic()
+                loop.advance(min(self.next_pause(), first + chunk_steps))
+                made, seconds = loop.steps - first, time.monotonic() - began
+                chunk_steps = math.ceil(made * min(4, _CHUNK_SECONDS / max(seconds, 1e-6)))
+                if first < self.settings.run.warmup_steps <= loop.steps:  # Steps get slower here.
+                    chunk_steps = 1
+            self.save()
+            if signals.received:
+                progress.note(f"Saved at step {loop.steps:,}. The same command goes on from there.")
+
+    def next_pause(self) -> int:
+        run, step = self.settings.run, self.loop.steps
+        periods = filter(None, (run.log_period_steps, run.eval_period_steps, run.checkpoint_period_steps))
+        ends = [end for end in (run.steps, run.warmup_steps) if end > step]
+        return min(*ends, run.steps, *((step // period + 1) * period for period in periods))
+
+    def record(self, interrupted: Callable[[], bool]) -> Row | None:
+        """Does what is due at this step. Gives the log's new row, if there is one."""
+        run, step, logged = self.settings.run, self.loop.steps, self._standing.logged_step
+        self.loop.state.fault.check()
+        ending = self.finished and logged < step
+        evaluating = ending or (self._evaluator.periodic and _passed(run.eval_period_steps, logged, step))
+        evaluating, row = evaluating and run.eval_episodes > 0, None
+        if ending or evaluating or _passed(run.log_period_steps, logged, step):
+            now = time.monotonic()
+            if ending and not self._evaluator.periodic:
+                self.save()  # The training is kept, whatever this first evaluation does.
+            names = self._functions if evaluating else ()
+            scores = {name: self._evaluator.mean_return(self.policy(name), step, interrupted) for name in names}
+            if interrupted():  # The row is made when the run resumes.
+                return None
+            row = self._logged(scores, now)
+        if _passed(run.checkpoint_period_steps, self._saved[0], step):
+            self.save()
+        return row
+
+    def save(self) -> None:
+        standing, state = self._standing, self.loop.state
+        if self.folder is None or self._saved == (self.loop.steps, standing.logged_step):
+            return
+        if not all(np.isfinite(array).all() for array in jax.tree.leaves(state.learners)):
+            raise fault_error("diverged", self.loop.steps)
+        standing.step, standing.elapsed_seconds = self.loop.steps, time.monotonic() - self._began
+        with self.folder.writing(standing.step):
+            standing.log_bytes = self._logs.synced_lengths()
+            write_checkpoint(self.folder, standing, self._files())
+        self._saved = standing.step, standing.logged_step
+
+    def _files(self) -> Iterator[tuple[str, Arrays]]:
+        yield from state_files(self.loop.agent, self.loop.state)
+        yield from ((f"best-{name}", params) for name, params in self._best.items())
+        yield "episodes", self.loop.snapshot()
+
+    def _logged(self, scores: dict[str, float], trained_until: float) -> Row:
+        state, step, (first, since) = self.loop.state, self.loop.steps, self._rate_since
+        row: Row = {"step": step, "updates": int(state.updates), **state.scoreboard.metrics()}
+        row |= {f"{metric_prefix(name)}eval/return": score for name, score in scores.items()}
+        measured, histograms = probe_metrics(jax.device_get(self._probe(state)), step) if row["updates"] else ({}, {})
+        row |= measured | {"elapsed_seconds": round(time.monotonic() - self._began, 3)}
+        if step > first:
+            row["steps_per_second"] = round((step - first) / max(trained_until - since, 1e-6), 1)
+        for name, score in scores.items():
+            if name not in self._best or score >= self._standing.best[name]["return"]:
+                self._standing.best[name] = {"step": step, "return": score}
+                self._best[name] = host_copy(state.learners[name].params)
+        if self.folder:
+            with self.folder.writing(step):
+                self._logs.append(row, histograms)
+        self.rows.append(row)
+        self.loop.state = state._replace(scoreboard=state.scoreboard.cleared())
+        self._standing.logged_step, self._rate_since = step, (step, time.monotonic())
+        return row
+
+    def _recent_return(self) -> float | None:
+        rows = (row["train/return"] for row in reversed(self.rows) if "train/return" in row)
+        return next(rows, self.loop.state.scoreboard.metrics().get("train/return"))
+
+
+def _passed(period: int, earlier: int, step: int) -> bool:
+    return bool(period) and step // period > earlier // period

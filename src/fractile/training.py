@@ -1,0 +1,72 @@
+"""`fractile.train`."""
+
+import contextlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fractile.agents.policy import Policy
+from fractile.blueprint import Agent
+from fractile.errors import FractileError
+from fractile.runs.launch import Location, Request, launch
+from fractile.runs.logs import Row
+from fractile.runs.metrics import still_improving
+from fractile.runs.progress import Progress, ProgressBar
+from fractile.runs.trainer import Callback
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run that has ended or was stopped."""
+
+    policies: dict[str, Policy] = field(repr=False)  # By learner: "active" and, in a tandem run, "passive".
+    metrics: list[Row] = field(repr=False)  # The rows of the log.
+    settings: dict[str, Any] = field(repr=False)  # All of them, resolved.
+    steps: int
+    folder: Path | None
+
+    @property
+    def policy(self) -> Policy:
+        return self.policies["active"]
+
+
+def train(
+    env: Any = None,
+    agent: Agent | str | None = None,
+    *,
+    out: Location | None = None,
+    config: Location | None = None,
+    eval_env: Any = None,
+    callback: Callback | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Run:
+    """Trains an agent. The same call on the same `out` resumes, and a larger `steps` extends the run.
+
+    Args:
+        env: A Gymnasium id, an environment, a vector environment, a pure JAX environment, or a function that
+            returns one. An id or a function lets fractile run several at once, which is faster.
+        agent: A name from `fractile agents`, or a `fractile.Agent` with parts of your own.
+        out: The run folder. Without it nothing is written.
+        config: A TOML file of settings. Keywords override it.
+        eval_env: Where to evaluate. Without it, an environment given as an object is evaluated only at the end.
+        callback: Called as `callback(metrics, policy)` at each row of the log. Returning true stops the run.
+        progress: Whether to show progress on standard error.
+        **settings: `steps`, `seed`, or any other that `fractile train --help` lists. A recipe gives the rest.
+    """
+    if callback is not None and not callable(callback):
+        raise FractileError(f"callback must be a function of (metrics, policy), not {type(callback).__name__}.")
+    request = Request.of(env, agent, settings, config, out, eval_env)
+    return train_as_requested(request, callback, ProgressBar() if progress else Progress())
+
+
+def train_as_requested(request: Request, callback: Callback | None, progress: Progress) -> Run:
+    with contextlib.ExitStack() as stack:
+        stack.callback(progress.close)
+        trainer = launch(request, progress, stack)
+        trainer.train(callback, progress)
+    if trainer.finished and still_improving(trainer.rows):
+        progress.note("The return was still rising when the run ended. A run with more steps should do better.")
+    policies = {name: trainer.policy(name) for name in trainer.settings.learners}
+    folder = trainer.folder.path if trainer.folder else None
+    return Run(policies, trainer.rows, trainer.settings.flat(), trainer.loop.steps, folder)
