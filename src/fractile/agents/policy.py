@@ -94,7 +94,7 @@ class Policy:
     def variance(self, obs: Any, normalized: bool = False) -> Float[np.ndarray, "*batch action"]:
         """The variance of each action's return. With `normalized`, it is divided by its mean over the actions."""
         variance = self._call("variance", obs)
-        return np.array(normalized_variance(variance)) if normalized else variance
+        return np.array(normalized_variance(jax.numpy.asarray(variance))) if normalized else variance
 
     def features(self, obs: Any) -> Float[np.ndarray, "*batch feature"]:
         """The torso's output."""

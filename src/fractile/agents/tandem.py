@@ -26,15 +26,15 @@ class Tandem:
         """The passive learner, as a copy of the active one if this is the moment. Unlike optimisers keep their own."""
         if self.fork_update is None:
             return passive
-        alike = jax.tree.structure(active.optimizers) == jax.tree.structure(passive.optimizers)
+        alike = len({jax.tree.structure(learner.optimizers) for learner in (active, passive)}) == 1
         target = {name: (active.params | active.target)[name] for name in passive.target}
         copy = LearnerState(active.params, target, active.optimizers if alike else passive.optimizers)
         return when(updates == self.fork_update, lambda _: copy, passive)
 
     def unless_frozen(self, updates: Array, before: LearnerState, after: LearnerState) -> LearnerState:
-        if not self.freeze_active:
+        if not self.freeze_active or (fork := self.fork_update) is None:
             return after
-        return jax.tree.map(lambda old, new: jnp.where(updates >= self.fork_update, old, new), before, after)
+        return jax.tree.map(lambda old, new: jnp.where(updates >= fork, old, new), before, after)
 
 
 def tied_names(active: Learner, passive: Learner, layers: int) -> tuple[str, ...]:

@@ -43,7 +43,7 @@ class JaxEnvs:
         ended = terminated | truncated
         fresh = self._reset(seeds, counter)
         states, obs, mask = jax.tree.map(lambda new, old: choose_lanes(ended, new, old, jnp), fresh, reached)
-        return states, Tick(jnp.ones_like(ended), reward, terminated, ended, *reached[1:], ended, obs, mask)
+        return states, Tick(jnp.ones_like(ended), reward, terminated, ended, reached[1], reached[2], ended, obs, mask)
 
     def _reset(self, seeds: Seeds, counter: Array) -> tuple[Any, Leaves, Any]:
         def reset_one(seed: Array) -> Any:

@@ -29,7 +29,7 @@ class MinAtar:
         module, channels = _MODULES_AND_CHANNELS[game]
         make = getattr(import_extra(f"pgx.minatar.{module}", "minatar", env_id), f"MinAtar{game}")
         self._game = make(use_minimal_action_set=version == 1, sticky_action_prob=sticky_actions)
-        self.observation_space = gymnasium.spaces.Box(0, 1, (10, 10, channels), np.bool_)
+        self.observation_space = gymnasium.spaces.Box(0, 1, (10, 10, channels), np.bool_)  # type: ignore[arg-type]
         self.action_space: Any = gymnasium.spaces.Discrete(len(self._game.minimal_action_set) if version else 6)
 
     def reset(self, key: Array) -> tuple[Any, TimeStep]:

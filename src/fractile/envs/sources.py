@@ -60,7 +60,7 @@ class HostSource(Source):
             self._spaces, self.fixed_lanes = (env.observation_space, env.action_space), None if make else 1
         ActionSpec.of(self._spaces[1])
         self._task = Task.of(*self._spaces, gives_mask=MASK_KEY in reset_result(env.reset(seed=0))[1])
-        self._spares = [env] if make else []
+        self._spares: list[Any] = [env] if make else []
 
     def spaces(self, settings: RunSettings) -> Spaces:
         return self._spaces

@@ -102,7 +102,7 @@ def _serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What an environment prints must stay out of the answers.
     bank = None
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         answer: Any = None
         try:
             method, arguments = pickle.load(sys.stdin.buffer)

@@ -1,6 +1,7 @@
 """Raw observations as the floats that a torso reads."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -50,7 +51,8 @@ class Encoder:
         )
 
     def __call__(self, stacks: Leaves, moments: tuple[Moments | None, ...]) -> Inputs:
-        inputs, vectors = {}, []
+        inputs: Inputs = {}
+        vectors = []
         for leaf, stack, scale in zip(self.spec.leaves, stacks, moments):
             values = self._floats(leaf, stack)
             if scale is not None:
@@ -64,7 +66,7 @@ class Encoder:
                 vectors.append(values.reshape(-1, values.shape[1] * values.shape[2]))
         return inputs | ({VECTOR: jnp.concatenate(vectors, axis=1)} if vectors else {})
 
-    def _floats(self, leaf: Leaf, stack: Shaped[Array | np.ndarray, "batch frame *shape"]) -> Array | np.ndarray:
+    def _floats(self, leaf: Leaf, stack: Shaped[Array | np.ndarray, "batch frame *shape"]) -> Any:
         """(batch, frame, height, width, channel) for an image, and otherwise (batch, frame, input)."""
         layout = image_layout(leaf, self.channels)
         if layout is not None:

@@ -38,7 +38,8 @@ class Replay:
 
     def init(self) -> ReplayState:
         columns = {name: jnp.zeros(column.shape, column.dtype) for name, column in self.column_shapes().items()}
-        return ReplayState(columns, self.ring.empty_cursor(), self.prioritized and self.prioritized.init(self.ring))
+        priorities = self.prioritized.init(self.ring) if self.prioritized else None
+        return ReplayState(columns, self.ring.empty_cursor(), priorities)
 
     def add(self, state: ReplayState, tick: Tick, action: PerLane, last_action: PerLane) -> ReplayState:
         before, priorities = state.cursor, state.priorities

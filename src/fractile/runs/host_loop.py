@@ -46,7 +46,7 @@ class Waiting(NamedTuple):
         stepped, cut, ended, restarted = (flag != 0 for flag in flags)
         reached, current = (jax.tree.map(lambda pair: pair[side], (obs, mask)) for side in (0, 1))  # noqa: B023
         reward = lax.bitcast_convert_type(reward, np.float32)
-        return Tick(stepped, reward, cut, ended, *reached, restarted, *current), action, last_action
+        return Tick(stepped, reward, cut, ended, reached[0], reached[1], restarted, *current), action, last_action
 
 
 class HostLoop(Loop):

@@ -34,7 +34,7 @@ def setting(default: Any, help: str, *limits: float, **rule: Any) -> Any:
 
 
 def default_of(field: dataclasses.Field[Any]) -> Any:
-    return field.default_factory()  # type: ignore[misc]
+    return field.default_factory()  # type: ignore[misc, operator]
 
 
 def checked(name: str, value: Any, field: dataclasses.Field[Any]) -> Any:
