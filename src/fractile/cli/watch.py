@@ -1,0 +1,51 @@
+"""`fractile watch`."""
+
+import argparse
+import os
+
+from fractile.cli import stored
+from fractile.errors import warn
+from fractile.settings.fields import Rule, checked_number
+
+NAME = "watch"
+HELP = "Write a GIF of one episode, beside each action's predicted return distribution."
+_MAX_STEPS = 2_000  # The GIF's frames are all in memory while it is written.
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    stored.add_policy_arguments(parser)
+    stored.add_environment_arguments(parser)
+    stored.add_risk_argument(parser)
+    parser.add_argument("--out", default="play.gif", metavar="FILE", help="By default play.gif.")
+    parser.add_argument("--seed", default=0, metavar="N", help="The same seed gives the same episode.")
+    parser.add_argument("--epsilon", metavar="X", help="Chance of a random action. By default, the run's eval_epsilon.")
+    parser.add_argument(
+        "--max-steps", default=500, metavar="N", help=f"Where to stop. By default 500, and at most {_MAX_STEPS:,}."
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    max_steps = checked_number("max_steps", arguments.max_steps, int, Rule("", 1, _MAX_STEPS))
+    render_without_a_screen()
+
+    from fractile.evaluating import protocol_for
+    from fractile.reports.film import record_film, write_gif
+    from fractile.reports.output import checked_output
+
+    path, policy = checked_output(arguments.out, (".gif",)), stored.stored_policy(arguments)
+    protocol = protocol_for(policy, arguments.seed, arguments.risk, arguments.epsilon, max_steps)
+    film = record_film(policy, protocol, arguments.env, stored.env_kwargs(arguments))
+    write_gif(film, path)
+    if film.cut_short:
+        warn(f"The episode was cut short at {max_steps:,} steps. --max-steps can be up to {_MAX_STEPS:,}.")
+    print(f"Wrote {path}: {len(film.shots):,} steps, with a return of {film.score:.6g}")
+
+
+def render_without_a_screen() -> None:
+    """Gymnasium draws with pygame, which would otherwise greet the user and look for a display and a sound card."""
+    for name, value in {
+        "PYGAME_HIDE_SUPPORT_PROMPT": "1",
+        "SDL_VIDEODRIVER": "dummy",
+        "SDL_AUDIODRIVER": "dummy",
+    }.items():
+        os.environ.setdefault(name, value)

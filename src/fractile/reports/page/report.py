@@ -1,0 +1,101 @@
+"""From runs to the page."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib import metadata
+from pathlib import Path
+
+from fractile.envs.sources import open_source, stored_env
+from fractile.errors import FractileError, import_extra, warn
+from fractile.reports.baselines import Baseline, Baselines
+from fractile.reports.output import replacing
+from fractile.reports.page.comparison import MAX_CHARTED_ENVIRONMENTS, Comparison, comparison
+from fractile.reports.page.details import Play, details
+from fractile.reports.records import Location, Record, by_environment, read_records, setting_text
+from fractile.reports.style import COLOURS, counted, number_text, printable
+
+MAX_DETAILED_RUNS = 8
+
+
+def write_report(runs: Sequence[Location], path: Path, baseline: Location | None, play: Play) -> None:
+    """What the page leaves out, it says, and so does a warning."""
+    jinja2 = import_extra("jinja2", "report", "A report")
+    records, unread = read_records(runs)
+    notes = [f"A run is left out. {problem}" for problem in unread]
+    environments = by_environment(records)
+    published = _published(Baselines(baseline), environments, play, notes) if baseline else {}
+    if play.env:  # A mistake in it stops the command, where a run that it does not fit only loses a section.
+        open_source(play.env, play.env_kwargs).close()
+    for note in notes:
+        warn(note)
+
+    comparisons = [
+        comparison(title, share, published.get(title, []), charted=place < MAX_CHARTED_ENVIRONMENTS)
+        for place, (title, share) in enumerate(environments.items())
+    ]
+    some_need_env = any(map(_needs_env, records))
+    detailed = [
+        details(record, replace(play, env=None, env_kwargs={}) if some_need_env and not _needs_env(record) else play)
+        for record in _to_detail(comparisons)
+    ]
+    for run in detailed:
+        for reason in dict.fromkeys(filter(None, (shown.left_out for shown in run.predictions))):
+            warn(f"The predictions of {run.record.name} are left out. {reason}")
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("fractile.reports.page", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"counted": counted, "duration": _duration, "number": number_text}
+    templates.filters |= {"printable": printable, "setting": setting_text}
+    page = templates.get_template("report.html").render(
+        records=records,
+        comparisons=comparisons,
+        detailed=detailed,
+        anchors={run.record: f"run-{number}" for number, run in enumerate(detailed, 1)},
+        notes=notes,
+        colours=COLOURS,
+        version=metadata.version("fractile"),
+    )
+    with replacing(path) as file:
+        file.write(page.encode(errors="replace"))  # A folder's name need not be valid Unicode.
+
+
+def _published(
+    baselines: Baselines, environments: dict[str, list[Record]], play: Play, notes: list[str]
+) -> dict[str, list[Baseline]]:
+    published = {}
+    for title, share in environments.items():
+        env = share[0].settings.run.env or play.env or ""
+        published[title] = baselines.of(env)
+        if not published[title]:
+            notes.append(baselines.nothing_for(env))
+    return published
+
+
+def _needs_env(record: Record) -> bool:
+    try:
+        stored_env(record.settings.run.env)
+    except FractileError:
+        return True
+    return False
+
+
+def _to_detail(comparisons: Sequence[Comparison]) -> list[Record]:
+    """In turn from each environment and each group, so that few runs show as much as they can."""
+
+    def in_turn(lists: Sequence[Sequence[Record]]) -> list[Record]:
+        return [record for turn in itertools.zip_longest(*lists) for record in turn if record]
+
+    ordered = in_turn([in_turn([group.records for group in shown.groups]) for shown in comparisons])
+    return sorted(ordered[:MAX_DETAILED_RUNS], key=lambda record: record.name)
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7_200 else f"{seconds / 3_600:.1f} h"
