@@ -1,0 +1,51 @@
+"""Writes a policy's ONNX file, once it has been checked."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fractile.agents.policy import Policy
+from fractile.errors import FractileError, import_extra, users_path
+from fractile.runs.folder import write_durably
+from fractile.settings.fields import Rule, checked_number
+
+if TYPE_CHECKING:
+    from fractile.export.model import Port
+
+LEVELS = tuple(step / 20 for step in range(1, 20))
+MAX_LEVELS = 1_024
+
+
+def export(
+    policy: Policy, out: str | os.PathLike[str], risk: str | None = None, levels: Sequence[Any] = LEVELS
+) -> tuple[list["Port"], list["Port"]]:
+    """Gives the file's inputs and outputs. An earlier file stays until the new one is whole."""
+    for module in ("onnx", "onnxruntime"):
+        import_extra(module, "onnx", "Exporting a policy")
+    from fractile.export.checking import check_agrees
+    from fractile.export.model import input_ports, output_ports, policy_model
+
+    path, measure = users_path(out, "--out"), policy._risk(risk)
+    if os.path.isdir(path) or (os.path.exists(path) and path.suffix.lower() != ".onnx"):  # noqa: PTH110, PTH112
+        raise FractileError(f"{path} exists and is not an ONNX file. Give a name such as policy.onnx.")
+    if not 0 < len(levels) <= MAX_LEVELS:
+        raise FractileError(f"Give from 1 to {MAX_LEVELS:,} levels, not {len(levels):,}.")
+    levels = [checked_number("Each level", level, float, Rule("", 0, 1)) for level in levels]
+    content = policy_model(policy, measure, levels).SerializeToString()
+    check_agrees(content, policy, measure, levels)
+    _replace(path, content)
+    return input_ports(policy), output_ports(policy, levels)
+
+
+def _replace(path: Path, content: bytes) -> None:
+    partial = path.with_name(f".{os.getpid()}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            write_durably(partial, content)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise FractileError(f"Cannot write {path}: {error.strerror}. Choose another file.") from None

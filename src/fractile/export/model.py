@@ -1,0 +1,114 @@
+"""A policy's ONNX model: its inputs, outputs and metadata. `docs/export.md` describes them."""
+
+import json
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import onnx
+from onnx import helper
+
+from fractile.agents.policy import Policy
+from fractile.errors import FractileError
+from fractile.export.graph import OPSET, Graph, Value, carrier, onnx_type
+from fractile.export.tracing import translated
+from fractile.networks.network import Params
+from fractile.settings.risk import Risk
+from fractile.spaces.observations import Leaf
+
+_IR_VERSION = 8  # The oldest that has the operator set, so that older runtimes read the file.
+_MAX_BYTES = 2_000_000_000  # Of a protocol buffer.
+
+
+class Port(NamedTuple):
+    """An input or an output. It has a batch axis in front of `shape`."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.dtype}[{', '.join(map(str, ('batch', *self.shape)))}]"
+
+
+def input_ports(policy: Policy) -> list[Port]:
+    """One for each leaf of the observation, and last the mask, unless that is a leaf."""
+    task, frames = policy._task, (policy._stacking.size,) if policy._stacking.size > 1 else ()
+    ports: dict[str, Port] = {}
+    for leaf in task.observations.leaves:
+        name = ".".join(map(str, ("obs", *leaf.path)))
+        while name in ports:  # A key may hold a dot.
+            name += "_"
+        ports[name] = Port(name, _input_type(leaf), frames + leaf.shape)
+    separate_mask = task.masked and task.observations.mask_leaf is None
+    return [*ports.values(), *([Port("mask", "bool", (task.actions.count,))] if separate_mask else [])]
+
+
+def _input_type(leaf: Leaf) -> str:
+    return "int64" if leaf.kind == "category" else leaf.dtype
+
+
+def output_ports(policy: Policy, levels: Sequence[float]) -> list[Port]:
+    actions = policy._task.actions
+    return [
+        Port("action", "int64", actions.shape),
+        Port("q_values", "float32", (actions.count,)),
+        Port("quantiles", "float32", (actions.count, len(levels))),
+    ]
+
+
+def policy_model(policy: Policy, risk: Risk, levels: Sequence[float]) -> onnx.ModelProto:
+    task, functions, inputs = policy._task, policy._functions, input_ports(policy)
+    graph, leaves = Graph(inputs[0].name), task.observations.leaves
+
+    def item(port: Port, shape: tuple[int, ...], dtype: Any) -> Value:
+        """What the library would be given for one observation: a batch of one."""
+        return Value(graph.reshape(graph.cast(port.name, carrier(dtype)), (1, *shape)), (1, *shape), np.dtype(dtype))
+
+    def answers(params: Params, given: Any) -> Any:
+        stacks, mask = given
+        legal = task.legal(tuple(stack[:, -1] for stack in stacks), mask, (1,), jnp) if mask is None else mask
+        return (
+            functions.action(params, stacks, legal, risk)[0],
+            functions.q_values(params, stacks)[0],
+            functions.quantiles(params, stacks, jnp.asarray(levels, jnp.float32))[0],
+        )
+
+    stacks = tuple(item(port, (policy._stacking.size, *leaf.shape), leaf.dtype) for port, leaf in zip(inputs, leaves))
+    mask = item(inputs[-1], inputs[-1].shape, bool) if len(inputs) > len(leaves) else None
+    number, q_values, quantiles = translated(graph, answers, policy._params, (stacks, mask))
+    action = graph.node("Gather", task.actions.table.astype(np.int64), number)
+    nodes, constants = graph.finished({"action": action, "q_values": q_values.name, "quantiles": quantiles.name})
+    if (size := sum(len(constant.raw_data) for constant in constants)) > _MAX_BYTES:
+        raise FractileError(f"This network takes {size / 1e9:.1f} GB, and an ONNX file holds 2. Train a smaller one.")
+    model = helper.make_model(
+        helper.make_graph(nodes, "policy", _declared(inputs), _declared(output_ports(policy, levels)), constants),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="fractile",
+        producer_version=version("fractile"),
+    )
+    helper.set_model_props(model, {key: json.dumps(value) for key, value in _metadata(policy, risk, levels).items()})
+    return model
+
+
+def _declared(ports: list[Port]) -> list[onnx.ValueInfoProto]:
+    return [helper.make_tensor_value_info(name, onnx_type(dtype), ["batch", *shape]) for name, dtype, shape in ports]
+
+
+def _metadata(policy: Policy, risk: Risk, levels: Sequence[float]) -> dict[str, Any]:
+    run, task = policy._settings.run, policy._task
+    return {
+        "env": run.env,
+        "agent": run.agent,
+        "steps": policy._step,
+        "risk": str(risk),
+        "levels": list(levels),
+        "gamma": policy._architecture.settings.gamma,
+        "actions": task.actions.table.tolist(),
+        "observations": {port.name: leaf.path for port, leaf in zip(input_ports(policy), task.observations.leaves)},
+        "frame_stack": policy._stacking.size,
+        "frame_padding": policy._stacking.padding,
+    }
