@@ -5,6 +5,7 @@ the agent makes the updates that are due. So where a loop pauses changes nothing
 """
 
 import abc
+from collections.abc import Iterator
 
 import jax
 import numpy as np
@@ -12,10 +13,10 @@ from jax import Array, lax
 
 from fractile.agents.agent import Agent, AgentState
 from fractile.envs.bank import Snapshot
-from fractile.envs.datasets import Dataset
+from fractile.envs.datasets import Dataset, Episode
 from fractile.timestep import Tick
 
-_DATASET_BLOCK = 64
+_DATASET_BLOCK = 256
 
 
 class Loop(abc.ABC):
@@ -57,12 +58,9 @@ class DatasetLoop(Loop):
     def start(self) -> None:
         assert self._dataset is not None
         store = jax.jit(self._stored, donate_argnums=0)
-        for episode in self._dataset.ticks(self.agent.task):
-            for first in range(0, len(episode[1]), _DATASET_BLOCK):
-                self.state = store(self.state, *jax.tree.map(lambda array: _block(array, first), episode))  # noqa: B023
-        # Monte Carlo returns are filled in when the next episode begins, so one more begins here.
-        ticks, actions = jax.tree.map(lambda array: _block(array[:1], 0), episode)
-        self.state = store(self.state, ticks, actions)
+        for block in _blocks(_with_closing_tick(self._dataset.ticks(self.agent.task))):
+            # Waiting keeps blocks from piling up in memory.
+            self.state = jax.block_until_ready(store(self.state, *block))
         self.state = self.state._replace(scoreboard=self.state.scoreboard.cleared())
 
     def advance(self, until_steps: int) -> None:
@@ -75,7 +73,31 @@ class DatasetLoop(Loop):
         return lax.scan(store, state, (ticks, actions))[0]
 
 
-def _block(array: np.ndarray, first: int) -> np.ndarray:
-    """Zeros fill a short block. They make ticks in which nothing steps or restarts."""
-    part = array[first : first + _DATASET_BLOCK]
-    return np.pad(part, [(0, _DATASET_BLOCK - len(part))] + [(0, 0)] * (part.ndim - 1))
+def _with_closing_tick(episodes: Iterator[Episode]) -> Iterator[Episode]:
+    """The replay closes an episode, and fills in its Monte Carlo returns, when the next begins. So one more begins."""
+    for episode in episodes:
+        yield episode
+    yield _rows(episode, 0, 1)
+
+
+def _blocks(episodes: Iterator[Episode]) -> Iterator[Episode]:
+    """The same ticks in blocks of one length. Zeros fill the last: ticks in which nothing steps or restarts."""
+    parts, room = [], _DATASET_BLOCK
+    for episode in episodes:
+        first, length = 0, len(episode[1])
+        while first < length:
+            count = min(room, length - first)
+            parts.append(_rows(episode, first, first + count))
+            first, room = first + count, room - count
+            if not room:
+                yield _joined(parts)
+                parts, room = [], _DATASET_BLOCK
+    yield _joined([*parts, jax.tree.map(lambda array: np.zeros((room, *array.shape[1:]), array.dtype), episode)])
+
+
+def _rows(episode: Episode, first: int, end: int) -> Episode:
+    return jax.tree.map(lambda array: array[first:end], episode)
+
+
+def _joined(parts: list[Episode]) -> Episode:
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
