@@ -1,6 +1,7 @@
 """A user's own agent: a preset, with some parts swapped."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from fractile.errors import FractileError, import_users_module
@@ -48,9 +49,15 @@ def part_names(agent: Agent | None) -> dict[str, str]:
     """What a run records of the user's parts: enough to ask for them again, and never imported."""
     if agent is None:
         return {}
-    parts = {role: getattr(agent, role) for role in ("torso", "head", "optimizer", "fraction_optimizer")}
+    parts = {"torso": agent.torso, "head": agent.head}
     parts |= {f"loss_terms[{index}]": term for index, term in enumerate(agent.loss_terms)}
-    return {role: getattr(part, "__name__", type(part).__name__) for role, part in parts.items() if part is not None}
+    names = {role: _name_of(part) for role, part in parts.items() if part is not None}
+    # An Optax optimiser has no name of its own. The arrays of its state are checked when the run resumes.
+    return names | {role: "your own" for role in ("optimizer", "fraction_optimizer") if getattr(agent, role)}
+
+
+def _name_of(part: Any) -> str:
+    return _name_of(part.func) if isinstance(part, partial) else getattr(part, "__name__", type(part).__name__)
 
 
 def named_agent(agent: Agent | str | None) -> Agent | None:

@@ -1,10 +1,11 @@
 """The errors and warnings that users see."""
 
 import difflib
+import os
 import sys
 import warnings
 from collections.abc import Iterable
-from importlib import import_module
+from importlib import import_module, invalidate_caches
 from pathlib import Path
 from types import ModuleType
 
@@ -29,6 +30,12 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(by_lowercase.values())}." if len(by_lowercase) <= 12 else ""
 
 
+def users_path(location: object, role: str) -> Path:
+    if not isinstance(location, str | os.PathLike) or "\0" in str(location):
+        raise FractileError(f"{role} must be a path, not {location!r}.")
+    return Path(os.path.expanduser(location))  # noqa: PTH111  # Path's own method raises on a name such as ~draft.
+
+
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     """Imports an optional dependency, or says how to install it."""
     try:
@@ -43,6 +50,7 @@ def import_users_module(name: str) -> ModuleType:
     """Imports a module that the user named, from the current folder too. Its own bugs keep their traceback."""
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
+    invalidate_caches()  # The file may be newer than this process, as in a notebook.
     if not all(part.isidentifier() for part in name.split(".")) or name.endswith(".py"):
         raise FractileError(f"{name!r} is not a module's name. For the file my_module.py, write my_module:...")
     try:

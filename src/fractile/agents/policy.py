@@ -148,6 +148,10 @@ class Policy:
         else:
             arrays = [leaf.array(obs) for leaf in leaves]
         batch = arrays[0].shape[:1] if arrays[0].ndim > len(frames + leaves[0].shape) else ()
+        if batch == (0,):
+            raise FractileError("The batch is empty. Give at least one observation.")
+        if batch and isinstance(leaves[0].path[:1] and leaves[0].path[0], int) and _holds_rows(obs):
+            raise FractileError("Give a batch of Tuple observations as a list of tuples, or as a tuple of arrays.")
         for leaf, array in zip(leaves, arrays):
             if array.shape != batch + frames + leaf.shape:
                 hint = " That is a stack of frames: policy.actor() builds it from single ones." if frames else ""
@@ -160,6 +164,11 @@ class Policy:
             leaf.check_categories(array)
         shape = (batch or (1,)) + (frames or (1,))
         return tuple(array.reshape(shape + leaf.shape) for leaf, array in zip(leaves, arrays)), bool(batch)
+
+
+def _holds_rows(obs: Any) -> bool:
+    """Whether it could be either one row for each observation, or one for each part of a Tuple."""
+    return isinstance(obs, np.ndarray) or (isinstance(obs, list) and not isinstance(obs[0], tuple | dict))
 
 
 class Actor:

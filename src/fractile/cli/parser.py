@@ -28,6 +28,8 @@ class Parser(argparse.ArgumentParser):
             parser.error(
                 f"did not expect {' '.join(unknown)!r}. A switch takes no value, as in --double or --no-double"
             )
+        if parser is self:
+            self.error("name a command")
         return arguments
 
 

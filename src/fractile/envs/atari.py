@@ -30,22 +30,23 @@ class AtariBank(VectorBank):
     ALE would hide the score and restart the game."""
 
     def __init__(self, game: str, lanes: int, settings: RunSettings) -> None:
-        env = import_extra("ale_py", "atari", game).AtariVectorEnv(
-            game,
-            lanes,
-            num_threads=settings.workers,
-            frameskip=FRAMES_PER_STEP,
-            max_num_frames_per_episode=settings.max_episode_frames,
-            repeat_action_probability=settings.sticky_actions,
-            full_action_space=settings.full_action_space,
-            autoreset_mode=AutoresetMode.SAME_STEP,
-            img_height=settings.frame_size,
-            img_width=settings.frame_size,
-            stack_num=1,
-            noop_max=settings.noop_max,
-            reward_clipping=False,
-            use_fire_reset=settings.fire_reset,
-        )
+        self.options = {
+            "game": game,
+            "num_envs": lanes,
+            "num_threads": settings.workers,
+            "frameskip": FRAMES_PER_STEP,
+            "max_num_frames_per_episode": settings.max_episode_frames,
+            "repeat_action_probability": settings.sticky_actions,
+            "full_action_space": settings.full_action_space,
+            "autoreset_mode": AutoresetMode.SAME_STEP,
+            "img_height": settings.frame_size,
+            "img_width": settings.frame_size,
+            "stack_num": 1,
+            "noop_max": settings.noop_max,
+            "reward_clipping": False,
+            "use_fire_reset": settings.fire_reset,
+        }
+        env = import_extra("ale_py", "atari", game).AtariVectorEnv(**self.options)
         self.frame_space = gymnasium.spaces.Box(0, 255, (settings.frame_size,) * 2, np.uint8)
         super().__init__(env, Task.of(self.frame_space, env.single_action_space), settings.life_loss_terminal)
 

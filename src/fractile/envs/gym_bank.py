@@ -48,7 +48,7 @@ class GymBank(Bank):
     def snapshot(self) -> Snapshot:
         return {
             "episode": np.array([lane.episode for lane in self._lanes], np.int64),
-            "fingerprint": np.array([lane.fingerprint() for lane in self._lanes], np.int64),
+            "fingerprint": np.array([lane.fingerprint for lane in self._lanes], np.int64),
             "length": np.array([len(lane.actions) for lane in self._lanes], np.int64),
             "actions": np.concatenate([np.array(lane.actions, np.int16) for lane in self._lanes]),
         }

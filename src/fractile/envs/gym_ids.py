@@ -17,7 +17,13 @@ def gym_factory(env_id: str, kwargs: dict[str, Any]) -> Callable[[], gymnasium.E
     module, _, name = env_id.rpartition(":")
     if module:
         import_users_module(module)
+    if module and name not in gymnasium.registry:
+        raise FractileError(
+            f"The module {module} registers no environment {name}. {suggestion(name, _users_ids())} "
+            f'It must call gymnasium.register("{name}", entry_point=...) when it is imported.'.replace("  ", " ")
+        )
     spec = _spec(name)
+    built_in = str(spec.entry_point).startswith("gymnasium.")
     if "box2d" in str(spec.entry_point):
         with warnings.catch_warnings(action="ignore"):  # SWIG's warnings crash Python where they are errors.
             import_extra("Box2D", "box2d", name)
@@ -27,10 +33,27 @@ def gym_factory(env_id: str, kwargs: dict[str, Any]) -> Callable[[], gymnasium.E
             _check_arguments(spec, kwargs)
             # Gymnasium's checker would warn of what fractile accepts, and fractile reports the rest itself.
             return gymnasium.make(spec, **{"disable_env_checker": True} | kwargs)
-        except gymnasium.error.DependencyNotInstalled as error:
-            raise FractileError(f"{name} needs another package: {error}") from None
+        except FractileError:
+            raise
+        except Exception as error:
+            if isinstance(error, gymnasium.error.DependencyNotInstalled) or (
+                built_in and isinstance(error, ImportError)
+            ):
+                raise FractileError(f"{name} needs another package: {error}") from None
+            if built_in and kwargs:
+                raise FractileError(
+                    f"{name} cannot be made with env_kwargs = {kwargs}: {error!r}. Correct them."
+                ) from None
+            raise  # A bug in the user's own environment keeps its traceback.
 
     return make
+
+
+def _users_ids() -> list[str]:
+    """Not Gymnasium's own, nor ALE's."""
+    homes = {name: spec.entry_point for name, spec in gymnasium.registry.items()}
+    names = {name: home if isinstance(home, str) else getattr(home, "__module__", "") for name, home in homes.items()}
+    return [name for name, home in names.items() if not home.startswith(("gymnasium.", "ale_py."))]
 
 
 def _spec(name: str) -> registration.EnvSpec:
@@ -50,11 +73,19 @@ def _check_arguments(spec: registration.EnvSpec, kwargs: dict[str, Any]) -> None
     creator: Any = (
         spec.entry_point if callable(spec.entry_point) else registration.load_env_creator(str(spec.entry_point))
     )
-    signature = inspect.signature(creator)
+    limit = kwargs.get("max_episode_steps", 1)
+    if type(limit) is not int or limit < -1 or limit == 0:
+        raise FractileError(f"max_episode_steps must be a whole number above 0, such as 1000, not {limit!r}.")
     own = {name: value for name, value in (spec.kwargs | kwargs).items() if name not in _READ_BY_MAKE}
+    check_takes(creator, own, spec.id, _READ_BY_MAKE[0])
+
+
+def check_takes(creator: Callable[..., Any], kwargs: dict[str, Any], name: str, *other_names: str) -> None:
+    signature = inspect.signature(creator)
     try:
-        signature.bind(**own)
+        signature.bind(**kwargs)
     except TypeError as error:
-        unknown = [name for name in own if name not in signature.parameters]
-        advice = suggestion(unknown[0], [*signature.parameters, _READ_BY_MAKE[0]]) if unknown else ""
-        raise FractileError(f"env_kwargs does not fit {spec.id}: {error}. {advice}") from None
+        unknown = [key for key in kwargs if key not in signature.parameters]
+        known = [*signature.parameters, *other_names]
+        advice = suggestion(unknown[0], known) if unknown and known else "Correct env_kwargs."
+        raise FractileError(f"env_kwargs does not fit {name}: {error}. {advice}") from None

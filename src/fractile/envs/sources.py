@@ -3,24 +3,24 @@
 import abc
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import gymnasium
-from gymnasium.vector import SyncVectorEnv, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from fractile.envs.atari import AtariBank, atari_game
 from fractile.envs.bank import Bank
 from fractile.envs.gym_bank import GymBank
-from fractile.envs.gym_ids import gym_factory
+from fractile.envs.gym_ids import check_takes, gym_factory
 from fractile.envs.gym_lane import reset_result
 from fractile.envs.jax_envs import JaxBank, JaxEnvs
 from fractile.envs.minatar import MinAtar
-from fractile.envs.vector_bank import VectorBank
+from fractile.envs.vector_bank import VectorBank, autoreset_mode
 from fractile.envs.workers import WorkerBank
 from fractile.errors import FractileError
 from fractile.settings.run import RunSettings
-from fractile.spaces.actions import ActionSpec
 from fractile.spaces.observations import MASK_KEY
 from fractile.spaces.task import Task
 
@@ -29,7 +29,8 @@ Spaces = tuple[gymnasium.Space[Any], gymnasium.Space[Any]]
 
 class Source(abc.ABC):
     game = ""  # "atari" or "minatar".
-    fixed_lanes: int | None = None  # Set where the user gave the environments themselves, so there are no others.
+    fixed_lanes: int | None = None  # Set where a bank has this many lanes, however many are asked for.
+    lone: Any = None  # The user's own object, unwrapped, where every bank has to share it.
     evaluation_lanes = 10
 
     @abc.abstractmethod
@@ -50,17 +51,17 @@ class Source(abc.ABC):
 
 
 class HostSource(Source):
-    """Gymnasium environments. `make` gives more of them, where that is possible."""
+    """Gymnasium environments, single or vector. `make` gives more, where it can. Only those that it made are closed."""
 
-    def __init__(self, env: gymnasium.Env[Any, Any] | VectorEnv, make: Callable[[], Any] | None) -> None:
-        self._env, self._make = env, make
-        if isinstance(env, VectorEnv):
-            self._spaces, self.fixed_lanes = (env.single_observation_space, env.single_action_space), env.num_envs
-        else:
-            self._spaces, self.fixed_lanes = (env.observation_space, env.action_space), None if make else 1
-        ActionSpec.of(self._spaces[1])
-        self._task = Task.of(*self._spaces, gives_mask=MASK_KEY in reset_result(env.reset(seed=0))[1])
-        self._spares: list[Any] = [env] if make else []
+    def __init__(self, env: Any, make: Callable[[], Any] | None, *spares: Any) -> None:
+        self._env, self._make, self.lone = env, make, None if make else env.unwrapped
+        self._spares, self._lent = [*spares, env] if make else [], []  # type: ignore[var-annotated]
+        self.fixed_lanes = env.num_envs if isinstance(env, VectorEnv) else None if make else 1
+        try:
+            self._spaces, self._task = _inspected(env)
+        except BaseException:
+            self.close()
+            raise
 
     def spaces(self, settings: RunSettings) -> Spaces:
         return self._spaces
@@ -69,20 +70,44 @@ class HostSource(Source):
         return self._task
 
     def bank(self, lanes: int, settings: RunSettings) -> Bank:
-        env, options = self._env, (self._task, settings.life_loss_terminal)
-        if type(env) is SyncVectorEnv:  # Its members can be seeded one by one, and so restored.
-            return GymBank(env.envs, *options, owned=False)
+        env, task, life_loss_terminal = self._env, self._task, settings.life_loss_terminal
+        if type(env) is AsyncVectorEnv and autoreset_mode(env) == AutoresetMode.SAME_STEP:
+            # Its workers reset before they send the last observation, which is lost if its buffer is reused.
+            return WorkerBank(env.env_fns, task, env.num_envs, life_loss_terminal)
         if isinstance(env, VectorEnv):
-            return VectorBank(env, *options)
+            if self._make:
+                self._lent.append(env := self._another())
+            if type(env) is SyncVectorEnv:  # Its members can be seeded one by one, and so restored.
+                return GymBank(env.envs, task, life_loss_terminal, owned=False)
+            return VectorBank(env, task, life_loss_terminal)
         if self._make is None:
-            return GymBank([env], *options, owned=False)
+            return GymBank([env], task, life_loss_terminal, owned=False)
         if settings.workers:
-            return WorkerBank(self._make, self._task, lanes, settings.workers, settings.life_loss_terminal)
-        return GymBank([self._spares.pop() if self._spares else self._make() for _ in range(lanes)], *options)
+            return WorkerBank([self._make] * lanes, task, settings.workers, life_loss_terminal)
+        return GymBank([self._another() for _ in range(lanes)], task, life_loss_terminal)
 
     def close(self) -> None:
-        while self._spares:
-            self._spares.pop().close()
+        for envs in (self._spares, self._lent):
+            while envs:
+                envs.pop().close()
+
+    def _another(self) -> Any:
+        return self._spares.pop() if self._spares else self._make()  # type: ignore[misc]
+
+
+def _inspected(env: Any) -> tuple[Spaces, Task]:
+    """One reset shows whether there are masks, and any mistake in the first observation."""
+    prefix = "single_" if isinstance(env, VectorEnv) else ""
+    observations, actions = (getattr(env, f"{prefix}{name}_space", None) for name in ("observation", "action"))
+    if not (isinstance(observations, gymnasium.Space) and isinstance(actions, gymnasium.Space)):
+        raise FractileError(
+            f"The environment must set {prefix}observation_space and {prefix}action_space to Gymnasium spaces."
+        )
+    task = Task.of(observations, actions)
+    obs, info = reset_result(env.reset(seed=0))
+    if not prefix:
+        task.legal(task.observations.flatten(obs), info.get(MASK_KEY))
+    return (observations, actions), replace(task, masked=task.masked or info.get(MASK_KEY) is not None)
 
 
 class AtariSource(Source):
@@ -132,6 +157,7 @@ def open_source(env: Any, kwargs: dict[str, Any]) -> Source:
         make = gym_factory(env, kwargs)
         return HostSource(make(), make)
     if isinstance(env, type) or (callable(env) and not hasattr(env, "step")):
+        check_takes(env, kwargs, getattr(env, "__name__", "the function"))
         return _made_by(lambda: env(**kwargs))
     if kwargs:
         raise FractileError(
@@ -149,13 +175,12 @@ def open_source(env: Any, kwargs: dict[str, Any]) -> Source:
 
 def _made_by(make: Callable[[], Any]) -> Source:
     first = make()
-    if not isinstance(first, gymnasium.Env):
+    if not isinstance(first, gymnasium.Env | VectorEnv):
         return _given(first)
     second = make()
     if second.unwrapped is first.unwrapped:  # Such as `lambda: env`, which has only the one to give.
         return _given(first)
-    second.close()
-    return HostSource(first, make)
+    return HostSource(first, make, second)
 
 
 def _given(env: Any) -> Source:
@@ -178,7 +203,7 @@ def stored_env(env_id: str) -> str:
     """The id that a run recorded, if using it executes nothing that the run's author chose."""
     if not env_id:
         raise FractileError("This run's environment has no id. Give it again, with --env or as env=... in Python.")
-    if ":" in env_id:
+    if ":" in env_id or env_id.startswith("GymV2"):  # Those wrap old Gym, which imports what env_kwargs names.
         raise FractileError(
             f"This run's environment is {env_id!r}, and a module that a run names is never imported. If you trust "
             "it, give it again, with --env or as env=... in Python."

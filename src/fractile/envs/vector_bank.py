@@ -14,18 +14,22 @@ from fractile.spaces.task import Task
 from fractile.timestep import Leaves, Tick
 
 
+def autoreset_mode(env: VectorEnv) -> AutoresetMode:
+    # The attribute comes first: some environments share one metadata dict between all their instances.
+    own = getattr(env.unwrapped, "autoreset_mode", None)
+    return AutoresetMode(own or env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+
+
 class VectorBank(Bank):
-    """It seeds its own episodes after the first, so it cannot be restored."""
+    """It seeds its own episodes after the first, so it cannot be restored. It leaves the environment open."""
 
     def __init__(self, env: VectorEnv, task: Task, life_loss_terminal: bool = False) -> None:
         self.env, self.task, self.lanes, self._life_loss_terminal = env, task, env.num_envs, life_loss_terminal
-        inner: Any = env.unwrapped
-        # The attribute comes first: some environments share one metadata dict between all their instances.
-        mode = getattr(inner, "autoreset_mode", None) or env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-        self._mode = AutoresetMode(mode)
+        self._mode, inner = autoreset_mode(env), env.unwrapped
+        self._members = None
         if self._mode == AutoresetMode.SAME_STEP and isinstance(inner, SyncVectorEnv):
             # It resets before it copies the last observation, which is lost if the environment reuses its buffer.
-            inner.envs = [TransformObservation(one, deepcopy, None) for one in inner.envs]
+            self._members, inner.envs = inner.envs, [TransformObservation(one, deepcopy, None) for one in inner.envs]
 
     def reset(self, seed_of: SeedOf) -> Tick:
         obs, info = self.env.reset(seed=self._seed(seed_of))
@@ -51,6 +55,10 @@ class VectorBank(Bank):
         elif ended.any():
             current = self._after_reset(*reached, ended)
         return Tick(stepped, np.array(reward, np.float32), cut, ended, *reached, restarted, *current)
+
+    def close(self) -> None:
+        if self._members is not None:
+            self.env.unwrapped.envs = self._members  # type: ignore[attr-defined]
 
     def _seed(self, seed_of: SeedOf) -> Any:
         return seed_of(0, 0) >> 2  # Some take only 31 bits, and add the lane's number.

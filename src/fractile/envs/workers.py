@@ -7,6 +7,7 @@ ways to start would run the user's script again.
 import contextlib
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import traceback
@@ -26,21 +27,21 @@ from fractile.timestep import Tick
 class WorkerBank(Bank):
     """Gives the same ticks and snapshots as one `GymBank`, whatever the number of workers."""
 
-    def __init__(self, make: Callable[[], Any], task: Task, lanes: int, workers: int, life_loss_terminal: bool) -> None:
-        self.task, self.lanes = task, lanes
-        parts = np.array_split(np.arange(lanes), min(workers, lanes))
+    def __init__(self, makers: Sequence[Callable[[], Any]], task: Task, workers: int, life_loss_terminal: bool) -> None:
+        self.task, self.lanes = task, len(makers)
+        parts = np.array_split(np.arange(self.lanes), min(workers, self.lanes))
         self._parts = [slice(int(part[0]), int(part[-1]) + 1) for part in parts]
         try:
-            cloudpickle.dumps(make)
+            cloudpickle.dumps(makers)
         except (TypeError, pickle.PicklingError) as error:
             raise FractileError(f"The environment cannot be sent to a worker: {error}. Set workers = 0.") from None
         options: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         options["env"] = os.environ | {"PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)}
         # In a session of its own a worker misses Ctrl-C, so it is still there when the run saves.
-        command = [sys.executable, "-m", __name__]
+        command = [sys.executable, "-P", "-m", __name__]  # -P: the current folder may be a stranger's run.
         self._processes: list[Any] = [subprocess.Popen(command, start_new_session=True, **options) for _ in parts]
         try:
-            self._ask("open", [(make, len(part), task, life_loss_terminal) for part in parts])
+            self._ask("open", [(makers[part], task, life_loss_terminal) for part in self._parts])
         except BaseException:
             self.close()
             raise
@@ -73,6 +74,7 @@ class WorkerBank(Bank):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.communicate(timeout=5)
             process.kill()
+            process.wait()
 
     def _ask(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
         try:
@@ -101,14 +103,15 @@ def _joined(parts: Sequence[Any]) -> Any:
 def _serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What an environment prints must stay out of the answers.
+    signal.signal(signal.SIGTERM, lambda *_: None)  # A scheduler signals every process. A worker ends with its input.
     bank = None
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         answer: Any = None
         try:
             method, arguments = pickle.load(sys.stdin.buffer)
             if method == "open":
-                make, lanes, *options = arguments
-                bank = GymBank([make() for _ in range(lanes)], *options)
+                makers, *options = arguments
+                bank = GymBank([make() for make in makers], *options)
             else:
                 answer = getattr(bank, method)(*arguments)
         except FractileError as error:

@@ -1,5 +1,6 @@
 """A checkpoint: a folder of safetensors files, which a manifest commits when it is renamed into place."""
 
+import os
 import shutil
 import zlib
 from collections.abc import Iterable, Mapping
@@ -26,6 +27,12 @@ class Standing:
     log_bytes: dict[str, int] = field(default_factory=dict)
     best: dict[str, dict[str, float]] = field(default_factory=dict)  # Each learner's best "step" and "return".
 
+    def __post_init__(self) -> None:
+        self.step, self.logged_step = int(self.step), int(self.logged_step)
+        self.elapsed_seconds = float(self.elapsed_seconds)
+        self.log_bytes = {name: max(0, int(length)) for name, length in self.log_bytes.items()}
+        self.best = {name: {"step": int(at["step"]), "return": float(at["return"])} for name, at in self.best.items()}
+
 
 class Checkpoint:
     """The folder's committed checkpoint."""
@@ -42,7 +49,8 @@ class Checkpoint:
         """With `like`, the file must hold arrays of just those names, shapes and types."""
         path = f"checkpoints/{self.name}/{name}.safetensors"
         with self._folder.reading(path):
-            content = (self._folder.path / path).read_bytes()
+            with (self._folder.path / path).open("rb") as file:
+                content = file.read(min(os.fstat(file.fileno()).st_size, self.files[name]["bytes"] + 1))
             if _summary(content) != self.files[name]:
                 raise self._folder.damaged(path, "its length or checksum is not the one recorded")
             try:
@@ -55,10 +63,13 @@ class Checkpoint:
 
     def check(self, name: str, arrays: Arrays, like: Mapping[str, Any]) -> None:
         if differing := first_difference(arrays, like):
-            raise FractileError(
-                f"The checkpoint's {name} in {self._folder.path} does not fit the run's settings and parts: "
-                f"{differing}. Undo any change to its config.toml, and give the parts that it was trained with."
-            )
+            raise self.misfit(name, differing)
+
+    def misfit(self, name: str, detail: str) -> FractileError:
+        return FractileError(
+            f"The checkpoint's {name} in {self._folder.path} does not fit the run's settings and parts: "
+            f"{detail}. Undo any change to its config.toml, and give the parts that it was trained with."
+        )
 
 
 def stored_params(folder: RunFolder, learner: str, best: bool = False, like: Any = None) -> tuple[Arrays, int]:
@@ -82,7 +93,7 @@ def write_checkpoint(folder: RunFolder, standing: Standing, files: Iterable[tupl
     # The first has a name of its own, which tells a first try that was cut short from a manifest that was lost.
     name = "first" if current is None else f"{standing.step}{'-again' if current == str(standing.step) else ''}"
     root = folder.path / "checkpoints"
-    _remove_all_but(root, current)
+    remove_uncommitted(folder)
     try:
         (root / name).mkdir(parents=True)
         summaries = {}
@@ -90,23 +101,24 @@ def write_checkpoint(folder: RunFolder, standing: Standing, files: Iterable[tupl
             content = safetensors.numpy.save({key: np.asarray(array, order="C") for key, array in arrays.items()})
             write_durably(root / name / f"{stem}.safetensors", content)
             summaries[stem] = _summary(content)
+            del arrays, content
         sync_folder(root / name)
         sync_folder(root)
-    except OSError:
-        _remove_all_but(root, current)
-        raise
-    folder.write_json(MANIFEST, {"folder": name, "standing": asdict(standing), "files": summaries})
-    _remove_all_but(root, name)
+        folder.write_json(MANIFEST, {"folder": name, "standing": asdict(standing), "files": summaries})
+    finally:
+        remove_uncommitted(folder)
+
+
+def remove_uncommitted(folder: RunFolder) -> None:
+    """Frees the room of a checkpoint that was replaced, or never finished."""
+    kept = Checkpoint(folder).name if folder.has_checkpoint else None
+    for entry in (folder.path / "checkpoints").glob("*"):
+        if entry.name != kept and (entry.name == "first" or entry.name.removesuffix("-again").isdigit()):
+            shutil.rmtree(entry, ignore_errors=True)
 
 
 def _summary(content: bytes) -> dict[str, int]:
     return {"bytes": len(content), "crc32": zlib.crc32(content)}
-
-
-def _remove_all_but(root: Path, kept: str | None) -> None:
-    for entry in root.glob("*"):
-        if entry.name != kept and (entry.name == "first" or entry.name.removesuffix("-again").isdigit()):
-            shutil.rmtree(entry, ignore_errors=True)
 
 
 def first_difference(arrays: Arrays, like: Mapping[str, Any]) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 import filelock
 import jax
 
-from fractile.errors import FractileError
+from fractile.errors import FractileError, users_path
 from fractile.settings.files import read_settings, settings_text
 from fractile.settings.flat import Settings
 from fractile.spaces.task import Task
@@ -26,12 +26,14 @@ _PACKAGES = ("fractile", "jax", "jaxlib", "equinox", "optax", "numpy", "gymnasiu
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self.path = users_path(path, "A run folder")
 
     @classmethod
     def existing(cls, path: str | os.PathLike[str]) -> "RunFolder":
         folder = cls(path)
-        if not (folder.path / _IDENTITY).is_file():
+        with folder.reading(_IDENTITY):
+            found = (folder.path / _IDENTITY).is_file()
+        if not found:
             cause = "it has no run.json" if folder.path.is_dir() else "there is no such folder"
             raise FractileError(f"{folder.path} is not a run: {cause}. Give the folder that `fractile train` wrote.")
         folder.identity()
@@ -40,6 +42,10 @@ class RunFolder:
     @property
     def has_checkpoint(self) -> bool:
         return (self.path / MANIFEST).exists()
+
+    @property
+    def has_begun(self) -> bool:
+        return (self.path / _IDENTITY).exists()
 
     def identity(self) -> dict[str, Any]:
         return self.read_json(_IDENTITY)
@@ -50,7 +56,11 @@ class RunFolder:
 
     def settings(self) -> Settings:
         """A setting that is newer than the run takes its default, which is the behaviour from before it."""
-        return Settings.from_flat(read_settings(self.path / _CONFIG))
+        try:
+            return Settings.from_flat(read_settings(self.path / _CONFIG))
+        except FractileError as error:
+            error.add_note("If a newer fractile wrote this run, upgrade. Otherwise restore its config.toml.")
+            raise
 
     def check_parts(self, parts: dict[str, str], roles: tuple[str, ...] | None = None) -> None:
         """The user's own parts are recorded by name and never imported, so the caller must bring the same again."""
@@ -71,7 +81,7 @@ class RunFolder:
                 raise FractileError(f"{self.path} is a file. Choose a folder for out.")
             names = {entry.name for entry in self.path.iterdir()} if self.path.exists() else set()
         if names - _LEFT_BY_FILE_BROWSERS - {_LOCK, f"{_IDENTITY}.partial"}:
-            if _IDENTITY not in names:
+            if not self._is_identified(names):
                 raise FractileError(f"{self.path} holds other files and is not a run. Choose a new or empty folder.")
             self.task()
         if MANIFEST not in names and any(self.path.glob("checkpoints/[0-9]*")):
@@ -121,7 +131,7 @@ class RunFolder:
         try:
             yield
         except OSError as error:
-            raise FractileError(f"Cannot read {self.path / name}: {error.strerror}.") from None
+            raise FractileError(f"Cannot read {self.path / name}: {error.strerror}. Restore it.") from None
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise self.damaged(name, f"{type(error).__name__}: {error}") from None
 
@@ -131,7 +141,9 @@ class RunFolder:
             yield
         except OSError as error:
             if step is None:
-                raise FractileError(f"Cannot write to {self.path}: {error.strerror}.") from None
+                raise FractileError(
+                    f"Cannot write to {self.path}: {error.strerror}. Put that right, or choose another folder."
+                ) from None
             raise FractileError(
                 f"Cannot write to {self.path} at step {step}: {error.strerror}. Once that is put right, the same "
                 "command goes on from the last checkpoint."
@@ -139,6 +151,15 @@ class RunFolder:
 
     def damaged(self, name: str, detail: str) -> FractileError:
         return FractileError(f"{self.path / name} is damaged ({detail}). Restore it from a copy, or train again.")
+
+    def _is_identified(self, names: set[str]) -> bool:
+        """Other tools write a run.json too, so where nothing else of a run is there, it has to be readable."""
+        if _IDENTITY in names and not names & {MANIFEST, _LOCK}:
+            try:
+                self.task()
+            except FractileError:
+                return False
+        return _IDENTITY in names
 
     def _replace(self, name: str, text: str) -> None:
         partial = self.path / f"{name}.partial"

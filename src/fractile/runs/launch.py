@@ -3,16 +3,15 @@
 import contextlib
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from fractile import blueprint
 from fractile.agents.agent import AgentState
 from fractile.envs.sources import JaxSource, open_source
-from fractile.errors import FractileError, warn
+from fractile.errors import FractileError, users_path, warn
 from fractile.networks.network import Params
 from fractile.runs import memory
-from fractile.runs.checkpoint import Checkpoint, first_difference, stored_params
+from fractile.runs.checkpoint import Checkpoint, first_difference, remove_uncommitted, stored_params
 from fractile.runs.compiled_loop import CompiledLoop
 from fractile.runs.evaluator import Evaluator
 from fractile.runs.folder import RunFolder
@@ -48,16 +47,19 @@ class Request:
         out: Location | None = None,
         eval_env: Any = None,
     ) -> "Request":
-        from_file = {} if config is None else read_settings(Path(config).expanduser())
+        from_file = {} if config is None else read_settings(users_path(config, "config"))
         parts = blueprint.named_agent(from_file.get("agent") if agent is None else agent)
         own = cleaned(parts.settings) if parts else {}
-        given = own | from_file | cleaned({name: value for name, value in settings.items() if value is not None})
+        keywords = cleaned({name: value for name, value in settings.items() if value is not None})
+        given = own | from_file | keywords
+        if "env_kwargs" in keywords:  # One argument on the command line leaves the file's others in place.
+            given["env_kwargs"] = from_file.get("env_kwargs", {}) | keywords["env_kwargs"]
         if parts:
             given |= cleaned({"agent": parts.preset})
         env = given.pop("env", "") or None if env is None else env
         given.pop("env", None)
         if isinstance(env, str):
-            given["env"] = env = env.strip()
+            given["env"] = env = env.strip().replace("ale_py:ALE/", "ALE/")
         return cls(env, given, parts, out, eval_env)
 
 
@@ -88,6 +90,8 @@ def launch(request: Request, progress: Progress, stack: contextlib.ExitStack) ->
         f"{run.agent} on {run.env or 'your environment'} for {run.steps:,} steps. "
         f"The replay takes {memory.size_text(memory.replay_bytes(agent))}."
     )
+    if folder and not checkpoint and folder.has_begun:
+        progress.note(f"The run in {folder.path} stopped before its first checkpoint, so it starts again.")
     state = agent.init(run.seed, params)
     loop = _loop(plan, restored_state(agent, state, checkpoint) if checkpoint else state)
     stack.callback(loop.close)
@@ -100,6 +104,7 @@ def launch(request: Request, progress: Progress, stack: contextlib.ExitStack) ->
             if not checkpoint:
                 folder.write_identity(agent.task, blueprint.part_names(request.parts))
             folder.write_settings(plan.settings)
+            remove_uncommitted(folder)
     return Trainer(plan.settings, loop, evaluator, folder, checkpoint)
 
 
@@ -128,11 +133,12 @@ def _resume(loop: Loop, checkpoint: Checkpoint, steps: int, progress: Progress) 
 
 def _evaluator(plan: Plan, eval_env: Any, stack: contextlib.ExitStack) -> Evaluator:
     run = plan.settings.run
-    if eval_env is None:
-        return Evaluator(plan.source, run, periodic=bool(run.dataset) or not plan.source.fixed_lanes)
-    source = stack.enter_context(contextlib.closing(open_source(eval_env, {})))
-    plan.agent.task.check_fits(source.task(run), "the environment in training", "eval_env")
-    return Evaluator(source, run, periodic=True)
+    source = plan.source
+    if eval_env is not None:
+        source = stack.enter_context(contextlib.closing(open_source(eval_env, {})))
+        plan.agent.task.check_fits(source.task(run), "the environment in training", "eval_env")
+    shared = source.lone is not None and source.lone is plan.source.lone and not run.dataset
+    return Evaluator(source, run, periodic=not shared)
 
 
 def _params_from(folder: RunFolder, plan: Plan, fresh: dict[str, Params]) -> dict[str, Params]:

@@ -1,11 +1,10 @@
-"""The log, as JSON lines and as TensorBoard events. Both only grow, so a checkpoint records them as lengths."""
+"""The log, as JSON lines and as TensorBoard events. Both only grow, so a checkpoint records how far they had come."""
 
 import json
 import os
 import struct
 import time
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
 
+from fractile.runs.checkpoint import Standing
 from fractile.runs.folder import RunFolder
 
 METRICS, _EVENTS = "metrics.jsonl", "events.out.tfevents.fractile"
@@ -21,14 +21,15 @@ Row = dict[str, Any]
 
 
 class Logs:
-    """Opening them drops whatever came after the checkpoint's lengths."""
+    """Opening them drops whatever came after the checkpoint."""
 
-    def __init__(self, folder: Path, lengths: Mapping[str, int]) -> None:
-        self._folder = folder
+    def __init__(self, folder: RunFolder, standing: Standing) -> None:
+        self._folder = folder.path
+        lengths = standing.log_bytes | {METRICS: _length_up_to(folder, standing.logged_step)}
         for name in (METRICS, _EVENTS):
-            with (folder / name).open("ab") as file:
+            with (folder.path / name).open("ab") as file:
                 file.truncate(min(file.tell(), lengths.get(name, 0)))
-        if not (folder / _EVENTS).stat().st_size:
+        if not (folder.path / _EVENTS).stat().st_size:
             self._append_event(Event(wall_time=time.time(), file_version="brain.Event:2"))
 
     def append(self, row: Row, histograms: Mapping[str, np.ndarray]) -> None:
@@ -58,7 +59,21 @@ class Logs:
 
 def read_rows(folder: RunFolder) -> list[Row]:
     """The finished rows. A run in progress may be writing another."""
-    if not (folder.path / METRICS).exists():
-        return []
     with folder.reading(METRICS):
-        return [dict(json.loads(line)) for line in (folder.path / METRICS).read_text("utf-8-sig").split("\n")[:-1]]
+        return [dict(json.loads(line)) for line in _finished_lines(folder) if line.strip()]
+
+
+def _length_up_to(folder: RunFolder, step: int) -> int:
+    """By the rows themselves, since an editor or git may have changed the file's line ends."""
+    length, reached = 0, 0
+    with folder.reading(METRICS):
+        for line in _finished_lines(folder):
+            if reached >= step or (line.strip() and (reached := json.loads(line)["step"]) > step):
+                break
+            length += len(line) + 1
+    return length
+
+
+def _finished_lines(folder: RunFolder) -> list[bytes]:
+    path = folder.path / METRICS
+    return path.read_bytes().split(b"\n")[:-1] if path.exists() else []

@@ -11,7 +11,7 @@ import psutil
 from fractile.agents.agent import Agent
 from fractile.errors import FractileError
 
-_WORKING_BYTES = 600_000_000  # For compilation, an update's arrays and a checkpoint's shard.
+_WORKING_BYTES = 600_000_000  # For compilation, the rest of an update and a checkpoint's shard.
 
 
 def available_bytes() -> int:
@@ -45,13 +45,22 @@ def replay_bytes(agent: Agent) -> int:
 def room_for_replay(agent: Agent) -> int:
     """Each weight is held six times: itself, its target, its gradient, two moments and a copy to save."""
     shapes = [array.shape for learner in agent.learners.values() for array in learner.architecture.shapes.values()]
-    network, available = 6 * 4 * sum(map(math.prod, shapes)), available_bytes()
-    if network > available:
+    learning = 6 * 4 * sum(map(math.prod, shapes)) + max(_update_bytes(agent, name) for name in agent.learners)
+    if learning > (available := available_bytes()):
         raise FractileError(
-            f"Training this network needs {size_text(network)}, and this process may use {size_text(available)}. "
-            "Lower hidden, filters or quantiles."
+            f"Training this network needs {size_text(learning)}, and this process may use {size_text(available)}. "
+            "Lower batch_size, hidden, filters or quantiles."
         )
-    return max(available - network - _WORKING_BYTES, (available - network) // 4)
+    return max(available - learning - _WORKING_BYTES, (available - learning) // 4)
+
+
+def _update_bytes(agent: Agent, learner: str) -> int:
+    """The least that a batch takes: its inputs, its layers' outputs, and its pairs of quantiles."""
+    settings = agent.learners[learner].settings
+    atoms = 1 if settings.head == "scalar" else settings.quantiles
+    inputs = 2 * agent.stacking.size * sum(leaf.inputs for leaf in agent.task.observations.leaves)
+    layers = sum(settings.hidden) * (atoms if settings.head in ("implicit", "proposed") else 1)
+    return 4 * settings.batch_size * (inputs + layers + atoms * (agent.task.actions.count + atoms))
 
 
 def check_replay_fits(agent: Agent, remedy: str) -> None:
@@ -63,4 +72,6 @@ def check_replay_fits(agent: Agent, remedy: str) -> None:
 
 
 def size_text(size: int) -> str:
-    return f"{size / 1e9:,.2f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
+    if size >= 1e9:
+        return f"{size / 1e9:,.2f} GB"
+    return f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"

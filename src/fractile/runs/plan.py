@@ -93,7 +93,7 @@ def _checked_lanes(plan: Plan) -> Plan:
             "Give an id, or a function that makes an environment."
         )
     if fixed and plan.settings.run.workers:
-        raise FractileError("workers make their own environments, so give an id or a function, and not an object.")
+        raise FractileError("workers make their own environments. Give an id, or a function that makes a single one.")
     return plan
 
 

@@ -48,6 +48,8 @@ def moves(policy: Policy, bank: Bank, protocol: Protocol, episodes: int | None =
             mask = tick.mask
             if mask is not None and (live & ~mask.any(axis=1)).any():
                 raise fault_error("mask", f"{step} of an evaluation episode")
+            if any(leaf.dtype.kind == "f" and not np.isfinite(leaf[live]).all() for leaf in tick.obs):
+                raise fault_error("observation", f"{step - 1} of an evaluation episode")
             action = policy._numbers(stacks, mask, protocol.risk)
             if protocol.epsilon:
                 action = _sometimes_random(action, mask, bank.task.actions.count, protocol.epsilon, generator)

@@ -11,6 +11,7 @@ class Signals:
 
     def __init__(self, enabled: bool) -> None:
         self.received: int | None = None
+        self.repeated = False
         self._enabled = enabled and threading.current_thread() is threading.main_thread()
         self._handlers: dict[int, Any] = {}
 
@@ -28,6 +29,7 @@ class Signals:
 
     def _note(self, number: int, frame: FrameType | None) -> None:
         if self.received is not None:
+            self.repeated = True
             _stop(number)
         self.received = number
 

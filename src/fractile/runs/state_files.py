@@ -14,7 +14,7 @@ from fractile.agents.learner import LearnerState
 from fractile.networks.network import named_arrays, with_arrays
 from fractile.replay import sum_tree
 from fractile.replay.replay import Replay, ReplayState
-from fractile.replay.ring import Columns, put
+from fractile.replay.ring import Columns, Cursor, put
 from fractile.replay.samplers import Priorities
 from fractile.runs.checkpoint import Arrays, Checkpoint
 
@@ -30,10 +30,10 @@ def state_files(agent: Agent, state: AgentState) -> Iterator[tuple[str, Arrays]]
     yield "counters", host_copy(named_arrays(_counters(state)))
     for name, learner in state.learners.items():
         yield f"policy-{name}", host_copy(learner.params)
-        yield f"learner-{name}", host_copy(named_arrays(_learning(learner)))
+        yield f"learner-{name}", host_copy(named_arrays(jax.tree.map(_storable, _learning(learner))))
     for name, replay in agent.replays.items():
         stored, size = state.replays[name], _shard_slots(replay)
-        filled = min(int(np.max(stored.cursor.position)) + 1, replay.ring.rows) * replay.ring.lanes
+        filled = _filled_slots(replay, stored.cursor)
         for index, first in enumerate(range(0, filled, size)):
             shard = _shard(_columns(stored), first, size)
             yield f"replay-{name}-{index}", {key: np.asarray(array)[: filled - first] for key, array in shard.items()}
@@ -43,7 +43,8 @@ def restored_state(agent: Agent, fresh: AgentState, checkpoint: Checkpoint) -> A
     """Fills the fresh state's replays in place."""
 
     def read(name: str, like: object) -> dict:  # type: ignore[type-arg]
-        return jax.device_put(with_arrays(like, checkpoint.read(name, named_arrays(like))), may_alias=False)
+        stored = with_arrays(like, checkpoint.read(name, named_arrays(jax.tree.map(_storable, like))))
+        return jax.tree.map(_as_before, jax.device_put(stored, may_alias=False), like)
 
     counters = read("counters", _counters(fresh))
     learners = {
@@ -57,11 +58,13 @@ def restored_state(agent: Agent, fresh: AgentState, checkpoint: Checkpoint) -> A
             if (file := f"replay-{name}-{index}") not in checkpoint.files:
                 break
             shard = checkpoint.read(file)
-            slots = len(shard["action"])
+            slots = len(shard.get("action", ()))
             like = {key: jax.ShapeDtypeStruct((slots, *array.shape[1:]), array.dtype) for key, array in columns.items()}
             checkpoint.check(file, shard, like)
             columns, first = jax.block_until_ready(_with_shard(columns, shard, first)), first + slots
         own, priorities = counters["replays"][name], None
+        if first != (filled := _filled_slots(replay, own["cursor"])):
+            raise checkpoint.misfit("replay", f"it has {first:,} slots, and should have {filled:,}")
         if replay.prioritized:
             priorities = Priorities(jax.jit(sum_tree.built)(columns.pop("priority")), own["largest_loss"])
         replays[name] = ReplayState(columns, own["cursor"], priorities)
@@ -84,6 +87,27 @@ def _learning(learner: LearnerState) -> dict[str, object]:
 def _columns(replay: ReplayState) -> Columns:
     """The sum tree's leaves count as a column. The rest of it is rebuilt."""
     return replay.columns | ({"priority": replay.priorities.tree[0]} if replay.priorities else {})
+
+
+def _filled_slots(replay: Replay, cursor: Cursor) -> int:
+    return min(int(np.max(np.asarray(cursor.position))) + 1, replay.ring.rows) * replay.ring.lanes
+
+
+def _is_key(array: Array) -> bool:
+    return bool(jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key))
+
+
+def _storable(array: Array) -> Array:
+    """A user's optimiser may hold random keys or bfloat16, and NumPy has neither."""
+    if _is_key(array):
+        return jax.random.key_data(array)
+    return array.astype(jnp.float32) if array.dtype == jnp.bfloat16 else array
+
+
+def _as_before(stored: Array, like: Array) -> Array:
+    if _is_key(like):
+        return jax.random.wrap_key_data(stored, impl=jax.random.key_impl(like))
+    return stored if stored.dtype == like.dtype else stored.astype(like.dtype)
 
 
 def _shard_slots(replay: Replay) -> int:

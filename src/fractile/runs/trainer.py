@@ -1,5 +1,6 @@
 """A run from its start or its checkpoint to its end. Logs, evaluations and checkpoints happen between chunks."""
 
+import contextlib
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -43,10 +44,11 @@ class Trainer:
         self._standing = checkpoint.standing if checkpoint else Standing()
         self._best = {name: checkpoint.read(f"best-{name}") for name in self._standing.best} if checkpoint else {}
         self._saved = self._standing.step, self._standing.logged_step
+        self._episodes_lost = False
         self.rows: list[Row] = []
         if folder:
             with folder.writing():
-                self._logs = Logs(folder.path, self._standing.log_bytes)
+                self._logs = Logs(folder, self._standing)
             self.rows = read_rows(folder)
         self._began = time.monotonic() - self._standing.elapsed_seconds
         self._rate_since = loop.steps, time.monotonic()
@@ -65,11 +67,13 @@ class Trainer:
             while True:
                 row = self.record(lambda: signals.received is not None)
                 progress.update(loop.steps, self.settings.run.steps, self._recent_return())
-                stopped = row and callback and callback(dict(row), self.policy("active"))
+                with self._saving_on_error():
+                    stopped = row and callback and callback(dict(row), self.policy("active"))
                 if stopped or self.finished or signals.received:
                     break
                 first, began = loop.steps, time.monotonic()
-                loop.advance(min(self.next_pause(), first + chunk_steps))
+                if not self._advanced(min(self.next_pause(), first + chunk_steps), signals):
+                    break
                 made, seconds = loop.steps - first, time.monotonic() - began
                 chunk_steps = math.ceil(made * min(4, _CHUNK_SECONDS / max(seconds, 1e-6)))
                 if first < self.settings.run.warmup_steps <= loop.steps:  # Steps get slower here.
@@ -96,7 +100,8 @@ class Trainer:
             if ending and not self._evaluator.periodic:
                 self.save()  # The training is kept, whatever this first evaluation does.
             names = self._functions if evaluating else ()
-            scores = {name: self._evaluator.mean_return(self.policy(name), step, interrupted) for name in names}
+            with self._saving_on_error():
+                scores = {name: self._evaluator.mean_return(self.policy(name), step, interrupted) for name in names}
             if interrupted():  # The row is made when the run resumes.
                 return None
             row = self._logged(scores, now)
@@ -108,7 +113,9 @@ class Trainer:
         standing, state = self._standing, self.loop.state
         if self.folder is None or self._saved == (self.loop.steps, standing.logged_step):
             return
-        if not all(np.isfinite(array).all() for array in jax.tree.leaves(state.learners)):
+        if not all(
+            np.isfinite(array).all() for learner in state.learners.values() for array in learner.params.values()
+        ):
             raise fault_error("diverged", self.loop.steps)
         standing.step, standing.elapsed_seconds = self.loop.steps, time.monotonic() - self._began
         with self.folder.writing(standing.step):
@@ -116,10 +123,30 @@ class Trainer:
             write_checkpoint(self.folder, standing, self._files())
         self._saved = standing.step, standing.logged_step
 
+    def _advanced(self, until_steps: int, signals: Signals) -> bool:
+        """False where the signal that stops the run has also killed a process of the environment's own."""
+        try:
+            self.loop.advance(until_steps)
+        except (Exception, KeyboardInterrupt):
+            if signals.received is None or signals.repeated:
+                raise
+            self.loop.state.fault.check()
+            self._episodes_lost = True
+        return not self._episodes_lost
+
+    @contextlib.contextmanager
+    def _saving_on_error(self) -> Iterator[None]:
+        """For the user's code that runs between chunks, where the training itself is sound."""
+        try:
+            yield
+        except Exception:
+            self.save()
+            raise
+
     def _files(self) -> Iterator[tuple[str, Arrays]]:
         yield from state_files(self.loop.agent, self.loop.state)
         yield from ((f"best-{name}", params) for name, params in self._best.items())
-        yield "episodes", self.loop.snapshot()
+        yield "episodes", {} if self._episodes_lost else self.loop.snapshot()
 
     def _logged(self, scores: dict[str, float], trained_until: float) -> Row:
         state, step, (first, since) = self.loop.state, self.loop.steps, self._rate_since

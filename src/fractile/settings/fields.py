@@ -87,6 +87,7 @@ def _text(name: str, value: Any, rule: Rule) -> str:
 
 
 def _widths(name: str, value: Any, rule: Rule) -> tuple[int, ...]:
+    value = _plain(value)
     if isinstance(value, str):
         value = value.strip("[]() ").replace(",", " ").split()
     widths = value if isinstance(value, list | tuple) else [value]
@@ -101,7 +102,13 @@ def _table(name: str, value: Any) -> dict[str, Any]:
     return _storable(name, value, depth=0)
 
 
+def _plain(value: Any) -> Any:
+    """NumPy's numbers and arrays as Python's, and paths as text."""
+    return value.tolist() if hasattr(value, "tolist") else str(value) if isinstance(value, os.PathLike) else value
+
+
 def _storable(name: str, value: Any, depth: int) -> Any:
+    value = _plain(value)
     if depth > MAX_NESTING:
         raise FractileError(f"{name} is nested more than {MAX_NESTING} deep.")
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):

@@ -21,7 +21,7 @@ def read_toml(path: Path) -> dict[str, Any]:
             raise FractileError(f"{path} is larger than {MAX_FILE_BYTES:,} bytes, the limit for a settings file.")
         return tomllib.loads(content.decode("utf-8-sig"))
     except OSError as error:
-        raise FractileError(f"Cannot read {path}: {error.strerror}.") from None
+        raise FractileError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
         raise FractileError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except ValueError as error:
@@ -35,6 +35,9 @@ def read_toml(path: Path) -> dict[str, Any]:
 def read_settings(path: Path) -> dict[str, Any]:
     values = read_toml(path)
     try:
+        for name, value in values.items():
+            if isinstance(value, dict) and name.lower().replace("-", "_") != "env_kwargs":
+                raise FractileError(f"The file must be flat, with one setting a line. Remove the heading [{name}].")
         return cleaned(values)
     except FractileError as error:
         raise FractileError(f"{path}: {error}") from None

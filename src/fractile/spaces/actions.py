@@ -1,5 +1,6 @@
 """Discrete action spaces, numbered from 0."""
 
+import contextlib
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,8 +26,9 @@ class ActionSpec:
 
     def __post_init__(self) -> None:
         if self.count > MAX_ACTIONS:
+            count = f"{self.count:,}" if self.count < 10**30 else f"about 1e{math.log10(self.count):.0f}"
             raise FractileError(
-                f"The action space has {self.count:,} actions, and the limit is {MAX_ACTIONS:,}: the network has an "
+                f"The action space has {count} actions, and the limit is {MAX_ACTIONS:,}: the network has an "
                 "output for each. Offer fewer actions, or let the agent choose one component a step."
             )
 
@@ -66,24 +68,35 @@ class ActionSpec:
         """One flag per action, from a flag per action or, for several components, a flag per value of each."""
         several = len(self.sizes) > 1
         if several and isinstance(mask, tuple) and np.ndim(mask[0]) > len(batch):
-            return self._combined(xp.concatenate([xp.asarray(part) for part in mask], axis=-1), batch, xp)
-        mask = xp.asarray(mask)
+            parts = [_flags(part, xp) for part in mask]
+            if [part.shape for part in parts] != [(*batch, size) for size in self.sizes]:
+                raise FractileError(f"The action mask must have one part per component, of sizes {self.sizes}.")
+            return self._combined(xp.concatenate(parts, axis=-1), xp)
+        mask = _flags(mask, xp)
         if several and mask.shape == (*batch, sum(self.sizes)):
             if sum(self.sizes) == self.count:
                 raise FractileError(
                     f"An action mask of {self.count} flags is ambiguous here: it could flag each action, or each value "
                     f"of each component. Give an array of shape {self.sizes}, or a tuple with one mask per component."
                 )
-            return self._combined(mask, batch, xp)
+            return self._combined(mask, xp)
         if mask.shape not in ((*batch, self.count), (*batch, *self.sizes)):
             raise FractileError(
                 f"The action mask has shape {mask.shape}, and must have shape {(*batch, self.count)}: "
                 "one flag per action, true where it is legal."
             )
-        return mask.reshape(*batch, self.count) != 0
+        return mask.reshape(*batch, self.count)
 
-    def _combined(self, flags: Any, batch: tuple[int, ...], xp: Any) -> Bool[Any, "*batch action"]:
-        if flags.shape != (*batch, sum(self.sizes)):
-            raise FractileError(f"The action mask must have one part per component, of sizes {self.sizes}.")
+    def _combined(self, flags: Bool[Any, "*batch value"], xp: Any) -> Bool[Any, "*batch action"]:
         positions = self.table.reshape(self.count, -1) - self.starts + np.cumsum((0, *self.sizes[:-1]))
-        return xp.all(flags[..., positions] != 0, axis=-1)
+        return xp.all(flags[..., positions], axis=-1)
+
+
+def _flags(mask: Any, xp: Any) -> Bool[Any, "*shape"]:
+    """Other numbers are refused, since a list of legal actions or a mask of 0 and -inf would be misread."""
+    with contextlib.suppress(TypeError, ValueError):
+        values = xp.asarray(mask)
+        flags = values != 0
+        if xp is not np or values.dtype.kind == "b" or (flags == values).all():
+            return flags
+    raise FractileError(f"An action mask holds true or 1 where an action is legal, and else false or 0, not {mask!r}.")

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ class Leaf:
     dtype: str  # As stored: the space's own type, narrowed to 32 bits.
     sizes: tuple[int, ...] = ()
     starts: tuple[int, ...] = ()
+    declared: str = field(default="", compare=False)  # The space's own type, which an exported policy takes.
 
     @property
     def name(self) -> str:
@@ -50,11 +52,14 @@ class Leaf:
         """A copy of this leaf, since environments may reuse their buffers."""
         value = self.pick(obs)
         try:
-            return xp.array(value, dtype=self.dtype)
+            array = xp.array(value, dtype=self.dtype)
+            if xp is np and array.dtype.kind != "f" and not _is_exact(array, value):
+                raise ValueError(f"{self.dtype} cannot hold its values")
+            return array
         except (TypeError, ValueError, OverflowError) as error:
             raise FractileError(
                 f"{self.name} must be an array of {self.dtype} with shape {self.shape}, "
-                f"and it is a {type(value).__name__}: {error}"
+                f"and it is a {type(value).__name__} ({error}). Make it agree with the observation space."
             ) from None
 
     def check_categories(self, value: np.ndarray) -> None:
@@ -62,33 +67,50 @@ class Leaf:
             codes = value.reshape(-1, len(self.sizes)) - self.starts
             if ((codes < 0) | (codes >= self.sizes)).any():
                 raise FractileError(
-                    f"{self.name} is {value}, outside its space, which has {self.sizes} values from {self.starts}."
+                    f"{self.name} is {value}, outside its space, which has {self.sizes} values from {self.starts}. "
+                    "Give values inside it."
                 )
+
+
+def _is_exact(array: np.ndarray, value: Any) -> bool:
+    """NumPy casts silently, so pixels scaled to [0, 1] would all become 0."""
+    if type(value) is int and array.dtype.kind != "b":  # NumPy has checked its range.
+        return True
+    return (isinstance(value, np.ndarray) and value.dtype == array.dtype) or bool((array == value).all())
+
+
+def _categories(path: KeyPath, sizes: np.ndarray, starts: np.ndarray, declared: str) -> Leaf:
+    counts, firsts = (tuple(array.ravel().tolist()) for array in (sizes, starts))
+    leaf = Leaf(path, "category", sizes.shape, "int32", counts, firsts, declared)
+    if any(not -(2**31) <= start <= 2**31 - size for start, size in zip(leaf.starts, leaf.sizes)):
+        raise FractileError(f"The values of {leaf.name} must fit in 32 bits. Use a Box, or fewer and smaller values.")
+    return leaf
 
 
 def _leaves(space: spaces.Space[Any], path: KeyPath) -> Iterator[Leaf]:
     if len(path) > MAX_NESTING:
-        raise FractileError(f"The observation space is nested more than {MAX_NESTING} deep.")
+        raise FractileError(f"The observation space is nested more than {MAX_NESTING} deep. Flatten some levels.")
     if isinstance(space, spaces.Dict):
         for key in sorted(space.spaces, key=str):  # Sorted, so that the order of the keys means nothing.
+            if not isinstance(key, str | int):
+                raise FractileError(f"The observation space has the key {key!r}. Use text or whole numbers as keys.")
             yield from _leaves(space[key], (*path, key))
     elif isinstance(space, spaces.Tuple):
         for index, child in enumerate(space.spaces):
             yield from _leaves(child, (*path, index))
     elif isinstance(space, spaces.Discrete):
-        yield Leaf(path, "category", (), "int32", (int(space.n),), (int(space.start),))
+        yield _categories(path, np.asarray(space.n), np.asarray(space.start), str(space.dtype))
     elif isinstance(space, spaces.MultiDiscrete):
-        sizes, starts = (tuple(array.ravel().tolist()) for array in (space.nvec, space.start))
-        yield Leaf(path, "category", space.shape, "int32", sizes, starts)
+        yield _categories(path, space.nvec, space.start, str(space.dtype))
     elif isinstance(space, spaces.MultiBinary):
-        yield Leaf(path, "flag", tuple(map(int, space.shape)), "int8")
+        yield Leaf(path, "flag", tuple(map(int, space.shape)), "int8", declared="int8")
     elif isinstance(space, spaces.Box):
         dtype = np.dtype(space.dtype)
         flags = dtype.kind != "f" and bool(np.all(space.low == 0) and np.all(space.high == 1))
         if dtype.itemsize > 4:
             fits = dtype.kind != "f" and np.all(space.low >= -(2**31)) and np.all(space.high < 2**31)
             dtype = np.dtype("int32" if fits else "float32")
-        yield Leaf(path, "flag" if flags else "number", space.shape, dtype.name)
+        yield Leaf(path, "flag" if flags else "number", space.shape, dtype.name, declared=str(space.dtype))
     else:
         raise FractileError(
             f"Observations of the space {space} have no fixed shape. "
@@ -114,8 +136,13 @@ class ObservationSpec:
 
     @property
     def mask_leaf(self) -> int | None:
-        """Which leaf holds the action mask, if one does."""
-        return next((index for index, leaf in enumerate(self.leaves) if leaf.path == (MASK_KEY,)), None)
+        """Which leaf holds the action mask, or its first part, if one does."""
+        return self.mask_leaves[0] if self.mask_leaves else None
+
+    @cached_property
+    def mask_leaves(self) -> tuple[int, ...]:
+        """Several where the mask is a Tuple, with a part for each component of the action."""
+        return tuple(index for index, leaf in enumerate(self.leaves) if leaf.path[:1] == (MASK_KEY,))
 
     def flatten(self, obs: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Leaves:
         arrays = tuple([leaf.array(obs, xp) for leaf in self.leaves])

@@ -1,5 +1,7 @@
 """All that a policy knows about its environment."""
 
+import math
+import operator
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -26,8 +28,8 @@ class Task:
 
     def legal(self, obs: Leaves, mask: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Any:
         """The legal actions, by `mask` or else by the observation's own. None where neither has any."""
-        if mask is None and (index := self.observations.mask_leaf) is not None:
-            mask = obs[index]
+        if mask is None and (parts := self.observations.mask_leaves):
+            mask = obs[parts[0]] if len(parts) == 1 else tuple(obs[index] for index in parts)
         return None if mask is None else self.actions.legal(mask, batch, xp)
 
     def check_fits(self, other: "Task", this_is: str, other_is: str) -> None:
@@ -35,7 +37,8 @@ class Task:
         for part, describe in (("observations", _observations_text), ("actions", _actions_text)):
             if describe(self) != describe(other):
                 raise FractileError(
-                    f"The {part} of {other_is} do not fit {this_is}: it has {describe(other)}, not {describe(self)}."
+                    f"The {part} of {other_is} do not fit {this_is}: it has {describe(other)}, not {describe(self)}. "
+                    "Give the same environment, with the same env_kwargs."
                 )
 
     def to_json(self) -> dict[str, Any]:
@@ -44,11 +47,20 @@ class Task:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Task":
-        def frozen(fields: dict[str, Any]) -> dict[str, Any]:
-            return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
+        """Raises ValueError, TypeError or KeyError where it is not what `to_json` gives."""
 
-        leaves = tuple(Leaf(**frozen(leaf)) for leaf in stored["observations"])
-        return cls(ObservationSpec(leaves), ActionSpec(**frozen(stored["actions"])), stored["masked"])
+        def numbers(fields: dict[str, Any]) -> dict[str, Any]:
+            lists = {name: tuple(map(operator.index, fields[name])) for name in ("shape", "sizes", "starts")}
+            counts = {len(lists["sizes"]), len(lists["starts"])}
+            if counts not in ({0}, {math.prod(lists["shape"])}) or min((1, *lists["shape"], *lists["sizes"])) < 1:
+                raise ValueError(f"no space has {lists}")
+            return lists | {"dtype": np.dtype(fields["dtype"]).name}
+
+        leaves = tuple(
+            Leaf(tuple(leaf["path"]), leaf["kind"], **numbers(leaf), declared=np.dtype(leaf["declared"]).name)
+            for leaf in stored["observations"]
+        )
+        return cls(ObservationSpec(leaves), ActionSpec(**numbers(stored["actions"])), bool(stored["masked"]))
 
 
 def _values_text(sizes: tuple[int, ...], starts: tuple[int, ...]) -> str:
