@@ -188,9 +188,7 @@ class Agent:
         if not (period := learner.settings.target_period_steps):
             return current
         earlier, later = (self.pace.steps_after_warmup(state.updates + done) // period for done in (0, 1))
-        return current._replace(
-            target=when(later > earlier, lambda _: learner.synchronized(current).target, current.target)
-        )
+        return when(later > earlier, learner.synchronized, current)
 
     def _lanes_of(self, actor: str, tree: Any) -> Any:
         start = self.envs * self.actors.index(actor)

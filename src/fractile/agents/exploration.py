@@ -1,12 +1,12 @@
 """How a learner chooses its actions in training."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
 from fractile.agents.context import Pass
 from fractile.maths.choice import Mask, epsilon_greedy, information_ratio
+from fractile.maths.randomness import uniform
 from fractile.maths.schedules import linear
 from fractile.settings.learner import LearnerSettings
 from fractile.settings.risk import parse_risk
@@ -25,5 +25,5 @@ def explore(
         scores = -information_ratio(forward.members, forward.atoms("choose").variance(), mask)
     else:
         scores = forward.scores(parse_risk(settings.risk))
-    uniforms = jax.random.uniform(key, (scores.shape[0], scores.shape[1] + 1))
+    uniforms = uniform(key, (scores.shape[0], scores.shape[1] + 1))
     return epsilon_greedy(scores, mask, epsilon(settings, elapsed_steps), uniforms)

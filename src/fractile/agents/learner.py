@@ -16,6 +16,7 @@ from fractile.agents.targets import Target
 from fractile.agents.terms import LossTerm
 from fractile.errors import FractileError
 from fractile.maths.choice import Mask
+from fractile.maths.control import stored
 from fractile.maths.loss import Loss
 from fractile.maths.randomness import Stream
 from fractile.networks.dense import with_noise
@@ -111,6 +112,7 @@ class Learner:
             return means["total"], priorities
 
         gradients, priorities = jax.grad(objective, has_aux=True)(groups)
+        gradients = stored(gradients)  # All before any step, or each weight is copied for the gradients that read it.
         states = {}
         for group, rule in self.optimizers.items():
             stepped, states[group] = rule.step(groups[group], gradients[group], state.optimizers[group], elapsed_steps)

@@ -1,4 +1,4 @@
-"""Control flow in compiled code."""
+"""Control over compiled code: what runs, and what is kept in memory."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -7,6 +7,15 @@ from jax import Array, lax
 from jaxtyping import Bool
 
 State = TypeVar("State")
+
+
+def stored(arrays: State) -> State:
+    """On a CPU, the arrays are written to memory here, and so are their gradients.
+
+    XLA would otherwise compute them again inside each reader. Across a reshape or a transposition that takes a division
+    for every index, and no vector instructions.
+    """
+    return lax.platform_dependent(arrays, cpu=lax.optimization_barrier, default=lambda same: same)
 
 
 def when(condition: Bool[Array, ""], change: Callable[[State], State], state: State) -> State:

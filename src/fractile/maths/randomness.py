@@ -1,18 +1,24 @@
-"""Random streams that depend on nothing but the seed, a name and a counter."""
+"""Random streams that depend on nothing but the seed, a name and a counter.
 
+The keys are JAX's own, for users' parts and environments. Built-in parts draw from them by an integer hash, which XLA
+fuses into whatever reads it. Each draw from `jax.random` is a loop of 60 operations that takes 0.2 s to compile.
+"""
+
+import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Int, UInt32
+from jax.scipy.special import erfinv
+from jaxtyping import Float, Int, UInt32
 
+from fractile.maths.control import stored
 from fractile.seeds import derived_seed
 
 
 class Stream(NamedTuple):
-    """Gives a key for each name. Threefry is a block cipher, so distinct keys give independent draws without the
-    splitting that would take a fifth of a second to compile each time."""
+    """Gives a key for each name. Distinct keys give independent draws, so they need no splitting."""
 
     seed: UInt32[Array, ""]
     counter: Int[Array, ""]
@@ -24,3 +30,27 @@ class Stream(NamedTuple):
     def key(self, name: str) -> Array:
         words = [self.seed ^ jnp.uint32(derived_seed(self.scope, name)), jnp.asarray(self.counter, jnp.uint32)]
         return jax.random.wrap_key_data(jnp.stack(words), impl="threefry2x32")
+
+
+def _mixed(bits: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape"]:
+    """MurmurHash3's finaliser: one-to-one, and each input bit flips each output bit half the time."""
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        bits = (bits ^ (bits >> shift)) * jnp.uint32(factor)
+    return bits ^ (bits >> 16)
+
+
+def random_bits(key: Array, shape: tuple[int, ...]) -> UInt32[Array, "*shape"]:
+    """The key enters twice, so that two keys never give the same sequence at an offset."""
+    seed, counter = jax.random.key_data(key)
+    first = _mixed(_mixed(counter) + seed)
+    positions = jnp.arange(math.prod(shape), dtype=jnp.uint32) * jnp.uint32(0x9E3779B9)
+    return stored(_mixed(_mixed(positions + first) ^ _mixed(seed))).reshape(shape)
+
+
+def uniform(key: Array, shape: tuple[int, ...]) -> Float[Array, "*shape"]:
+    """Strictly between 0 and 1."""
+    return ((random_bits(key, shape) >> 9).astype(jnp.float32) + 0.5) * 2**-23
+
+
+def normal(key: Array, shape: tuple[int, ...]) -> Float[Array, "*shape"]:
+    return math.sqrt(2) * erfinv(2 * uniform(key, shape) - 1)

@@ -5,41 +5,65 @@ from functools import partial, reduce
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
 from fractile.errors import FractileError
+from fractile.maths.control import stored
 from fractile.networks.initializers import Initializer
-from fractile.networks.products import product
+from fractile.networks.products import biased, product, transposed
 
 Images = Float[Array, "batch height width channel"]
 Kernel = Float[Array, "side side inputs outputs"]
+_FEW_CHANNELS = 6
 
 
-def _windows(images: Images, side: int, stride: int) -> list[Images]:
+def _windows(images: Images, side: int) -> list[Images]:
     """For each cell of a square window, the pixels that it meets as the window slides."""
     height, width = (size - side + 1 for size in images.shape[1:3])
-    return [images[:, y : y + height : stride, x : x + width : stride] for y in range(side) for x in range(side)]
+    return [images[:, y : y + height, x : x + width] for y in range(side) for x in range(side)]
 
 
-def _convolve_by_patches(images: Images, kernel: Kernel, stride: int, precision: str) -> Images:
-    """For a CPU, where XLA's own convolution is about five times slower inside a loop."""
+def _convolve_natively(
+    images: Images, kernel: Kernel, stride: int, precision: str = "float32", **options: Any
+) -> Images:
+    operands = images.astype(precision), kernel.astype(precision)
+    options = {"padding": "VALID", "dimension_numbers": ("NHWC", "HWIO", "NHWC")} | options
+    return lax.conv_general_dilated(*operands, (stride, stride), **options).astype(jnp.float32)
+
+
+def _convolve_on_cpu(images: Images, kernel: Kernel, stride: int) -> Images:
+    """Moving each stride x stride block into the channels leaves a small kernel with stride 1."""
     side, _, channels, outputs = kernel.shape
-    if stride > 1 and side % stride == 0:
-        # Moving each stride x stride block into the channels leaves a small kernel with stride 1.
+    if stride > 1:
         height, width = (size // stride for size in images.shape[1:3])
         blocks = images[:, : height * stride, : width * stride].reshape(-1, height, stride, width, stride * channels)
-        images = blocks.swapaxes(2, 3).reshape(-1, height, width, stride * stride * channels)
+        images = stored(blocks.swapaxes(2, 3).reshape(-1, height, width, stride * stride * channels))
         kernel = kernel.reshape(side // stride, stride, side // stride, stride * channels, outputs).swapaxes(1, 2)
-        side, stride = side // stride, 1
-    return product(jnp.concatenate(_windows(images, side, stride), axis=-1), kernel.reshape(-1, outputs), precision)
+        kernel = kernel.reshape(side // stride, side // stride, -1, outputs)
+    return _slide(images, kernel)
 
 
-def _convolve_natively(images: Images, kernel: Kernel, stride: int, precision: str) -> Images:
-    operands = images.astype(precision), kernel.astype(precision)
-    layout = ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(*operands, (stride, stride), "VALID", dimension_numbers=layout).astype(jnp.float32)
+@jax.custom_vjp
+def _slide(images: Images, kernel: Kernel) -> Images:
+    """With few channels, slicing out the patches for one product is twice as fast."""
+    side, _, channels, outputs = kernel.shape
+    if channels > _FEW_CHANNELS:
+        return _convolve_natively(images, kernel, 1)
+    return product(jnp.concatenate(_windows(images, side), axis=-1), kernel.reshape(-1, outputs), "float32")
+
+
+def _slide_backward(saved: tuple[Images, Kernel], outer: Images) -> tuple[Images, Kernel]:
+    """Both gradients as convolutions in the forward layout. Inside a loop, XLA runs any other five times slower."""
+    images, kernel = saved
+    flipped, margins = transposed(kernel[::-1, ::-1], 0, 1, 3, 2), [(len(kernel) - 1,) * 2] * 2
+    by_kernel = _convolve_natively(transposed(images, 3, 1, 2, 0), transposed(outer, 1, 2, 0, 3), 1)
+    return _convolve_natively(outer, flipped, 1, padding=margins), transposed(by_kernel, 1, 2, 0, 3)
+
+
+_slide.defvjp(lambda images, kernel: (_slide(images, kernel), (images, kernel)), _slide_backward)
 
 
 def _padded(images: Images, side: int, stride: int) -> Images:
@@ -70,12 +94,14 @@ class Convolution(eqx.Module):
         padding: str = "same",
         spectral_norm: bool = False,
     ) -> None:
-        self.weight = initializer.weight(side * side * inputs, outputs).reshape(side, side, inputs, outputs)
+        self.weight = initializer.weight(side * side * inputs, outputs, side * side).reshape(
+            side, side, inputs, outputs
+        )
         self.bias = initializer.bias(side * side * inputs, outputs)
         self.direction = initializer.uniform(1, outputs) if spectral_norm else None
         self.stride, self.padding, self.precision = stride, padding, precision
 
-    def __call__(self, images: Images) -> Images:
+    def __call__(self, images: Images, relu: bool = False) -> Images:
         side = self.weight.shape[0]
         if self.padding == "same":
             images = _padded(images, side, self.stride)
@@ -84,14 +110,14 @@ class Convolution(eqx.Module):
                 f"The image is too small for this torso: a {side} x {side} convolution meets {images.shape[1]} x "
                 f"{images.shape[2]} pixels. Choose another torso or padding = same, or check the setting channels."
             )
-        options: dict[str, Any] = {"stride": self.stride, "precision": self.precision}
         result = lax.platform_dependent(
             images,
             self.kernel(),
-            cpu=partial(_convolve_by_patches, **options),
-            default=partial(_convolve_natively, **options),
+            cpu=lambda images, kernel: _convolve_on_cpu(images, kernel, self.stride),
+            default=partial(_convolve_natively, stride=self.stride, precision=self.precision),
         )
-        return result + self.bias[None, None, None, :]
+        rows = biased(stored(result.reshape(-1, result.shape[-1])), self.bias)
+        return stored(jax.nn.relu(rows) if relu else rows).reshape(result.shape)
 
     def kernel(self) -> Kernel:
         if self.direction is None:

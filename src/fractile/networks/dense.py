@@ -9,8 +9,10 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
+from fractile.maths.control import stored
+from fractile.maths.randomness import normal
 from fractile.networks.initializers import Initializer
-from fractile.networks.products import product
+from fractile.networks.products import biased, product, row_means
 
 Module = TypeVar("Module")
 
@@ -47,18 +49,17 @@ class Dense(eqx.Module):
         self.shift = np.zeros(outputs, np.float32) if layer_norm else None
         self.precision = precision
 
-    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
-        y = product(x, self.weight, self.precision)
-        y = y + jnp.broadcast_to(self._full_bias(), y.shape)
-        if self.gain is None:
-            return y
-        centred = y - y.mean(axis=-1, keepdims=True)
-        normal = centred * jax.lax.rsqrt(jnp.mean(centred**2, axis=-1, keepdims=True) + 1e-5)
-        return normal * jnp.broadcast_to(self.gain, y.shape) + jnp.broadcast_to(self.shift, y.shape)
+    def __call__(self, x: Float[Array, "*batch inputs"], relu: bool = False) -> Float[Array, "*batch outputs"]:
+        y = biased(product(x.reshape(-1, x.shape[-1]), self.weight, self.precision), self._full_bias())
+        if self.gain is not None:
+            centred = y - row_means(y)[:, None]
+            standard = centred * stored(jax.lax.rsqrt(row_means(centred**2) + 1e-5))[:, None]
+            y = biased(standard * self.gain[None, :], self.shift)
+        return stored(jax.nn.relu(y) if relu else y).reshape(*x.shape[:-1], y.shape[1])
 
     def group_means(self, x: Float[Array, "batch inputs"], group: int) -> Float[Array, "batch groups"]:
         """The mean of each run of `group` outputs. Averaging the weights first spares computing the outputs."""
-        weight = self.weight.reshape(self.weight.shape[0], -1, group).mean(axis=-1)
+        weight = row_means(self.weight.reshape(-1, group)).reshape(self.weight.shape[0], -1)
         return product(x, weight, self.precision) + self._full_bias().reshape(1, -1, group).mean(axis=-1)
 
     def _full_bias(self) -> Float[Array, " outputs"]:
@@ -76,8 +77,8 @@ def with_noise(module: Module, key: Array) -> Module:
     sizes = [size for node in nodes if is_noisy(node) for size in node.weight.shape[-2:]]
     if not sizes:
         return module
-    normal = jax.random.normal(key, (sum(sizes),))
-    factors = iter(jnp.split(jnp.sign(normal) * jnp.sqrt(jnp.abs(normal)), np.cumsum(sizes[:-1])))
+    draws = normal(key, (sum(sizes),))
+    factors = iter(jnp.split(jnp.sign(draws) * jnp.sqrt(jnp.abs(draws)), np.cumsum(sizes[:-1])))
 
     def folded(layer: Dense) -> Dense:
         incoming, outgoing = next(factors), next(factors)

@@ -1,5 +1,6 @@
 """Raw observations as the floats that a torso reads."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Shaped
 
+from fractile.maths.control import stored
 from fractile.networks.scales import Moments
 from fractile.spaces.observations import Leaf, ObservationSpec
 from fractile.timestep import Leaves
@@ -40,13 +42,13 @@ class Encoder:
 
     def empty_moments(self) -> tuple[Moments | None, ...]:
         def size(leaf: Leaf) -> int:
-            return self._floats(leaf, np.zeros((1, 1, *leaf.shape), leaf.dtype)).shape[-1]
+            return self._arranged(leaf, np.zeros((1, 1, *leaf.shape), leaf.dtype)).shape[-1]
 
         return tuple(Moments.empty(size(leaf)) if leaf.kind == "number" else None for leaf in self.spec.leaves)
 
     def observed(self, moments: tuple[Moments | None, ...], stacks: Leaves) -> tuple[Moments | None, ...]:
         return tuple(
-            None if scale is None else scale.observed(self._floats(leaf, stack[:, -1:]))
+            None if scale is None else scale.observed(self._arranged(leaf, stack[:, -1:]).astype(np.float32))
             for leaf, stack, scale in zip(self.spec.leaves, stacks, moments)
         )
 
@@ -54,28 +56,29 @@ class Encoder:
         inputs: Inputs = {}
         vectors = []
         for leaf, stack, scale in zip(self.spec.leaves, stacks, moments):
-            values = self._floats(leaf, stack)
+            values = self._arranged(leaf, stored(stack))
+            is_image = values.ndim == 5
+            values = (jnp.moveaxis(values, 1, 3) if is_image else values).astype(np.float32)
             if scale is not None:
                 values = scale.standardized(values)
-            elif leaf.kind == "number" and leaf.dtype == "uint8" and values.ndim == 5:
+            elif leaf.kind == "number" and leaf.dtype == "uint8" and is_image:
                 values = values * (1 / 255)
-            if values.ndim == 5:
-                _, frames, height, width, channels = values.shape
-                inputs[f"image{len(inputs)}"] = jnp.moveaxis(values, 1, 3).reshape(-1, height, width, frames * channels)
+            if is_image:
+                inputs[f"image{len(inputs)}"] = values.reshape(-1, *values.shape[1:3], math.prod(values.shape[3:]))
             else:
                 vectors.append(values.reshape(-1, values.shape[1] * values.shape[2]))
         return inputs | ({VECTOR: jnp.concatenate(vectors, axis=1)} if vectors else {})
 
-    def _floats(self, leaf: Leaf, stack: Shaped[Array | np.ndarray, "batch frame *shape"]) -> Any:
+    def _arranged(self, leaf: Leaf, stack: Shaped[Array | np.ndarray, "batch frame *shape"]) -> Any:
         """(batch, frame, height, width, channel) for an image, and otherwise (batch, frame, input)."""
         layout = image_layout(leaf, self.channels)
         if layout is not None:
             arranged = stack.transpose(0, 1, 3, 4, 2) if layout == "first" else stack
-            return (arranged[..., None] if layout == "absent" else arranged).astype(np.float32)
+            return arranged[..., None] if layout == "absent" else arranged
         flat = stack.reshape(-1, stack.shape[1], int(np.prod(leaf.shape)))
         if leaf.kind != "category":
-            return flat.astype(np.float32)
+            return flat
         # One-hot codes: each input asks whether its component has its value.
         value = np.concatenate([start + np.arange(size) for start, size in zip(leaf.starts, leaf.sizes)])
         component = flat if len(leaf.sizes) == 1 else flat[:, :, np.repeat(np.arange(len(leaf.sizes)), leaf.sizes)]
-        return (component == value.astype(np.int32)[None, None, :]).astype(np.float32)
+        return component == value.astype(np.int32)[None, None, :]

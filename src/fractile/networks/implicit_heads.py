@@ -12,8 +12,10 @@ from jax.lax import stop_gradient
 from jaxtyping import Float
 
 from fractile.maths.atoms import Atoms, chosen, midpoints
+from fractile.maths.control import stored
 from fractile.maths.fractions import fraction_edges, fraction_entropy, fraction_middles, wasserstein_slope
 from fractile.maths.loss import Loss
+from fractile.maths.randomness import uniform
 from fractile.maths.regression import quantile_loss
 from fractile.maths.risk import distort
 from fractile.networks.dense import Dense
@@ -52,8 +54,8 @@ class QuantileFunction(eqx.Module):
 
     def __call__(self, features: Features, taus: Taus) -> Float[Array, "batch action level"]:
         frequencies = self.first_cosine + np.arange(self.embedding.weight.shape[0], dtype=np.float32)
-        embedded = jax.nn.relu(self.embedding(cos_pi(taus[:, :, None] * frequencies[None, None, :])))
-        return self.readout(features[:, None, :] * embedded)[..., 0].swapaxes(1, 2)
+        embedded = self.embedding(stored(cos_pi(taus[:, :, None] * frequencies[None, None, :])), relu=True)
+        return self.readout(stored(features[:, None, :] * embedded))[..., 0].swapaxes(1, 2)
 
 
 class ImplicitHead(Head):
@@ -71,7 +73,7 @@ class ImplicitHead(Head):
             return jnp.asarray(midpoints(POLICY_LEVELS))[None, :]
         settings = self.settings
         count = {"target": settings.target_quantiles, "choose": settings.acting_quantiles}.get(purpose)
-        return jax.random.uniform(key, (1 if settings.shared_levels else len(features), count or settings.quantiles))
+        return uniform(key, (1 if settings.shared_levels else len(features), count or settings.quantiles))
 
     def atoms(self, features: Features, levels: Taus) -> Atoms:
         return Atoms.equal(self.function(features, levels))

@@ -21,7 +21,8 @@ class Initializer:
         self._count(shape)
         return (2 * self.generator.random(shape, np.float32) - 1) * np.float32(limit)
 
-    def weight(self, inputs: int, outputs: int) -> Float[np.ndarray, "inputs outputs"]:
+    def weight(self, inputs: int, outputs: int, cells: int = 1) -> Float[np.ndarray, "inputs outputs"]:
+        """In a convolution, each input reaches the outputs of as many `cells` as the kernel has."""
         if self.scheme == "orthogonal":
             self._count((inputs, outputs))
             basis, triangle = np.linalg.qr(self.generator.standard_normal(sorted((inputs, outputs), reverse=True)))
@@ -30,7 +31,7 @@ class Initializer:
         squared_limit = {
             "fan_in": 1 / inputs,
             "dopamine": math.sqrt(3) / inputs,
-            "glorot": 6 / (inputs + outputs),
+            "glorot": 6 / (inputs + cells * outputs),
             "he": 6 / inputs,
         }
         return self.uniform(math.sqrt(squared_limit[self.scheme]), inputs, outputs)

@@ -1,13 +1,72 @@
 """The matrix product behind every layer."""
 
+from functools import partial
+
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
+
+from fractile.maths.control import stored
+
+Matrix = Float[Array, "rows columns"]
 
 
 def product(
     x: Float[Array, "*batch inputs"], weight: Float[Array, "inputs outputs"], precision: str
 ) -> Float[Array, "*batch outputs"]:
     rows = x.reshape(-1, x.shape[-1])
-    result = jnp.dot(rows.astype(precision), jnp.asarray(weight, precision), preferred_element_type=jnp.float32)
-    return result.reshape(*x.shape[:-1], weight.shape[1])
+    return _product(rows, jnp.asarray(weight), precision).reshape(*x.shape[:-1], weight.shape[1])
+
+
+def transposed(array: Array, *axes: int) -> Array:
+    """Really moves the numbers. XLA would fold this into a product, which then runs at half the speed or less."""
+    result = jnp.transpose(stored(array), axes or None)
+    return stored(result.ravel()).reshape(result.shape)  # Flat, or XLA would only relabel the axes.
+
+
+@jax.custom_vjp
+def biased(rows: Matrix, bias: Float[Array, " columns"]) -> Matrix:
+    """Its gradient sums the rows by a product, which a CPU does several times faster than XLA's own sum."""
+    return rows + bias[None, :]
+
+
+biased.defvjp(
+    lambda rows, bias: (biased(rows, bias), None), lambda _, outer: (outer, _ones(len(outer)) @ stored(outer))
+)
+
+
+def row_means(matrix: Matrix) -> Float[Array, " rows"]:
+    """By a product, for the same reason."""
+    return matrix @ _ones(matrix.shape[1]) / matrix.shape[1]
+
+
+def _ones(count: int) -> Float[Array, " count"]:
+    return stored(jnp.ones(count, jnp.float32))
+
+
+def _dot(left: Matrix, right: Matrix, precision: str) -> Matrix:
+    return jnp.dot(left.astype(precision), right.astype(precision), preferred_element_type=jnp.float32)
+
+
+_product = jax.custom_vjp(_dot, nondiff_argnums=(2,))
+
+
+def _forward(x: Matrix, weight: Matrix, precision: str) -> tuple[Matrix, tuple[Matrix, Matrix]]:
+    return _dot(x, weight, precision), (x, weight)
+
+
+def _backward(precision: str, saved: tuple[Matrix, Matrix], outer: Matrix) -> tuple[Matrix, Matrix]:
+    """Each gradient is a plain product, of the form that transposes the fewest numbers."""
+    (x, weight), dot = saved, partial(_dot, precision=precision)
+    (rows, inputs), outputs = x.shape, weight.shape[1]
+    if rows * (inputs + outputs) < inputs * outputs:
+        by_x = transposed(dot(weight, transposed(outer)))
+    else:
+        by_x = dot(outer, transposed(weight))
+    if outputs * (rows + inputs) < rows * inputs:
+        return by_x, transposed(dot(transposed(outer), x))
+    return by_x, dot(transposed(x), outer)
+
+
+_product.defvjp(_forward, _backward)

@@ -2,7 +2,6 @@
 
 import equinox as eqx
 from jax import Array
-from jax.nn import relu
 from jaxtyping import Float
 
 from fractile.networks.dense import Dense
@@ -30,7 +29,7 @@ class Branch(eqx.Module):
         self.output = Dense(inputs, groups * width, initializer, settings.precision, noise_scale=noise, biases=biases)
 
     def __call__(self, features: Float[Array, "*batch feature"], width: int, averaged: bool) -> Array:
-        hidden = features if self.hidden is None else relu(self.hidden(features))
+        hidden = features if self.hidden is None else self.hidden(features, relu=True)
         if averaged:
             return self.output.group_means(hidden, width)[..., None]
         return self.output(hidden).reshape(*features.shape[:-1], self.output.weight.shape[1] // width, width)

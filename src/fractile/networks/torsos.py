@@ -12,6 +12,7 @@ from jax.nn import relu
 from jaxtyping import Float
 
 from fractile.errors import FractileError
+from fractile.maths.control import stored
 from fractile.networks.convolution import Convolution, Images, adaptive_max_pool, halving_max_pool
 from fractile.networks.dense import Dense
 from fractile.networks.encoder import VECTOR, Inputs
@@ -31,7 +32,7 @@ class PlainStack(eqx.Module):
 
     def __call__(self, images: Images) -> Images:
         for layer in self.layers:
-            images = relu(layer(images))
+            images = layer(images, relu=True)
         return images
 
 
@@ -45,7 +46,7 @@ class ImpalaStack(eqx.Module):
         for entry, *residual in self.stages:
             images = halving_max_pool(entry(images))
             for first, second in zip(residual[::2], residual[1::2]):
-                images = images + second(relu(first(relu(images))))
+                images = images + second(first(relu(images), relu=True))
         return adaptive_max_pool(relu(images), self.pool) if self.pool else relu(images)
 
 
@@ -85,13 +86,13 @@ class Torso(eqx.Module):
     def __call__(self, inputs: Inputs) -> Features:
         features = _joined(self.images, inputs)
         for layer in self.dense:
-            features = relu(layer(features))
+            features = layer(features, relu=True)
         return features
 
 
 def _joined(stacks: dict[str, Any], inputs: Inputs) -> Features:
     parts = [stacks[name](inputs[name]) if name in stacks else inputs[name] for name in sorted(inputs)]
-    return jnp.concatenate([part.reshape(-1, math.prod(part.shape[1:])) for part in parts], axis=1)
+    return jnp.concatenate([stored(part.reshape(-1, math.prod(part.shape[1:]))) for part in parts], axis=1)
 
 
 class UserTorso(eqx.Module):

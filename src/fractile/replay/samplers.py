@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
+from fractile.maths.randomness import random_bits, uniform
 from fractile.replay import sum_tree
 from fractile.replay.ring import Columns, Cursor, Ring, Slots, take
 from fractile.timestep import Tick
@@ -18,7 +18,7 @@ Weights = Float[Array, " batch"]
 def uniform_slots(ring: Ring, columns: Columns, cursor: Cursor, key: Array, count: int) -> Slots:
     first = take(columns["number"], ring.slot(ring.oldest(cursor)))
     ends = jnp.cumsum(cursor.transitions - first)
-    draws = (jax.random.bits(key, (count,), jnp.uint32) % jnp.maximum(ends[-1], 1).astype(jnp.uint32)).astype(jnp.int32)
+    draws = (random_bits(key, (count,)) % jnp.maximum(ends[-1], 1).astype(jnp.uint32)).astype(jnp.int32)
     lanes = jnp.sum(draws[:, None] >= ends[None, :-1], axis=1)
     numbers = take(cursor.transitions - ends, lanes) + draws
     return take(columns["start"], numbers % ring.rows * ring.lanes + lanes)
@@ -54,7 +54,7 @@ class Prioritized:
         return priorities._replace(tree=sum_tree.updated(priorities.tree, slots, jnp.pad(new, (0, 2 * ring.lanes))))
 
     def sample(self, priorities: Priorities, key: Array, count: int, importance: Array) -> tuple[Slots, Weights]:
-        slots = sum_tree.find(priorities.tree, jax.random.uniform(key, (count,)))
+        slots = sum_tree.find(priorities.tree, uniform(key, (count,)))
         values = take(priorities.tree[0], slots)
         return slots, (values.min() / values) ** importance
 

@@ -13,6 +13,7 @@ from fractile.envs.jax_envs import JaxEnvs, Seeds
 from fractile.maths.randomness import Stream
 from fractile.networks.network import named_arrays, with_arrays
 from fractile.replay.ring import PerLane
+from fractile.runs.compiling import compiled
 from fractile.runs.loop import Loop
 from fractile.timestep import Leaves, Tick
 
@@ -29,7 +30,7 @@ class CompiledLoop(Loop):
     def __init__(self, agent: Agent, state: AgentState, envs: JaxEnvs) -> None:
         super().__init__(agent, state)
         self._envs = envs
-        self._advance = jax.jit(self.advanced, donate_argnums=(0, 1))
+        self._advance = compiled(agent, self.advanced, donated=(0, 1))
 
     def start(self) -> None:
         self.state, self.play = jax.jit(self.started, donate_argnums=0)(self.state)

@@ -19,6 +19,7 @@ from fractile.errors import FractileError
 from fractile.maths.randomness import Stream
 from fractile.networks.network import Params
 from fractile.replay.ring import UNKNOWN_ACTION, PerLane
+from fractile.runs.compiling import compiled
 from fractile.runs.loop import Loop
 from fractile.seeds import derived_seed
 from fractile.timestep import Leaves, Tick
@@ -59,8 +60,8 @@ class HostLoop(Loop):
         mask = np.zeros((ticks, 2, lanes, task.actions.count), bool) if task.masked else None
         self._waiting, self._count = Waiting(np.zeros((ticks, 7, lanes), np.int32), obs, mask), 0
         self._unknown = np.full(lanes, UNKNOWN_ACTION, np.int32)
-        self._act, self._act_last = (jax.jit(partial(self._chosen, last=last)) for last in (False, True))
-        self._absorb = jax.jit(self._absorbed, donate_argnums=0)
+        self._act, self._act_last = (compiled(agent, partial(self._chosen, last=last)) for last in (False, True))
+        self._absorb = compiled(agent, self._absorbed, donated=(0,))
 
     def start(self) -> None:
         self._first_step = self._steps
