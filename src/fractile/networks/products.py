@@ -64,6 +64,8 @@ def _backward(precision: str, saved: tuple[Matrix, Matrix], outer: Matrix) -> tu
         by_x = transposed(dot(weight, transposed(outer)))
     else:
         by_x = dot(outer, transposed(weight))
+    if min(inputs, outputs) >= 512:  # A product this wide hides the cost of reading its operand across.
+        return by_x, dot(x.T, outer)
     if outputs * (rows + inputs) < rows * inputs:
         return by_x, transposed(dot(transposed(outer), x))
     return by_x, dot(transposed(x), outer)

@@ -14,7 +14,8 @@ _ALWAYS = {
     "xla_cpu_prefer_vector_width": 512,  # Ignored by a processor that has no such vectors.
     _PASSES_OFF: "cse_barrier_expander",  # It would drop the barriers of `stored` before they have their effect.
 }
-_EIGEN_PRODUCTS = {"xla_cpu_experimental_ynn_fusion_type": ""}  # Faster in float32, above all for convolutions.
+# Eigen is faster than YNNPACK in float32, above all for convolutions. Only YNNPACK has products in bfloat16.
+_YNNPACK_FOR = {"float32": "", "bfloat16": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 _ONE_THREAD = {
     "xla_cpu_multi_thread_eigen": False,
     _PASSES_OFF: f"{_ALWAYS[_PASSES_OFF]},cpu-parallel-task-assigner",
@@ -31,7 +32,7 @@ def compiled(agent: Agent, function: Callable[..., Any], donated: tuple[int, ...
         settings = architecture.settings
         rows = settings.batch_size * (settings.quantiles if settings.head in ("implicit", "proposed") else 1)
         work = rows * sum(array.size for array in architecture.shapes.values())
-        options = _ALWAYS | (_EIGEN_PRODUCTS if settings.precision == "float32" else {})
+        options = _ALWAYS | {"xla_cpu_experimental_ynn_fusion_type": _YNNPACK_FOR[settings.precision]}
         convolves = any(name.startswith("torso.images.") for name in architecture.shapes)
         options |= {} if convolves or work > _WORK_FOR_THREADS else _ONE_THREAD
     return jax.jit(function, donate_argnums=donated, compiler_options=dict(_known(tuple(options.items()))))
