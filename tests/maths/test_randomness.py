@@ -1,0 +1,44 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.special import ndtr
+
+from fractile.maths.randomness import Stream, normal, uniform
+
+
+@pytest.fixture(scope="module")
+def draws():
+    """Uniform draws with the axes (seed, counter, name, position), for neighbouring seeds and counters."""
+
+    def draw(seed, counter):
+        stream = Stream(seed, counter)
+        keys = stream.key("a"), stream.key("b"), stream.within("scope").key("a")
+        return jnp.stack([uniform(key, (64,)) for key in keys])
+
+    every = jax.vmap(jax.vmap(draw, (None, 0)), (0, None))
+    return np.asarray(jax.jit(every)(np.arange(16, dtype=np.uint32), np.arange(128)))
+
+
+def assert_even(cells, count):
+    """A chi-squared test, at five standard deviations."""
+    expected = cells.size / count
+    statistic = np.sum((np.bincount(cells.ravel(), minlength=count) - expected) ** 2) / expected
+    assert abs(statistic - (count - 1)) < 5 * np.sqrt(2 * (count - 1))
+
+
+def test_draws_are_even_and_strictly_between_zero_and_one(draws):
+    assert 0 < draws.min() < draws.max() < 1
+    assert_even((draws * 1_024).astype(int), 1_024)
+
+
+@pytest.mark.parametrize("axis", range(4), ids=["seed", "counter", "name", "position"])
+def test_neighbouring_draws_are_independent(draws, axis):
+    cells = (np.moveaxis(draws, axis, 0) * 32).astype(int)
+    for start in (0, 1):
+        assert_even(32 * cells[start:-1:2] + cells[start + 1 :: 2], 1_024)
+
+
+def test_normal_draws_are_normal():
+    found = np.asarray(jax.jit(lambda key: normal(key, (100, 1_000)))(jax.random.key(0)), float)
+    assert_even((ndtr(found) * 256).astype(int), 256)

@@ -1,0 +1,57 @@
+"""Each head's outputs. Their losses are tested with whole updates, in tests/agents."""
+
+import jax
+import numpy as np
+import pytest
+from gymnasium import spaces
+from numpy.testing import assert_allclose
+from numpy_learner import NumpyNetwork, shaken
+from tiny_agents import architecture_for
+
+from fractile.networks.implicit_heads import cos_pi
+
+SPACE = spaces.Box(-1, 1, (5,))
+OBS = np.random.default_rng(0).normal(size=(2, 5))
+SIZES = {"hidden": (6, 9), "quantiles": 7, "cosines": 4}
+
+
+def outputs(architecture, params):
+    def forward(params, obs):
+        network = architecture.bind(params)
+        features = network.features((obs[:, None],))
+        levels = network.head.levels(features, None, "policy")
+        return network.head.atoms(features, levels), network.head.means(features, levels)
+
+    return jax.device_get(jax.jit(forward)(params, OBS))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"dueling": True, "shared_bias": True, "layer_norm": True}], ids=["plain", "all"]
+)
+@pytest.mark.parametrize("head", ["scalar", "categorical", "table", "implicit", "proposed"])
+def test_atoms_match_the_paper_and_the_quick_means_match_the_atoms(head, options):
+    architecture = architecture_for(SPACE, head=head, **SIZES, **options)
+    params = shaken(architecture.init(0), seed=1)
+    atoms, means = outputs(architecture, params)
+    network, count = NumpyNetwork(architecture.settings, params), atoms.values.shape[-1]
+    features = network.features(OBS)
+    levels = network.proposal(features) if head == "proposed" else np.tile((np.arange(count) + 0.5) / count, (2, 1))
+    values, probabilities = network.atoms(features, levels)
+    assert_allclose(atoms.values, values, atol=2e-5)
+    assert_allclose(atoms.probabilities, probabilities, atol=1e-6)
+    assert_allclose(means, np.sum(values * probabilities, axis=-1), atol=2e-5)
+
+
+def test_a_shared_bias_is_one_for_all_actions():
+    shapes = architecture_for(SPACE, head="scalar", shared_bias=True, **SIZES).shapes
+    assert shapes["head.readout.advantage.output.bias"].shape == (1,)
+
+
+def test_fractions_start_nearly_even():
+    architecture = architecture_for(SPACE, head="proposed", **SIZES)
+    assert_allclose(outputs(architecture, architecture.init(0))[0].probabilities, 1 / 7, rtol=0.03)
+
+
+def test_the_polynomial_cosine():
+    x = np.concatenate([np.linspace(0, 64, 20_001), np.linspace(64, 4_096, 20_001)]).astype(np.float32)
+    assert_allclose(jax.jit(cos_pi)(x), np.cos(np.pi * x.astype(float)), atol=1e-6)

@@ -1,0 +1,31 @@
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from fractile.networks.scales import Moments, Scales
+
+
+@jax.jit
+def moments_of(batches):
+    empty = Moments.empty(batches.shape[-1])
+    return jax.lax.scan(lambda moments, batch: (moments.observed(batch), None), empty, batches)[0]
+
+
+def test_running_moments_are_those_of_everything_seen():
+    batches = np.random.default_rng(0).normal([1_000, 0, -2], [1, 1e-3, 5], (40, 7, 3)) + np.arange(40)[:, None, None]
+    moments = moments_of(batches)
+    assert_allclose(moments.mean, batches.mean(axis=(0, 1)), rtol=1e-5)
+    assert_allclose(moments.variance, batches.var(axis=(0, 1)), rtol=1e-4)
+
+
+def test_observations_are_standardised_and_limited_and_a_constant_one_stays_finite():
+    moments = moments_of(np.array([[[1.0, 0, 7], [5, 0, 7]]]))
+    found = jax.jit(Moments.standardized)(moments, np.array([[4.0, 0, 7], [1e6, 2, -7]]))
+    assert_allclose(found, [[0.5, 0, 0], [10, 2, -10]])
+
+
+@pytest.mark.parametrize(("rewards", "unit"), [((-1, 5), 3), ((-4, -4), 4), ((0, 0), 1)])
+def test_the_reward_unit_is_the_standard_deviation_or_else_the_size_of_a_steady_reward(rewards, unit):
+    scales = Scales((), moments_of(np.array(rewards, float).reshape(1, 2, 1)))
+    assert_allclose(jax.jit(Scales.reward_unit)(scales), unit)
