@@ -1,0 +1,67 @@
+"""The protocol of Atari and MinAtar."""
+
+import contextlib
+import itertools
+import json
+from functools import partial
+
+import numpy as np
+import pytest
+from hardy import TINY, flags, stored_arrays
+
+from fractile.cli.main import main
+from fractile.envs.sources import open_source
+from fractile.seeds import derived_seed
+from fractile.settings.run import RunSettings
+
+FIRE = 1
+
+
+def breakout(**settings):
+    return contextlib.closing(open_source("ALE/Breakout-v5", {}).bank(1, RunSettings(**settings)))
+
+
+def test_a_lost_life_cuts_the_discount_and_the_game_goes_on():
+    with breakout(life_loss_terminal=True) as bank:
+        bank.reset(partial(derived_seed, 0))
+        lives, cuts = [int(bank._lives[0])], 0
+        while not (tick := bank.step(np.array([FIRE]))).ended[0]:
+            assert not tick.restarted[0]
+            cuts += int(tick.cut[0])
+            lives.append(int(bank._lives[0]))
+        assert ([life for life, _ in itertools.groupby(lives)], cuts, tick.cut[0]) == ([5, 4, 3, 2, 1], 4, True)
+        while not bank.step(np.array([FIRE])).cut[0]:
+            pass
+        assert bank._lives[0] == 4
+        bank.reset(partial(derived_seed, 0))
+        assert bank._lives[0] == 5
+
+
+def test_the_frame_cap_truncates_and_keeps_the_last_frame():
+    with breakout(max_episode_frames=80, noop_max=0, full_action_space=True, frame_size=42) as bank:
+        first = bank.reset(partial(derived_seed, 0))
+        ticks = [bank.step(np.array([3])) for _ in range(20)]
+    assert (bank.task.actions.count, first.obs[0].shape, first.obs[0].dtype) == (18, (1, 42, 42), np.uint8)
+    assert [bool(tick.ended[0]) for tick in ticks] == [False] * 19 + [True]
+    assert not any(tick.cut[0] for tick in ticks)
+    assert not np.array_equal(ticks[-1].next_obs[0], first.obs[0])  # The paddle has moved.
+    assert np.array_equal(ticks[-1].obs[0], first.obs[0])
+
+
+@pytest.mark.parametrize(("game", "channels", "actions"), [("Breakout-v0", 4, 6), ("Breakout-v1", 4, 3)])
+def test_minatar_has_all_six_actions_only_in_version_0(game, channels, actions):
+    observations, action_space = open_source(f"MinAtar/{game}", {}).spaces(RunSettings())
+    assert (observations.shape, observations.dtype, action_space.n) == ((10, 10, channels), bool, actions)
+
+
+def test_an_atari_run_stores_single_frames_and_its_score_comes_with_the_protocol(tmp_path, capsys):
+    protocol = {"sticky_actions": 0.125, "life_loss_terminal": True, "max_episode_frames": 120, "frame_size": 12}
+    protocol |= {"full_action_space": False, "noop_max": 3, "fire_reset": True}
+    settings = TINY | protocol | {"torso": "mlp", "frame_stack": 4, "steps": 40, "eval_epsilon": 0.25}
+    assert main(["train", "ale_py:ALE/Breakout-v5", "--out", str(tmp_path), *flags(settings)]) == 0
+    frames = stored_arrays(tmp_path)["replay-active-0", "obs.0"]
+    assert (frames.shape, frames.dtype) == ((42, 12 * 12), np.uint8)  # 40 steps, and two episodes' first frames.
+    capsys.readouterr()
+    assert main(["eval", str(tmp_path), "--episodes", "1", "--json"]) == 0
+    wanted = protocol | {"env": "ALE/Breakout-v5", "steps": 40, "frames": 160, "epsilon": 0.25, "policy": "final"}
+    assert wanted.items() <= json.loads(capsys.readouterr().out).items()

@@ -1,0 +1,68 @@
+"""Runs that format 1 stored must open in every release. If a test here fails, change the code, never the runs."""
+
+import json
+import re
+import subprocess
+import sys
+import tomllib
+
+import numpy as np
+import pytest
+from fixtures.make_runs import RUNS, outputs
+from hardy import FIXTURES, copy_of, log_without_timings, stored_arrays
+
+import fractile
+from fractile.presets.resolve import fresh_settings
+from fractile.runs.folder import RunFolder
+from fractile.settings.files import settings_text
+from fractile.settings.flat import Settings
+
+KNOWN = json.loads((FIXTURES / "outputs.json").read_text())
+
+
+@pytest.mark.parametrize(("name", "learner"), [(name, learner) for name in KNOWN for learner in KNOWN[name]])
+def test_a_stored_policy_gives_the_outputs_that_it_gave(name, learner):
+    for key, value in outputs(name, fractile.load(FIXTURES / name, learner=learner)).items():
+        np.testing.assert_allclose(value, KNOWN[name][learner][key], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("error::fractile.errors.FractileWarning")
+@pytest.mark.parametrize("name", RUNS)
+def test_a_stored_run_resumes_and_extends(name, tmp_path):
+    folder = copy_of(FIXTURES / name, tmp_path)
+    run = fractile.train(RUNS[name][0], out=folder, steps=52, eval_episodes=0)
+    before, after = stored_arrays(FIXTURES / name), stored_arrays(folder)
+    assert (run.steps, run.metrics[-1]["updates"]) == (52, before["counters", "updates"] + 1)
+    assert log_without_timings(folder)[:-1] == log_without_timings(FIXTURES / name)
+    assert before.keys() <= after.keys()
+    assert after["learner-active", "optimizers.values.count"] == before["learner-active", "optimizers.values.count"] + 1
+    # One step of Adam moves a weight by little more than the learning rate.
+    moves = [np.abs(after[key] - before[key]).max() for key in before if re.match("policy-active/head", "/".join(key))]
+    assert 0 < max(moves) < 0.1
+    old, new = (arrays["replay-active-0", "obs.1" if name == "depot" else "obs.0"] for arrays in (before, after))
+    assert np.any(old != new[: len(old)], axis=1).sum() <= 8  # Two steps in two lanes write at most so many slots.
+
+
+def test_a_setting_that_is_newer_than_a_run_takes_its_default_and_not_the_recipes(tmp_path):
+    folder = copy_of(FIXTURES / "pole", tmp_path)
+    stored = tomllib.loads((folder / "config.toml").read_text())
+    defaults, recipe = Settings.from_flat({}).flat(), fresh_settings({"env": "CartPole-v1"}, "vector", {}).flat()
+    newer = [name for name in defaults if stored.get(name) == defaults[name] != recipe[name]]
+    assert newer
+    (folder / "config.toml").write_text(settings_text({name: stored[name] for name in stored if name not in newer}))
+    assert fractile.train(out=folder).settings == RunFolder(FIXTURES / "pole").settings().flat()
+
+
+def test_a_policy_loads_without_pickle_or_any_environment():
+    script = f"""
+import pickle, sys
+import gymnasium, jax
+import fractile.loading
+def refuse(*arguments, **options): raise AssertionError("used")
+pickle.load = pickle.loads = pickle.Unpickler = gymnasium.make = refuse
+sys.addaudithook(lambda event, _: refuse() if event == "pickle.find_class" else None)
+gymnasium.registry.clear()
+print(fractile.load({str(FIXTURES / "pole")!r}).act([0.01, -0.2, 0.03, 0.4]))
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.stdout == f"{KNOWN['pole']['active']['action']}\n", result.stderr
