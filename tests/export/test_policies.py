@@ -85,6 +85,13 @@ def test_every_kind_of_observation_and_action(kind):
     check(untrained_policy(space, actions, **settings), space, tolerance=2e-2 if kind == "bfloat16" else 1e-4)
 
 
+def test_inputs_have_the_spaces_own_types_and_pass_the_check_before_writing(tmp_path):
+    boxes = {dtype: spaces.Box(0, 99, (2,), np.dtype(dtype)) for dtype in ("float16", "float64", "int8", "int64")}
+    boxes |= {"uint64": spaces.Box(0, 2**40, (2,), np.uint64), "action_mask": spaces.Box(0, 1, (5,), np.float32)}
+    inputs, _ = export(untrained_policy(spaces.Dict(boxes), FIVE), tmp_path / "policy.onnx")
+    assert {port.name: port.dtype for port in inputs} == {f"obs.{key}": box.dtype.name for key, box in boxes.items()}
+
+
 def test_stacked_frames_are_one_input():
     frame = spaces.Box(0, 255, (44, 44), np.uint8)
     check(untrained_policy(frame, FIVE, frame_stack=4, torso="nature", filters=(2, 3, 4)), FRAMES)

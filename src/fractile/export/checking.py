@@ -12,7 +12,7 @@ from fractile.errors import FractileError
 from fractile.export.model import input_ports
 from fractile.maths.choice import best_score
 from fractile.settings.risk import Risk
-from fractile.spaces.observations import Leaf
+from fractile.spaces.observations import MASK_KEY, Leaf
 from fractile.timestep import Leaves
 
 OBSERVATIONS = 16
@@ -70,8 +70,10 @@ def _random_inputs(policy: Policy) -> tuple[Leaves, Any]:
 def _random(leaf: Leaf, batch: tuple[int, ...], generator: np.random.Generator) -> np.ndarray:
     if leaf.kind == "category":
         values = generator.integers(leaf.sizes, size=(*batch, len(leaf.sizes))) + leaf.starts
-    elif np.dtype(leaf.dtype).kind == "f":
+    elif leaf.kind == "flag" or leaf.path[:1] == (MASK_KEY,):
+        values = generator.integers(2, size=batch + leaf.shape)
+    elif np.dtype(leaf.declared).kind == "f":
         values = generator.normal(size=batch + leaf.shape)
     else:
-        values = generator.integers(2 if leaf.kind == "flag" else 256, size=batch + leaf.shape)
+        values = generator.integers(256, size=batch + leaf.shape)
     return values.reshape(batch + leaf.shape).astype(leaf.dtype)

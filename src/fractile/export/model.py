@@ -16,7 +16,6 @@ from fractile.export.graph import OPSET, Graph, Value, carrier, onnx_type
 from fractile.export.tracing import translated
 from fractile.networks.network import Params
 from fractile.settings.risk import Risk
-from fractile.spaces.observations import Leaf
 
 _IR_VERSION = 8  # The oldest that has the operator set, so that older runtimes read the file.
 _MAX_BYTES = 2_000_000_000  # Of a protocol buffer.
@@ -41,13 +40,9 @@ def input_ports(policy: Policy) -> list[Port]:
         name = ".".join(map(str, ("obs", *leaf.path)))
         while name in ports:  # A key may hold a dot.
             name += "_"
-        ports[name] = Port(name, _input_type(leaf), frames + leaf.shape)
+        ports[name] = Port(name, leaf.declared, frames + leaf.shape)
     separate_mask = task.masked and task.observations.mask_leaf is None
     return [*ports.values(), *([Port("mask", "bool", (task.actions.count,))] if separate_mask else [])]
-
-
-def _input_type(leaf: Leaf) -> str:
-    return "int64" if leaf.kind == "category" else leaf.dtype
 
 
 def output_ports(policy: Policy, levels: Sequence[float]) -> list[Port]:

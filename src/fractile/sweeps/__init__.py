@@ -1,0 +1,1 @@
+"""A grid of runs. Only the workers import JAX, so the process that leads them holds no device."""

@@ -1,0 +1,48 @@
+"""What is sent to a worker, and the contract of whatever has workers."""
+
+import abc
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from fractile.sweeps.board import Board
+from fractile.sweeps.grid import Cell
+from fractile.sweeps.status import Status
+
+TICK_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Job:
+    """Cells that differ only in their seed."""
+
+    action: Literal["check", "train"]
+    cells: list[Cell]
+    board: Board
+    memory_bytes: int = 0
+
+    def run(self) -> list[Status]:
+        if not self.board.path.is_dir():
+            return self.failed(
+                f"A worker cannot see {self.board.out}. Put --out on storage that every node has at the same path.",
+                "refused" if self.action == "check" else "failed",
+            )
+        from fractile.sweeps import cells  # It imports JAX, which sizes its threads by the cores that it has by now.
+
+        return getattr(cells, self.action)(self.cells, self.board)
+
+    def failed(self, error: str, state: Literal["failed", "refused"] = "failed") -> list[Status]:
+        return [Status(cell.name, state, error=error) for cell in self.cells]
+
+
+class Workers(abc.ABC):
+    @abc.abstractmethod
+    def run(self, jobs: list[Job], available_bytes: int = 0) -> Iterator[list[Status]]:
+        """Gives each job's statuses as it ends, and an empty list every `TICK_SECONDS` in which none does.
+
+        `available_bytes` is the memory that a worker found on its machine, or 0 if that is not known yet.
+        """
+
+    @abc.abstractmethod
+    def close(self) -> None:
+        """Tells the jobs under way to stop, and waits until they have saved."""

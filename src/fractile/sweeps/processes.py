@@ -1,0 +1,113 @@
+"""Workers on this machine: a process for each core, pinned to it."""
+
+import _thread
+import contextlib
+import multiprocessing
+import os
+import signal
+import socket
+import sys
+import threading
+from collections import deque
+from collections.abc import Iterator
+from multiprocessing.connection import Connection, wait
+
+from fractile.sweeps.jobs import TICK_SECONDS, Job, Workers
+from fractile.sweeps.status import Status
+
+
+def usable_cores() -> list[int]:
+    return sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else list(range(os.cpu_count() or 1))
+
+
+class Processes(Workers):
+    """Each takes one job after another, so JAX is imported once for each. One that dies is replaced."""
+
+    def __init__(self, processes: int, cpus: int) -> None:
+        cores = usable_cores()
+        self._cores = [{cores[(slot * cpus + own) % len(cores)] for own in range(cpus)} for slot in range(processes)]
+        self._workers: dict[int, _Worker] = {}
+
+    def run(self, jobs: list[Job], available_bytes: int = 0) -> Iterator[list[Status]]:
+        waiting, running = deque(jobs), dict[int, Job]()
+        while waiting or running:
+            for slot in (slot for slot in range(len(self._cores)) if slot not in running):
+                if not waiting or (running and _too_large([*running.values(), waiting[0]], available_bytes)):
+                    break
+                if slot not in self._workers or not self._workers[slot].process.is_alive():
+                    self._workers[slot] = _Worker(self._cores[slot])
+                running[slot] = waiting.popleft()
+                self._workers[slot].begin(running[slot])
+            ready = wait([self._workers[slot].connection for slot in running], TICK_SECONDS)
+            # An environment's own processes may hold a dead worker's pipe open.
+            ended = [
+                s for s in running if self._workers[s].connection in ready or not self._workers[s].process.is_alive()
+            ]
+            yield [status for slot in ended for status in self._workers[slot].result(running.pop(slot))]
+
+    def close(self) -> None:
+        for worker in self._workers.values():
+            worker.lifeline.close()
+            worker.connection.close()
+        try:
+            for worker in self._workers.values():
+                worker.process.join()
+        finally:  # A second Ctrl-C does not wait.
+            for worker in self._workers.values():
+                worker.process.kill()
+
+
+def _too_large(jobs: list[Job], available_bytes: int) -> bool:
+    return 0 < available_bytes < sum(job.memory_bytes for job in jobs)
+
+
+class _Worker:
+    def __init__(self, cores: set[int]) -> None:
+        context = multiprocessing.get_context("spawn")
+        (self.connection, connection), (lifeline, self.lifeline) = context.Pipe(), context.Pipe(duplex=False)
+        self.process = context.Process(target=_serve, args=(connection, lifeline, cores))
+        self.process.start()
+        connection.close()
+        lifeline.close()
+
+    def begin(self, job: Job) -> None:
+        with contextlib.suppress(OSError):  # If it has died, `result` says so.
+            self.connection.send(job)
+
+    def result(self, job: Job) -> list[Status]:
+        with contextlib.suppress(EOFError, OSError):
+            if self.connection.poll():
+                return self.connection.recv()
+        self.process.join()
+        code = self.process.exitcode or 0
+        cause = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
+        return job.failed(f"Its process {cause}. If memory ran out, lower --processes or replay_capacity.")
+
+
+def _serve(connection: Connection, lifeline: Connection, cores: set[int]) -> None:
+    if sys.platform == "linux":
+        for thread in os.listdir("/proc/self/task"):  # noqa: PTH208  # Later threads inherit it.
+            os.sched_setaffinity(int(thread), cores)
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Workers share a GPU.
+    _stop_with(lifeline)
+    with contextlib.suppress(EOFError, ConnectionError, KeyboardInterrupt):
+        while True:
+            connection.send(connection.recv().run())
+
+
+def _stop_with(lifeline: Connection) -> None:
+    """Stops the job as SIGTERM does, once the sweep closes the lifeline or dies.
+
+    A terminal or a scheduler signals the workers too, and a second signal would cut their saving short.
+    """
+    signals, wakeup = socket.socketpair()
+    wakeup.setblocking(False)
+    signal.set_wakeup_fd(wakeup.detach())
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+
+    def watch() -> None:
+        wait([lifeline])
+        if not wait([signals], TICK_SECONDS):
+            _thread.interrupt_main(signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()
