@@ -2,15 +2,15 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from fractile.envs.atari import FRAMES_PER_STEP
-from fractile.errors import FractileError
+from fractile.errors import FractileError, users_path
 from fractile.reports.curves import EVALUATION, TRAINING
 from fractile.reports.records import Location
 from fractile.reports.sheets import Sheet
@@ -69,7 +69,7 @@ class _Name(NamedTuple):
 
 class Baselines:
     def __init__(self, path: Location) -> None:
-        self._sheet = sheet = Sheet.read(Path(path).expanduser(), _ENV_COLUMNS)
+        self._sheet = sheet = Sheet.read(users_path(path, "baseline"), _ENV_COLUMNS)
         self._env, self._score, self._steps, self._agent = (
             next((name for name in names if name in sheet.columns), "")
             for names in (_ENV_COLUMNS, _SCORE_COLUMNS, _STEP_COLUMNS, _NAME_COLUMNS)
@@ -94,9 +94,9 @@ class Baselines:
             for baseline in self._read(published_for, lines, run)
         ]
 
-    def nothing_for(self, env: str) -> str:
-        advice = f"To add one, write {env} in its {self._env} column." if env else "Name the environment with --env."
-        return f"{self._sheet.path.name} has no score for {env or 'an environment with no id'}. {advice}"
+    def nothing_for(self, envs: Sequence[str]) -> str:
+        names = ", ".join(env or "an environment with no id (give one with --env)" for env in envs)
+        return f"{self._sheet.path.name} has no score for {names}. A row with the whole id as its {self._env} matches."
 
     def _published_for(self, row: dict[str, str]) -> str:
         if not (variant := row.get("env_variant")):

@@ -1,6 +1,7 @@
 """Pictures of an environment as it is played."""
 
 import contextlib
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,15 +18,16 @@ from fractile.evaluating import source_for
 from fractile.reports.sketches import sketch
 from fractile.timestep import Leaves, Tick
 
-_RENDERING = {"render_mode": "rgb_array"}
+_MODE = "rgb_array"
 
 
 @contextlib.contextmanager
 def rendering_source(policy: Policy, env: str | None, env_kwargs: dict[str, Any]) -> Iterator[Source]:
     """As `source_for`, with rendering turned on where the environment takes that argument."""
-    with contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as stack, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*not in the possible render_modes")
         try:
-            source = stack.enter_context(source_for(policy, env, env_kwargs | _RENDERING))
+            source = stack.enter_context(source_for(policy, env, env_kwargs | {"render_mode": _MODE}))
         except (FractileError, TypeError, ValueError, AssertionError):  # Any other cause comes up again.
             source = stack.enter_context(source_for(policy, env, env_kwargs))
         yield source
@@ -37,7 +39,8 @@ class Camera:
     def __init__(self, policy: Policy, bank: Bank) -> None:
         self._policy, self._bank = policy, bank
         env = bank.envs[0] if isinstance(bank, GymBank) else None
-        self._env = env if env is not None and env.render_mode == _RENDERING["render_mode"] else None
+        modes = () if env is None else env.metadata.get("render_modes", ())
+        self._env = env if env is not None and env.render_mode == _MODE and _MODE in modes else None
 
     def picture(self, obs: Leaves) -> Image.Image:
         if self._env is not None:

@@ -21,7 +21,11 @@ Entries = list[tuple[Artist, str]]
 
 def draw_curves(axes: Axes, lines: Sequence[Line], metric: str, by: str = "steps") -> Entries:
     """Gives the legend's entries. There are none if no line has the metric. A line's place decides its colour."""
-    curves = [(line, colour, curve) for line, colour in zip(lines, COLOURS) if (curve := line.curve(metric, BY[by]))]
+    curves = [
+        (line, line.colour or colour, curve)
+        for line, colour in zip(lines, COLOURS)
+        if (curve := line.curve(metric, BY[by]))
+    ]
     if not curves:
         return []
     end = max(curve.x[-1] for _, _, curve in curves)

@@ -35,6 +35,7 @@ class Line:
     label: str
     records: Sequence[Record]
     learner: str = "active"
+    colour: str = ""  # By default, that of its place among the lines.
 
     def curve(self, metric: str, by: str = "step") -> Curve | None:
         return combined([record.series(metric_prefix(self.learner) + metric, by) for record in self.records])

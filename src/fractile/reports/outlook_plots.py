@@ -38,7 +38,7 @@ class OutlookChart:
             axes.set_title(title, color=MUTED, size=9)
             axes.spines["left"].set_visible(False)
 
-        low, high = _limits([outlook.quantiles[outlook.legal] for outlook in outlooks])
+        low, high = _limits([part[one.legal] for one in outlooks for part in (one.quantiles, one.values)])
         self._edges = np.linspace(low, high, _CELLS + 1)
         self._main.set(xlim=(low, high), xlabel=label)
         self._main.locator_params(axis="x", nbins=4)

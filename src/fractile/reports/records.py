@@ -82,7 +82,7 @@ def read_records(runs: Run | Location | Iterable[Run | Location]) -> tuple[list[
         for run in given
         if isinstance(run, Run)
     ]
-    named = [Path(run).expanduser() for run in given if not isinstance(run, Run)]
+    named = [RunFolder(run).path for run in given if not isinstance(run, Run)]
     paths = {found.resolve(): found for path in named for found in _run_paths(path)}
     if len(paths) > MAX_RUNS:
         raise FractileError(f"These folders hold {len(paths):,} runs, and the limit is {MAX_RUNS:,}. Give fewer.")

@@ -1,7 +1,7 @@
 """The page's section for one run: what its policies predict, and how its learning went."""
 
 import contextlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from fractile.agents.policy import Policy
@@ -17,7 +17,7 @@ from fractile.reports.forecasts import MAX_SHOWN_ACTIONS, return_label
 from fractile.reports.outlook_plots import OutlookChart, chart_height, draw_fractions
 from fractile.reports.page.panels import Panel, curve_panel, png_uri, svg_uri
 from fractile.reports.records import Record
-from fractile.reports.style import PANEL_INCHES, add_legend, counted, number_text, styled_figure
+from fractile.reports.style import MUTED, PANEL_INCHES, add_legend, counted, number_text, styled_figure
 from fractile.reports.trials import Moment, Trial, play_trial, trial_bank
 from fractile.seeds import derived_seed
 from fractile.settings.learner import LOSSES_OF_TWO_LEARNERS
@@ -77,14 +77,11 @@ def details(record: Record, play: Play) -> Details:
 
 
 def _tandem(lines: list[Line]) -> list[Panel]:
+    pair = [replace(lines[0], colour=MUTED)]
     return [
         *curve_panel("Evaluation return", lines, EVALUATION),
-        *curve_panel(
-            "Disagreement", lines, "tandem/disagreement", caption="The share of states where they choose unalike."
-        ),
-        *curve_panel(
-            "Overestimation", lines, "tandem/overestimation", caption="The passive value less the active one."
-        ),
+        *curve_panel("Disagreement", pair, "tandem/disagreement", caption="The share of states where choices differ."),
+        *curve_panel("Overestimation", pair, "tandem/overestimation", caption="The passive value less the active one."),
     ]
 
 
@@ -194,8 +191,8 @@ def _caveats(policy: Policy, trial: Trial) -> list[str]:
     reach, longest = _reach(policy), max(map(len, calibration.returns))
     if reach and reach < longest and (unseen := settings.gamma**reach) > 2 * SLACK:
         notes.append(
-            f"Each target copy lets the values see {counted(settings.n_step, 'step')} further, so by now they see about "
-            f"{reach:,} steps ahead. Rewards after that, which carry {unseen:.0%} of the discount, are not in them yet."
+            f"Each target copy lets the values see {counted(settings.n_step, 'step')} further, so they now see about "
+            f"{counted(reach, 'step')} ahead. Later rewards carry {unseen:.0%} of the discount and are not in them yet."
         )
     if settings.clip_rewards:
         notes.append("Rewards are clipped to [-1, 1] here, as in training. The scores above are not.")

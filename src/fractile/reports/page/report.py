@@ -68,12 +68,10 @@ def write_report(runs: Sequence[Location], path: Path, baseline: Location | None
 def _published(
     baselines: Baselines, environments: dict[str, list[Record]], play: Play, notes: list[str]
 ) -> dict[str, list[Baseline]]:
-    published = {}
-    for title, share in environments.items():
-        env = share[0].settings.run.env or play.env or ""
-        published[title] = baselines.of(env)
-        if not published[title]:
-            notes.append(baselines.nothing_for(env))
+    ids = {title: share[0].settings.run.env or play.env or "" for title, share in environments.items()}
+    published = {title: baselines.of(env) for title, env in ids.items()}
+    if unmatched := [env for title, env in ids.items() if not published[title]]:
+        notes.append(baselines.nothing_for(unmatched))
     return published
 
 
