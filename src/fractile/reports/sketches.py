@@ -59,7 +59,8 @@ def _rows(shown: list[tuple[Leaf, np.ndarray]]) -> Image.Image:
         if leaf.kind == "category":
             start, end = ((number - leaf.starts[index] + edge) / leaf.sizes[index] for edge in (0, 1))
         left, right = sorted(215 + 80 * share for share in (start, end))
-        draw.text((4, y), printable(leaf.name + f"[{index}]" * bool(leaf.shape), 14), MUTED, _font(), "lm")
+        name = printable(".".join(map(str, leaf.path)) or "obs", 12) + f"[{index}]" * bool(leaf.shape)
+        draw.text((4, y), name, MUTED, _font(), "lm")
         draw.text((206, y), number_text(number), INK, _font(), "rm")
         draw.rectangle((215, y - 6, 296, y + 6), GRID)
         draw.rectangle((left, y - 6, right + 1, y + 6), BLUE)
