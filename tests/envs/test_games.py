@@ -61,7 +61,7 @@ def test_an_atari_run_stores_single_frames_and_its_score_comes_with_the_protocol
     assert main(["train", "ale_py:ALE/Breakout-v5", "--out", str(tmp_path), *flags(settings)]) == 0
     frames = stored_arrays(tmp_path)["replay-active-0", "obs.0"]
     assert (frames.shape, frames.dtype) == ((42, 12 * 12), np.uint8)  # 40 steps, and two episodes' first frames.
-    capsys.readouterr()
+    assert "The replay takes 8" in capsys.readouterr().err.splitlines()[0]  # 512 slots of 144 + 21 bytes: 84 kB.
     assert main(["eval", str(tmp_path), "--episodes", "1", "--json"]) == 0
     wanted = protocol | {"env": "ALE/Breakout-v5", "steps": 40, "frames": 160, "epsilon": 0.25, "policy": "final"}
     assert wanted.items() <= json.loads(capsys.readouterr().out).items()

@@ -18,6 +18,7 @@ from fractile.errors import FractileWarning
 from fractile.runs import memory
 from fractile.runs.launch import Request
 from fractile.runs.plan import fresh_plan
+from fractile.runs.signals import Signals
 
 SETTINGS = TINY | {"prioritized": True, "checkpoint_period_steps": 40}
 
@@ -98,6 +99,15 @@ def test_ctrl_c_saves_even_if_it_kills_the_environments_own_process(tmp_path):
         fractile.train(Faulty(die), out=tmp_path, **SETTINGS)
     assert 48 <= saved_step(tmp_path) < 50
     assert not [name for file, name in stored_arrays(tmp_path) if file == "episodes"]
+
+
+def test_a_second_signal_does_not_wait():
+    reached = []
+    with pytest.raises(SystemExit, match="143"), Signals(enabled=True):
+        for count in (1, 2):
+            signal.raise_signal(signal.SIGTERM)
+            reached.append(count)
+    assert reached == [1]
 
 
 def test_a_bug_in_a_callback_loses_nothing(tmp_path):

@@ -31,8 +31,9 @@ class Plan:
 def fresh_plan(env: Any, given: Values, parts: blueprint.Agent | None, stack: contextlib.ExitStack) -> Plan:
     if env is None:
         raise FractileError("Name an environment, as in `fractile train CartPole-v1`, or put env in the config file.")
-    for name in filter(given.get, ("agent", "passive_agent")):
-        preset_settings(given[name])
+    for name in (given.get("agent"), given.get("passive_agent") or None):
+        if name is not None:
+            preset_settings(name)
     source = stack.enter_context(contextlib.closing(open_source(env, given.get("env_kwargs", {}))))
     kind = source.game or kind_of(source.task(RunSettings()), given.get("channels", "auto"))
     dataset = Dataset(given["dataset"]) if given.get("dataset") else None
