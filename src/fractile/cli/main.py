@@ -6,12 +6,12 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from fractile.cli import agents, bench, evaluate, train
+from fractile.cli import agents, bench, collect, evaluate, export, report, sweep, train, watch
 from fractile.cli.parser import Parser
 from fractile.errors import FractileError, FractileWarning
 
 # Each has `NAME`, `HELP`, `add_arguments(parser)` and `run(arguments)`, which may return an exit status.
-COMMANDS = (train, evaluate, bench, agents)
+COMMANDS = (train, evaluate, report, watch, export, collect, sweep, bench, agents)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
