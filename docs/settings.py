@@ -1,0 +1,32 @@
+"""Rewrites the tables of settings.md from the settings' own declarations."""
+
+import dataclasses
+import math
+from pathlib import Path
+
+from fractile.settings.fields import default_of
+from fractile.settings.learner import LEARNER_GROUPS
+from fractile.settings.run import RUN_GROUPS
+
+PAGE, MARKER = Path(__file__).with_suffix(".md"), "<!-- settings.py writes the rest of this page. -->\n"
+
+
+def values(field):
+    rule, kind = field.metadata["rule"], type(default_of(field))
+    if kind in (bool, str, dict):
+        return ", ".join(rule.choices) or {bool: "true, false", str: "text", dict: "a table"}[kind]
+    low, high = (f"{limit:,.0f}" if 100 < abs(limit) < math.inf else f"{limit:g}" for limit in (rule.low, rule.high))
+    return f"{'a list, each ' if kind is tuple else ''}{'above ' if rule.positive else ''}{low} to {high}"
+
+
+def page():
+    lines = []
+    for group in (*RUN_GROUPS, *LEARNER_GROUPS):
+        lines += ["", f"## {group.__doc__}", "", "| Setting | Values | Meaning |", "|---|---|---|"]
+        for field in dataclasses.fields(group):
+            lines.append(f"| `{field.name}` | {values(field)} | {field.metadata['rule'].help} |")
+    return PAGE.read_text("utf-8").partition(MARKER)[0] + MARKER + "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), "utf-8")
