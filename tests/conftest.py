@@ -8,7 +8,7 @@ from pathlib import Path
 # Networks here are tiny, so compiling takes longer than running. Tests compile plainly, and share what they compile.
 _PLAIN = "--xla_backend_optimization_level=0"
 if version("jaxlib").startswith("0.10."):  # Three times quicker still. Later releases have dropped the flag.
-    _PLAIN += " --xla_cpu_use_fusion_emitters=false"
+    _PLAIN += " --xla_cpu_use_fusion_emitters=false --xla_cpu_max_isa=AVX"  # With FMA, equal sums round unequally.
 os.environ.setdefault("XLA_FLAGS", _PLAIN)
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(tempfile.gettempdir()) / "fractile-tests-jax-cache"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
