@@ -29,7 +29,7 @@ def test_each_column_of_numbers_is_a_baseline_where_no_agent_is_named(read):
 
 
 def test_rows_at_several_steps_are_a_curve(read):
-    (curve,) = read("agent,game,agent_steps,mean,std\nA,pong,200,5,1\nA,pong,0,-21,0\nA,qbert,0,9,1\n", "ALE/Pong-v5")
+    (curve,) = read("agent,game,agent_steps,mean,std\nA,pong,200,5,1\na,Pong,0,-21,0\nA,qbert,0,9,1\n", "ALE/Pong-v5")
     assert (curve.steps.tolist(), curve.scores.tolist()) == ([0, 200], [-21, 5])
 
 
@@ -86,7 +86,7 @@ def test_an_atari_step_is_four_frames(read, env, steps):
         "agent,env,mean,steps\rÄ,Taxi-v3,-1234.5,5E+04",
         "sep=;\nagent;env;mean;steps\nÄ;Taxi-v3;-1.234,5;50.000\n",
         "agent\tenv\tmean\tsteps\nÄ\tTaxi-v3\t\N{MINUS SIGN}1\N{NO-BREAK SPACE}234,5\t50 000\n",
-        'Scores,,,,\n,,,,\n, Agent , "Env",MEAN,Steps,\n,,,,\n,Ä , Taxi-v3,"(1,234.50)","50,000",\n,Total,,,\n',
+        'Scores,,,,\n,,,,\n, Agent , "Env",MEAN,Steps,\n,,,,\n,Ä , Taxi-v3,"(1,234.50)","50,000",\n,Total,,-1234.5,\n',
         "agent,env,mean,steps\nÄ,Taxi-v3,-1234.5,50000\nagent,env,mean,steps\nB,Taxi-v3,N/A,50000\nC,Taxi-v3\n",
     ],
 )

@@ -81,7 +81,8 @@ class Baselines:
             raise FractileError(f"{sheet.path} has no scores. Put them in a column called mean or score.")
         self._lines: dict[str, list[int]] = defaultdict(list)
         for line, row in sheet.rows.items():
-            if not row[self._env] and row.get(self._agent) and any(row[column] for column in self._scores):
+            named = row.get(self._agent, "").lower() not in ("", "total", "average")
+            if named and not row[self._env] and any(row[column] for column in self._scores):
                 raise sheet.error(line, f"{self._env} is empty. Fill it in on every row, with no merged cells")
             self._lines[self._published_for(row)].append(line)
 
@@ -107,11 +108,13 @@ class Baselines:
 
     def _read(self, published_for: str, lines: list[int], run: _Name) -> list[Baseline]:
         points: dict[tuple[str, str | None], dict[float | None, tuple[int, float]]] = defaultdict(dict)
+        spellings: dict[str, str] = {}
         for line in lines:
             for column in self._scores:
                 if (score := self._sheet.number(line, column)) is None:
                     continue
                 name, steps = self._name(line, column), self._steps_at(line, run)
+                name = spellings.setdefault(name.casefold(), name)
                 earlier, other = points[name, self._metric(line)].setdefault(steps, (line, score))
                 if other != score:
                     raise self._sheet.error(

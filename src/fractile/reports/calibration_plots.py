@@ -11,6 +11,7 @@ from fractile.reports.style import BLUE, FAINT, MUTED, ORANGE
 
 _ENOUGH_STEPS = 60
 _MAX_POINTS = 300
+_MAX_DIVIDED_EPISODES = 20
 
 
 def draw_episodes(axes: Axes, calibration: Calibration, label: str, mean_only: bool) -> Entries:
@@ -29,7 +30,8 @@ def draw_episodes(axes: Axes, calibration: Calibration, label: str, mean_only: b
         band = axes.fill_between(steps, lower, upper, color=BLUE, alpha=alpha, linewidth=0, step="mid")
         entries.append((band, f"{low:.0%} to {high:.0%}"))
     (followed,) = axes.plot(steps, returns, "o", color=ORANGE, markersize=2.4, markeredgewidth=0)
-    axes.vlines(ends[:-1] - 0.5, 0, 1, transform=axes.get_xaxis_transform(), color=FAINT, linewidth=0.4, zorder=1)
+    if len(ends) <= _MAX_DIVIDED_EPISODES:
+        axes.vlines(ends[:-1] - 0.5, 0, 1, transform=axes.get_xaxis_transform(), color=FAINT, linewidth=0.4, zorder=1)
     axes.set(
         xlabel="steps of the first episode" + (f" and {len(ends) - 1} more" if len(ends) > 1 else ""), ylabel=label
     )

@@ -23,6 +23,7 @@ from fractile.settings.fields import Rule, checked_number
 from fractile.training import Run
 
 _COLUMNS = 3
+_LEGEND_ROW_INCHES = 0.18
 
 
 def plot_curves(
@@ -54,7 +55,7 @@ def plot_curves(
         raise FractileError(f"These runs have not logged {metric!r}. {advice}")
     baselines, environments = Baselines(baseline) if baseline else None, by_environment(records)
     columns, rows = min(len(environments), _COLUMNS), math.ceil(len(environments) / _COLUMNS)
-    with styled_figure(5.2 * columns, 4.2 * rows) as figure:
+    with styled_figure(5.2 * columns, 3.6 * rows) as figure:
         for panel, (title, share) in zip(figure.subfigures(rows, columns, squeeze=False).flat, environments.items()):
             axes, lines, env = panel.subplots(), lines_of(groups_of(share)), share[0].settings.run.env
             if len(lines) > MAX_LINES:
@@ -67,6 +68,7 @@ def plot_curves(
             axes.set(title=printable(title), ylabel=printable(metric))
             if entries:
                 add_legend(panel, entries)
+                figure.set_figheight(max(figure.get_figheight(), rows * (3.6 + _LEGEND_ROW_INCHES * len(entries))))
     return figure
 
 

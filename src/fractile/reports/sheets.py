@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -117,7 +118,7 @@ def _named(path: Path, line: int, names: list[str], cells: list[str]) -> dict[st
 
 def _readings(cell: str) -> dict[str, float]:
     """The number that a cell holds, by each decimal mark with which it is one."""
-    text = re.sub(r"^\((.*)\)$", r"-\1", cell.translate(_TIDY).replace(" ", "").lower())
+    text = re.sub(r"^\((.*)\)$", r"-\1", unicodedata.normalize("NFKC", cell).translate(_TIDY).replace(" ", "").lower())
     readings = {
         mark: float(text.replace("," if mark == "." else ".", "").replace(mark, "."))
         for mark, pattern in _NUMBERS.items()
