@@ -38,6 +38,7 @@ class Graph:
     def __init__(self, first_input: str) -> None:
         self.constants: dict[str, Any] = {}
         self._nodes: list[NodeProto] = []
+        self._reshaped: dict[str, Any] = {}  # What each reshape began from, so that a chain of them becomes one.
         self._first_input = first_input
 
     def node(self, kind: str, *operands: Any, **attributes: Any) -> str:
@@ -62,11 +63,15 @@ class Graph:
 
     def reshape(self, operand: Any, shape: Any) -> str:
         """`shape` is that of one item. In ONNX, 0 keeps the size that an axis has."""
-        return self.node("Reshape", operand, [0, *shape])
+        source = self._reshaped.get(operand.name if isinstance(operand, Value) else operand, operand)
+        if isinstance(source, Value) and source.shape == tuple(shape):
+            return source.name
+        self._reshaped[name := self.node("Reshape", source, [0, *shape])] = source
+        return name
 
-    def transpose(self, operand: Any, order: Any) -> str:
+    def transpose(self, operand: Any, order: Any) -> Any:
         if list(order) == sorted(order):
-            return self.name(operand)
+            return operand
         return self.node("Transpose", operand, perm=[0, *(int(axis) + 1 for axis in order)])
 
     def batched(self, operand: Any) -> Value:

@@ -73,7 +73,7 @@ def _applied(graph: Graph, equation: Any, operands: list[Any]) -> Sequence[Any]:
     types = [variable.aval for variable in equation.outvars]
     names = RULES[primitive.name](graph, types[0], *operands, **params)
     names = names if primitive.multiple_results else [names]
-    return [Value(name, like.shape, like.dtype) for name, like in zip(names, types, strict=True)]
+    return [Value(graph.name(name), like.shape, like.dtype) for name, like in zip(names, types, strict=True)]
 
 
 def _unrolled(graph: Graph, equation: Any, operands: list[Any]) -> list[Any]:

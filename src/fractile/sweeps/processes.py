@@ -103,7 +103,10 @@ def _stop_with(lifeline: Connection) -> None:
     signals, wakeup = socket.socketpair()
     wakeup.setblocking(False)
     signal.set_wakeup_fd(wakeup.detach())
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # A run in training puts its own handlers in place. At other times there is nothing to save, and an exception
+    # could be swallowed, as by the callback that JAX gives the garbage collector.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _: os._exit(128 + number))
 
     def watch() -> None:
         wait([lifeline])
