@@ -80,11 +80,13 @@ class Baselines:
         if not self._scores:
             raise FractileError(f"{sheet.path} has no scores. Put them in a column called mean or score.")
         self._lines: dict[str, list[int]] = defaultdict(list)
+        spellings: dict[_Name, str] = {}
         for line, row in sheet.rows.items():
             named = row.get(self._agent, "").lower() not in ("", "total", "average")
             if named and not row[self._env] and any(row[column] for column in self._scores):
                 raise sheet.error(line, f"{self._env} is empty. Fill it in on every row, with no merged cells")
-            self._lines[self._published_for(row)].append(line)
+            published_for = self._published_for(row)
+            self._lines[spellings.setdefault(_Name.of(published_for), published_for)].append(line)
 
     def of(self, env: str) -> list[Baseline]:
         run = _Name.of(env)

@@ -21,7 +21,7 @@ _ONE_THREAD = {
     _PASSES_OFF: f"{_ALWAYS[_PASSES_OFF]},cpu-parallel-task-assigner",
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
-_WORK_FOR_THREADS = 20_000_000  # Weights times rows. In smaller dense networks, waking a thread costs what it saves.
+_WORK_FOR_THREADS = 10_000_000  # Weights times rows. In smaller dense networks, waking a thread costs what it saves.
 
 
 def compiled(agent: Agent, function: Callable[..., Any], donated: tuple[int, ...] = ()) -> Any:
