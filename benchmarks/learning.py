@@ -48,6 +48,10 @@ GROUPS = {
         "MinAtar Breakout, `--steps 2000000`": Task("MinAtar/Breakout-v0", 15, flags="--steps 2000000"),
         f"Taxi, `{ALL_PARTS}`": Task("Taxi-v4", 7, episodes=1_000, flags=f"{ALL_PARTS} --steps 100000"),
     },
+    "precision": {
+        name: Task("MinAtar/Breakout-v0", None, 3, flags=f"--steps 500000 --precision {name}")
+        for name in ("float32", "bfloat16")
+    },
     "classic": {
         "CartPole-v1": Task("CartPole-v1", 475, 10),
         "Acrobot-v1": Task("Acrobot-v1", -80, 5),
@@ -90,7 +94,8 @@ def table_row(name, task, results):
     timed = [row["seconds"] for row in results if row["seconds"]]
     listed = f" ({', '.join(f'{score:g}' for score in scores)})" if len(scores) > 1 else ""
     seconds = f"{statistics.median(timed):.0f}" if timed else ""
-    return name, f"{task.mark:g}", f"**{statistics.median(scores):g}**{listed}", f"{results[0]['steps']:,}", seconds
+    mark = "" if task.mark is None else f"{task.mark:g}"
+    return name, mark, f"**{statistics.median(scores):g}**{listed}", f"{results[0]['steps']:,}", seconds
 
 
 if __name__ == "__main__":

@@ -1,17 +1,24 @@
-"""What each option costs. Variants take turns in short slices, so that a machine's changing speed affects all alike.
+"""What each option costs, and what each fast form gains. Keep the machine quiet.
 
-python benchmarks/options.py
+    python benchmarks/options.py [options] [plain]
+
+Variants take turns in short slices, so that a machine's changing speed affects all alike.
 """
 
 import contextlib
 import statistics
+import sys
 import time
+from unittest import mock
 
 import jax.numpy as jnp
 from pages import read_results, record_result, write_table
 
 from fractile.bench.workloads import workload_settings
 from fractile.envs.minatar import MinAtar
+from fractile.maths import regression
+from fractile.networks import convolution, heads, implicit_heads, products
+from fractile.runs import compiling
 from fractile.runs.launch import Request, launch
 from fractile.runs.progress import Progress
 
@@ -35,7 +42,7 @@ class MaskedBreakout(MinAtar):
 
 
 BFLOAT16 = {"bfloat16 products": {"precision": "bfloat16"}}
-VARIANTS = {
+OPTIONS = {
     "minatar-qr": {
         "Priorities": {"prioritized": True},
         "3-step returns": {"n_step": 3},
@@ -51,11 +58,32 @@ VARIANTS = {
 }
 
 
+def plainly(owner, name, plain_form):
+    return {"patch": mock.patch.object(owner, name, plain_form)}
+
+
+PLAIN_FORMS = {
+    "minatar-qr": {
+        "The quantile loss over all pairs at once": plainly(regression, "_sums_by_loop", regression._sums_at_once),
+        "XLA's own convolution and its gradient": plainly(
+            convolution, "_convolve_on_cpu", convolution._convolve_natively
+        ),
+        "XLA's own gradient of a product": plainly(products, "_product", products._dot),
+        "Means from every quantile": plainly(heads.TableHead, "means", heads.Head.means),
+        "XLA's default options": plainly(compiling, "_known", lambda options: ()),
+    },
+    "minatar-fqf": {"XLA's own cosine": plainly(implicit_heads, "cos_pi", lambda x: jnp.cos(jnp.pi * x))},
+    "cartpole-qr": {"Threads for a small network": plainly(compiling, "_WORK_FOR_THREADS", 0)},
+}
+TABLES = {"options": OPTIONS, "plain": PLAIN_FORMS}
+
+
 def running_loop(workload, changes, stack):
     settings = workload_settings(workload) | changes
     env, agent, skipped = settings.pop("env"), settings.pop("agent"), settings.pop("skipped_steps", 0)
-    loop = launch(Request.of(env, agent, settings), Progress(), stack).loop
-    loop.advance(settings["warmup_steps"] + skipped + 8)
+    with settings.pop("patch", contextlib.nullcontext()):
+        loop = launch(Request.of(env, agent, settings), Progress(), stack).loop
+        loop.advance(settings["warmup_steps"] + skipped + 8)
     return loop
 
 
@@ -66,16 +94,19 @@ def seconds_for(loop, steps):
     return (time.perf_counter() - began) * steps / made
 
 
+def time_ratios(workload, variants):
+    with contextlib.ExitStack() as stack:
+        loops = [running_loop(workload, changes, stack) for changes in ({}, *variants.values())]
+        steps = 4 * max(1, round(2 * SLICE_SECONDS / seconds_for(loops[0], 8)))
+        rounds = [[seconds_for(loop, steps) for loop in loops] for _ in range(ROUNDS)]
+    for index, option in enumerate(variants, start=1):
+        yield option, round(statistics.median(seconds[index] / seconds[0] for seconds in rounds), 3)
+
+
 if __name__ == "__main__":
-    for workload, variants in VARIANTS.items():
-        with contextlib.ExitStack() as stack:
-            loops = [running_loop(workload, changes, stack) for changes in ({}, *variants.values())]
-            steps = 4 * max(1, round(2 * SLICE_SECONDS / seconds_for(loops[0], 8)))
-            rounds = [[seconds_for(loop, steps) for loop in loops] for _ in range(ROUNDS)]
-        for index, option in enumerate(variants, start=1):
-            ratio = statistics.median(seconds[index] / seconds[0] for seconds in rounds)
-            record_result(
-                "options", ["workload", "option"], {"workload": workload, "option": option, "time": round(ratio, 3)}
-            )
-    rows = [(f"`{row['workload']}`", row["option"], f"{row['time']:.2f}") for row in read_results("options")]
-    write_table("speed.md", "options", ("Workload", "Change", "Time per step, as a multiple"), rows)
+    for table in sys.argv[1:] or TABLES:
+        for workload, variants in TABLES[table].items():
+            for option, ratio in time_ratios(workload, variants):
+                record_result(table, ["workload", "option"], {"workload": workload, "option": option, "time": ratio})
+        rows = [(f"`{row['workload']}`", row["option"], f"{row['time']:.2f}") for row in read_results(table)]
+        write_table("speed.md", table, ("Workload", "Change", "Time per step, as a multiple"), rows)
