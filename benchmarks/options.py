@@ -17,7 +17,7 @@ from pages import read_results, record_result, write_table
 from fractile.bench.workloads import workload_settings
 from fractile.envs.minatar import MinAtar
 from fractile.maths import regression
-from fractile.networks import convolution, heads, implicit_heads, products
+from fractile.networks import convolution, implicit_heads, products
 from fractile.runs import compiling
 from fractile.runs.launch import Request, launch
 from fractile.runs.progress import Progress
@@ -42,6 +42,7 @@ class MaskedBreakout(MinAtar):
 
 
 BFLOAT16 = {"bfloat16 products": {"precision": "bfloat16"}}
+UNSHARED = {"shared_levels": False}
 OPTIONS = {
     "minatar-qr": {
         "Priorities": {"prioritized": True},
@@ -53,7 +54,7 @@ OPTIONS = {
         "Late in a run, after 200,000 steps": {"skipped_steps": 200_000},
         **BFLOAT16,
     },
-    "minatar-iqn": {"Levels drawn for each transition": {"shared_levels": False}, **BFLOAT16},
+    "minatar-iqn": {"Levels drawn for each transition": UNSHARED, **BFLOAT16},
     "pong-iqn": BFLOAT16,
 }
 
@@ -69,10 +70,12 @@ PLAIN_FORMS = {
             convolution, "_convolve_on_cpu", convolution._convolve_natively
         ),
         "XLA's own gradient of a product": plainly(products, "_product", products._dot),
-        "Means from every quantile": plainly(heads.TableHead, "means", heads.Head.means),
         "XLA's default options": plainly(compiling, "_known", lambda options: ()),
     },
-    "minatar-fqf": {"XLA's own cosine": plainly(implicit_heads, "cos_pi", lambda x: jnp.cos(jnp.pi * x))},
+    "cartpole-iqn": {
+        "Levels for each transition": UNSHARED,
+        "The same, with XLA's own cosine": UNSHARED | plainly(implicit_heads, "cos_pi", lambda x: jnp.cos(jnp.pi * x)),
+    },
     "cartpole-qr": {"Threads for a small network": plainly(compiling, "_WORK_FOR_THREADS", 0)},
 }
 TABLES = {"options": OPTIONS, "plain": PLAIN_FORMS}

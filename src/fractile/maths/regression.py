@@ -43,7 +43,7 @@ def _terms(
 
 
 def _sums_by_loop(predicted: PerQuantile, taus: PerQuantile, target: Atoms, kappa: float) -> tuple[Array, Array]:
-    """For a CPU: never builds the array of all pairs, which makes it about 20 times faster at 200 quantiles."""
+    """For a CPU: never builds the array of all pairs. `docs/speed.md` has the gain."""
 
     def add(sums: tuple[Array, Array], atom: Atoms) -> tuple[tuple[Array, Array], None]:
         loss, gradient = _terms(predicted, taus, atom, kappa)

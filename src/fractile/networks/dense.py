@@ -57,11 +57,6 @@ class Dense(eqx.Module):
             y = biased(standard * self.gain[None, :], self.shift)
         return stored(jax.nn.relu(y) if relu else y).reshape(*x.shape[:-1], y.shape[1])
 
-    def group_means(self, x: Float[Array, "batch inputs"], group: int) -> Float[Array, "batch groups"]:
-        """The mean of each run of `group` outputs. Averaging the weights first spares computing the outputs."""
-        weight = row_means(self.weight.reshape(-1, group)).reshape(self.weight.shape[0], -1)
-        return product(x, weight, self.precision) + self._full_bias().reshape(1, -1, group).mean(axis=-1)
-
     def _full_bias(self) -> Float[Array, " outputs"]:
         repeats = self.weight.shape[1] // self.bias.shape[0]
         return self.bias if repeats == 1 else jnp.tile(self.bias, repeats)

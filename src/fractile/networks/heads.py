@@ -103,9 +103,6 @@ class TableHead(Head):
     def atoms(self, features: Features, levels: Any) -> Atoms:
         return Atoms.equal(self.readout(features))
 
-    def means(self, features: Features, levels: Any) -> Scores:
-        return self.readout(features, averaged=True)[..., 0]
-
     def losses(self, features: Features, levels: Any, action: Actions, target: Atoms) -> dict[str, Loss]:
         taus = jnp.asarray(midpoints(self.readout.width))[None, :]
         predicted = chosen(self.readout(features), action)

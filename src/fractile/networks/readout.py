@@ -28,10 +28,8 @@ class Branch(eqx.Module):
         biases = width if settings.shared_bias else None
         self.output = Dense(inputs, groups * width, initializer, settings.precision, noise_scale=noise, biases=biases)
 
-    def __call__(self, features: Float[Array, "*batch feature"], width: int, averaged: bool) -> Array:
+    def __call__(self, features: Float[Array, "*batch feature"], width: int) -> Float[Array, "*batch group width"]:
         hidden = features if self.hidden is None else self.hidden(features, relu=True)
-        if averaged:
-            return self.output.group_means(hidden, width)[..., None]
         return self.output(hidden).reshape(*features.shape[:-1], self.output.weight.shape[1] // width, width)
 
 
@@ -49,11 +47,8 @@ class Readout(eqx.Module):
         self.value = Branch(features, 1, width, settings, initializer) if settings.dueling else None
         self.width = width
 
-    def __call__(
-        self, features: Float[Array, "*batch feature"], averaged: bool = False
-    ) -> Float[Array, "*batch action width"]:
-        """With `averaged`, each action has one number: the mean of its `width`."""
-        advantage = self.advantage(features, self.width, averaged)
+    def __call__(self, features: Float[Array, "*batch feature"]) -> Float[Array, "*batch action width"]:
+        advantage = self.advantage(features, self.width)
         if self.value is None:
             return advantage
-        return self.value(features, self.width, averaged) + advantage - advantage.mean(axis=-2, keepdims=True)
+        return self.value(features, self.width) + advantage - advantage.mean(axis=-2, keepdims=True)
