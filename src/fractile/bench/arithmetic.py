@@ -76,4 +76,6 @@ def _products(program: Any) -> list[int]:
             counts.append(result.size * weight.size // result.shape[-1])
         elif branches := equation.params.get("branches"):  # One for each kind of device. The last is the plainest.
             counts += _products(branches[-1].jaxpr)
+        elif called := equation.params.get("call_jaxpr"):
+            counts += _products(called.jaxpr)
     return counts
