@@ -30,6 +30,8 @@ class Agent:
         fraction_optimizer: Any = None,
         **settings: Any,
     ) -> None:
+        if callable(loss_terms):
+            raise FractileError(f"loss_terms takes a list, as in loss_terms=[{_name_of(loss_terms)}].")
         self.preset = preset
         self.settings = settings
         self.loss_terms = tuple(loss_terms)

@@ -9,6 +9,8 @@ from importlib import import_module, invalidate_caches
 from pathlib import Path
 from types import ModuleType
 
+Location = str | os.PathLike[str]
+
 
 class FractileError(Exception):
     """A mistake or a fault that the user can put right. The message names the cause and the remedy."""

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from fractile.agents.policy import Policy
-from fractile.blueprint import Agent
-from fractile.errors import FractileError
-from fractile.runs.launch import Location, Request, launch
+from fractile.blueprint import Agent, part_names
+from fractile.errors import FractileError, Location
+from fractile.runs.launch import Request, launch
 from fractile.runs.logs import Row
 from fractile.runs.metrics import still_improving
 from fractile.runs.progress import Progress, ProgressBar
@@ -24,6 +24,7 @@ class Run:
     settings: dict[str, Any] = field(repr=False)  # All of them, resolved.
     steps: int
     folder: Path | None
+    _parts: dict[str, str] = field(repr=False)
 
     @property
     def policy(self) -> Policy:
@@ -69,4 +70,4 @@ def train_as_requested(request: Request, callback: Callback | None, progress: Pr
         progress.note("The return was still rising when the run ended. A run with more steps should do better.")
     policies = {name: trainer.policy(name) for name in trainer.settings.learners}
     folder = trainer.folder.path if trainer.folder else None
-    return Run(policies, trainer.rows, trainer.settings.flat(), trainer.loop.steps, folder)
+    return Run(policies, trainer.rows, trainer.settings.flat(), trainer.loop.steps, folder, part_names(request.parts))

@@ -12,7 +12,7 @@ from fractile.cli.main import main
 from fractile.envs.datasets import Dataset
 from fractile.errors import FractileError
 from fractile.presets.build import build_agent
-from fractile.runs.loop import DatasetLoop
+from fractile.runs.dataset_loop import DatasetLoop
 from fractile.settings.flat import Settings
 from fractile.spaces.task import Task
 

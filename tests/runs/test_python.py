@@ -2,8 +2,10 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import equinox as eqx
 import gymnasium
 import numpy as np
+import optax
 import pytest
 from fixtures.make_runs import Depot
 from hardy import FIXTURES, TINY, Counter, Faulty, stored_arrays
@@ -14,6 +16,11 @@ from fractile.errors import FractileWarning
 
 EVALUATED = TINY | {"steps": 80, "eval_episodes": 2, "eval_period_steps": 40, "clip_rewards": True}
 EVALUATED |= {"life_loss_terminal": True}
+
+
+class Seedless(Counter):
+    def reset(self):
+        return super().reset()
 
 
 class Lives(Counter):
@@ -95,12 +102,42 @@ def test_a_run_starts_from_anothers_weights_and_without_out_writes_nothing(watch
         ({"envs": 4}, "the object given has 1"),
         ({"workers": 2}, "workers make their own"),
         ({"env": Counter, "env_kwargs": {"length": object()}}, "config.toml cannot store"),
+        ({"env": Counter, "env_kwargs": {"length": (3, 3)}}, "only as a list"),
+        ({"env": Counter, "env_kwargs": {"length": np.ones(2)}}, "only as a list"),
+        ({"env": Seedless()}, "reset must take a seed"),
+        ({"env": "MinAtar/Breakout-v0", "workers": 2}, "no use for workers"),
+        ({"agent": fractile.Agent(torso=eqx.nn.Identity())}, "torso must be a class or a function"),
+        ({"agent": fractile.Agent(fraction_optimizer=optax.sgd(1))}, "this agent has none"),
+        (
+            {"agent": "tandem", "passive_replay_capacity": 10**9, "frame_stack": 2, "env": "ALE/Pong-v5"},
+            "Lower .*passive_",
+        ),
+        (
+            {"env": Counter, "passive_agent": "qrdqn", "envs": 4, "fork_step": 2, "after_fork": "freeze_data"},
+            "replay empty",
+        ),
     ],
 )
 def test_a_mistake_in_the_call_is_named_before_anything_is_written(options, message, tmp_path):
     with pytest.raises(FractileError, match=message):
         fractile.train(**TINY | {"env": Counter(), "out": tmp_path / "run"} | options)
     assert not list(tmp_path.iterdir())
+
+
+def test_weights_of_the_same_shape_with_another_meaning_are_refused(tmp_path):
+    fractile.train(Counter(), **TINY | {"head": "categorical", "out": tmp_path})
+    with pytest.raises(FractileError, match="its head is categorical"):
+        fractile.train(Counter(), **TINY | {"agent": "qrdqn", "init_from": tmp_path})
+
+
+def test_a_stored_config_does_not_train_its_agent_under_another_name():
+    with pytest.raises(FractileError, match="is for ids, and its head, exploration would override the agent iqn"):
+        fractile.train(agent="iqn", config=FIXTURES / "pole" / "config.toml")
+
+
+def test_a_lone_loss_term_is_refused():
+    with pytest.raises(FractileError, match=r"loss_terms=\[print\]"):
+        fractile.Agent(loss_terms=print)
 
 
 class Lottery(Counter):

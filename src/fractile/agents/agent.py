@@ -40,7 +40,7 @@ class AgentState(NamedTuple):
     fault: Fault
 
 
-class Source(NamedTuple):
+class BatchShare(NamedTuple):
     """A share of a learner's batch. Of the learners that read one replay, the first sets its priorities."""
 
     replay: str
@@ -56,7 +56,7 @@ class Agent:
     pace: Pace
     learners: dict[str, Learner]
     replays: dict[str, Replay]
-    sources: dict[str, tuple[Source, ...]]
+    sources: dict[str, tuple[BatchShare, ...]]
     tandem: Tandem | None = None
 
     @property

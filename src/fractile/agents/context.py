@@ -8,8 +8,8 @@ from jax import Array
 from jaxtyping import Float
 
 from fractile.maths.atoms import Atoms
+from fractile.maths.choice import Scores
 from fractile.maths.randomness import Stream
-from fractile.networks.heads import Scores
 from fractile.networks.network import Network
 from fractile.networks.torsos import Features
 from fractile.replay.windows import Batch

@@ -54,10 +54,7 @@ def tied_names(active: Learner, passive: Learner, layers: int) -> tuple[str, ...
 
 
 def check_can_fork(active: Learner, passive: Learner) -> None:
-    reading = {"categorical": ("value_min", "value_max"), "implicit": ("first_cosine",), "proposed": ("first_cosine",)}
-    names = ("head", *reading.get(active.settings.head, ()))
-    read_alike = all(getattr(active.settings, name) == getattr(passive.settings, name) for name in names)
-    if active.architecture.shapes != passive.architecture.shapes or not read_alike:
+    if active.architecture.shapes != passive.architecture.shapes or active.settings.reading != passive.settings.reading:
         raise FractileError(
             "fork_step copies the active network into the passive one, and they differ. Give both the same head, "
             "layers and normalisation."

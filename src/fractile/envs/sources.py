@@ -104,6 +104,12 @@ def _inspected(env: Any) -> tuple[Spaces, Task]:
             f"The environment must set {prefix}observation_space and {prefix}action_space to Gymnasium spaces."
         )
     task = Task.of(observations, actions)
+    try:
+        inspect.signature(env.unwrapped.reset).bind(seed=0)
+    except TypeError:
+        raise FractileError(
+            "The environment's reset must take a seed: reset(self, *, seed=None, options=None)."
+        ) from None
     obs, info = reset_result(env.reset(seed=0))
     if not prefix:
         task.legal(task.observations.flatten(obs), info.get(MASK_KEY))

@@ -68,6 +68,7 @@ def _random_inputs(policy: Policy) -> tuple[Leaves, Any]:
 
 
 def _random(leaf: Leaf, batch: tuple[int, ...], generator: np.random.Generator) -> np.ndarray:
+    values: np.ndarray
     if leaf.kind == "category":
         values = generator.integers(leaf.sizes, size=(*batch, len(leaf.sizes))) + leaf.starts
     elif leaf.kind == "flag" or leaf.path[:1] == (MASK_KEY,):

@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fractile.agents.policy import Policy
 from fractile.errors import FractileError, import_extra, users_path
-from fractile.runs.folder import write_durably
+from fractile.runs.outputs import replacing
 from fractile.settings.fields import Rule, checked_number
 
 if TYPE_CHECKING:
@@ -34,18 +33,6 @@ def export(
     levels = [checked_number("Each level", level, float, Rule("", 0, 1)) for level in levels]
     content = policy_model(policy, measure, levels).SerializeToString()
     check_agrees(content, policy, measure, levels)
-    _replace(path, content)
+    with replacing(path) as file:
+        file.write(content)
     return input_ports(policy), output_ports(policy, levels)
-
-
-def _replace(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{os.getpid()}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            write_durably(partial, content)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise FractileError(f"Cannot write {path}: {error.strerror}. Choose another file.") from None

@@ -245,7 +245,7 @@ def _pool(kind: str, graph: Graph, result: Any, x: Value, **params: Any) -> str:
 
 _ONE = np.float32(1)
 _SAME_NAME = "abs add ceil cos div erf exp floor log max min mul neg pow sign sin sqrt sub tanh"
-_FORMULAS: dict[str, str | Callable[..., str]] = {name: name.title() for name in _SAME_NAME.split()} | {
+_FORMULAS: dict[str, Any] = {name: name.title() for name in _SAME_NAME.split()} | {
     "add_any": "Add",
     "logistic": "Sigmoid",
     "eq": "Equal",

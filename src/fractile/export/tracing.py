@@ -48,7 +48,8 @@ def _called(graph: Graph, function: Any, arguments: Sequence[Any]) -> list[Any]:
     values |= zip(jaxpr.invars, arguments, strict=True)
 
     def read(variable: Any) -> Any:
-        return np.asarray(variable.val, variable.aval.dtype) if isinstance(variable, Literal) else values[variable]
+        kind = variable.aval
+        return np.asarray(variable.val, kind.dtype) if isinstance(variable, Literal) else values[variable]
 
     for equation in jaxpr.eqns:
         values |= zip(equation.outvars, _applied(graph, equation, list(map(read, equation.invars))), strict=True)

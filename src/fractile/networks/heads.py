@@ -11,6 +11,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from fractile.maths.atoms import Atoms, chosen, midpoints, project
+from fractile.maths.choice import Scores
 from fractile.maths.loss import Loss
 from fractile.maths.regression import huber, quantile_loss
 from fractile.maths.risk import risk_score
@@ -21,7 +22,6 @@ from fractile.settings.learner import LearnerSettings
 from fractile.settings.risk import MEAN, Risk
 
 Actions = Int[Array, " batch"]
-Scores = Float[Array, "batch action"]
 
 
 class Head(eqx.Module):

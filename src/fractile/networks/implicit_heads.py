@@ -12,6 +12,7 @@ from jax.lax import stop_gradient
 from jaxtyping import Float
 
 from fractile.maths.atoms import Atoms, chosen, midpoints
+from fractile.maths.choice import Scores
 from fractile.maths.control import stored
 from fractile.maths.fractions import fraction_edges, fraction_entropy, fraction_middles, wasserstein_slope
 from fractile.maths.loss import Loss
@@ -19,7 +20,7 @@ from fractile.maths.randomness import uniform
 from fractile.maths.regression import quantile_loss
 from fractile.maths.risk import distort
 from fractile.networks.dense import Dense
-from fractile.networks.heads import Actions, Head, Scores
+from fractile.networks.heads import Actions, Head
 from fractile.networks.initializers import Initializer
 from fractile.networks.readout import Readout
 from fractile.networks.torsos import Features

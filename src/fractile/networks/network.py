@@ -135,6 +135,10 @@ class Architecture:
         inputs = jax.eval_shape(lambda stacks: encoder(stacks, scales.obs), example)
         shapes = {name: array.shape[1:] for name, array in inputs.items()}
 
+        for role, call in (("torso", "shape, key"), ("head", "features, actions, key")):
+            if isinstance(getattr(self, role), eqx.Module):
+                raise FractileError(f"{role} must be a class or a function, called as {role}({call}), not a module.")
+
         def key() -> Array:
             return jax.random.key(initializer.generator.integers(2**31))
 

@@ -39,3 +39,15 @@ def preset_settings(name: str) -> dict[str, Any]:
     if name not in PRESETS:
         raise FractileError(f"Unknown agent {name!r}. {suggestion(name, PRESETS)}")
     return PRESETS[name].settings
+
+
+def check_file_suits(agent: str, from_file: dict[str, Any]) -> None:
+    """A run's config.toml spells its agent out, so it would train that one under another's name."""
+    wanted, former = preset_settings(agent), from_file.get("agent", agent)
+    defining = wanted | (preset_settings(former) if former in PRESETS else {})
+    against = [name for name in defining if name in from_file and from_file[name] != wanted.get(name)]
+    if former != agent and against:
+        raise FractileError(
+            f"The config file is for {former}, and its {', '.join(against)} would override the agent {agent}. "
+            "Delete those lines, or its agent line to keep them."
+        )

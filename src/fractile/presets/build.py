@@ -1,7 +1,7 @@
 """Resolved settings, and the user's own parts, to an agent."""
 
 from fractile import blueprint
-from fractile.agents.agent import OWN_REPLAY, Agent, Source
+from fractile.agents.agent import OWN_REPLAY, Agent, BatchShare
 from fractile.agents.learner import Learner
 from fractile.agents.optimizers import Optimizer, fraction_optimizer, value_optimizer
 from fractile.agents.tandem import Tandem, check_can_fork, tied_names
@@ -33,6 +33,8 @@ def build_architecture(settings: Settings, learner: str, task: Task, parts: blue
 def build_agent(settings: Settings, task: Task, parts: blueprint.Agent | None = None) -> Agent:
     run = settings.run
     learners = {name: _learner(settings, name, task, parts or _NO_PARTS) for name in settings.learners}
+    if parts and parts.fraction_optimizer and not any("fractions" in own.optimizers for own in learners.values()):
+        raise FractileError("fraction_optimizer trains FQF's fractions, and this agent has none. Drop it, or use fqf.")
     stacking, pace = learners["active"].architecture.stacking, Pace(run.steps_per_update, run.warmup_steps)
     sources = _sources(settings)
     replays = {}
@@ -65,18 +67,18 @@ def _sampler(settings: LearnerSettings) -> Prioritized | None:
     return Prioritized(settings.priority_exponent, settings.new_priority) if settings.prioritized else None
 
 
-def _sources(settings: Settings) -> dict[str, tuple[Source, ...]]:
+def _sources(settings: Settings) -> dict[str, tuple[BatchShare, ...]]:
     """A passive learner reads the active one's replay, unless it asks for another kind."""
     active = settings.learners["active"]
-    sources: dict[str, tuple[Source, ...]] = {"active": (Source("active", active.batch_size, True),)}
+    sources: dict[str, tuple[BatchShare, ...]] = {"active": (BatchShare("active", active.batch_size, True),)}
     if passive := settings.learners.get("passive"):
         apart = (passive.replay_capacity, _sampler(passive)) != (active.replay_capacity, _sampler(active))
         own = round(passive.batch_size * settings.run.passive_own_share)
         if settings.run.passive_own_share and not own:
             raise FractileError("passive_own_share is less than one transition of a batch. Raise it or the batch size.")
         shares = (
-            Source("passive" if apart else "active", passive.batch_size - own, apart),
-            Source(OWN_REPLAY, own, True),
+            BatchShare("passive" if apart else "active", passive.batch_size - own, apart),
+            BatchShare(OWN_REPLAY, own, True),
         )
         sources["passive"] = tuple(source for source in shares if source.count)
     return sources
@@ -86,6 +88,8 @@ def _tandem(settings: Settings, learners: dict[str, Learner], pace: Pace) -> Tan
     run, pair = settings.run, (learners["active"], learners["passive"])
     if run.fork_step:
         check_can_fork(*pair)
+    if run.after_fork == "freeze_data" and run.fork_step < run.envs:
+        raise FractileError(f"freeze_data would leave the replay empty. Raise fork_step to at least {run.envs}.")
     return Tandem(
         tied=tied_names(*pair, run.tied_layers),
         passive_updates=run.passive_updates,

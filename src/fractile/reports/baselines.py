@@ -4,15 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from fractile.envs.atari import FRAMES_PER_STEP
-from fractile.errors import FractileError, users_path
+from fractile.errors import FractileError, Location, users_path
 from fractile.reports.curves import EVALUATION, TRAINING
-from fractile.reports.records import Location
 from fractile.reports.sheets import Sheet
 
 MAX_BASELINES = 26  # Each is marked with a letter.
@@ -125,7 +124,7 @@ class Baselines:
         other_version = _Name.of(published_for).version not in ("", run.version)
         baselines = []
         for (name, metric), found in points.items():
-            timed = sorted(steps for steps in found if steps is not None)
+            timed: list[Any] = sorted(steps for steps in found if steps is not None)
             for part in filter(None, (timed, [None] * (None in found))):
                 scores = np.array([found[steps][1] for steps in part])
                 baselines.append(Baseline(name, metric, published_for, other_version, np.array(part, float), scores))

@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from fractile.agents.policy import Policy
-from fractile.errors import FractileError, suggestion, warn
+from fractile.errors import FractileError, Location, suggestion, warn
 from fractile.evaluating import protocol_for, source_for
 from fractile.reports.baselines import Baselines
 from fractile.reports.calibration_plots import draw_episodes, draw_reliability, draw_values
@@ -16,7 +16,7 @@ from fractile.reports.curve_plots import BY, draw_baselines, draw_curves
 from fractile.reports.curves import EVALUATION, MAX_LINES, lines_of
 from fractile.reports.forecasts import Forecaster, Outlook, return_label
 from fractile.reports.outlook_plots import OutlookChart, chart_height, draw_fractions
-from fractile.reports.records import Location, by_environment, groups_of, read_records
+from fractile.reports.records import by_environment, groups_of, read_records
 from fractile.reports.style import add_legend, printable, styled_figure
 from fractile.reports.trials import play_trial, trial_bank
 from fractile.settings.fields import Rule, checked_number
@@ -120,7 +120,7 @@ def plot_calibration(
         warn(calibration.why_it_favours_endings())
     count = 2 if trial.mean_only else 3
     with styled_figure(4 * count, 3.5) as figure:
-        first, *others = figure.subfigures(1, count)
+        first, *others = figure.subfigures(1, count, squeeze=False)[0]
         add_legend(first, draw_episodes(first.subplots(), calibration, return_label(policy), trial.mean_only), 2)
         for panel, draw in zip(others, (draw_values, draw_reliability)):
             add_legend(panel, draw(panel.subplots(), calibration), 2)

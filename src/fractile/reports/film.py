@@ -15,8 +15,8 @@ from fractile.agents.policy import Policy
 from fractile.reports.cameras import FilmedBank, fitted, rendering_source
 from fractile.reports.forecasts import Forecaster, Outlook, return_label
 from fractile.reports.outlook_plots import OutlookChart, chart_height
-from fractile.reports.output import replacing
 from fractile.reports.style import MUTED, number_text, printable, styled_figure
+from fractile.runs.outputs import replacing
 from fractile.runs.rollouts import Protocol, moves
 
 _DPI = 100
@@ -71,7 +71,9 @@ def write_gif(film: Film, path: Path) -> None:
 
 def _palette(samples: list[Image.Image]) -> Image.Image:
     """One for all the frames, so that each needs to store only what changed."""
-    palette = Image.fromarray(np.concatenate(samples)).quantize(_COLOURS, Image.Quantize.MAXCOVERAGE)
+    palette = Image.fromarray(np.concatenate([np.asarray(sample) for sample in samples])).quantize(
+        _COLOURS, Image.Quantize.MAXCOVERAGE
+    )
     colours = np.array(palette.getpalette(), np.uint8).reshape(-1, 3)
     # Pillow matches colours only roughly, and would give the white background a near-white.
     colours = np.unique(np.where(colours.min(axis=1, keepdims=True) > 246, 255, colours), axis=0)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 from jaxtyping import Float
 
-from fractile.errors import FractileError
+from fractile.errors import FractileError, Location
 from fractile.runs.folder import RunFolder
 from fractile.runs.logs import METRICS, Row, read_rows
 from fractile.settings.flat import FIELDS, Settings
@@ -23,7 +23,6 @@ _MAX_DEPTH = 3
 _NAMED_FIRST = ("agent", "passive_agent", "recipe", "steps")  # A recipe derives other settings from these.
 _NO_ID = "Environment with no id"
 
-Location = str | os.PathLike[str]
 Item = TypeVar("Item")
 
 
@@ -78,7 +77,7 @@ def read_records(runs: Run | Location | Iterable[Run | Location]) -> tuple[list[
     if not given or not all(isinstance(run, Run | str | os.PathLike) for run in given):
         raise FractileError("Give one or more runs: their folders, a folder of them, or what fractile.train returned.")
     records = [
-        Record("run", Settings.from_flat(run.settings), _columns(run.metrics), task=run.policy._task)
+        Record("run", Settings.from_flat(run.settings), _columns(run.metrics), parts=run._parts, task=run.policy._task)
         for run in given
         if isinstance(run, Run)
     ]

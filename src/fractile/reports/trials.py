@@ -59,7 +59,7 @@ def play_trial(policy: Policy, bank: Bank, seed: int = 0, episodes: int | None =
             lane = int(np.argmax(np.where(move.live, interest, -np.inf)))
             if title not in leaders or interest[lane] > leaders[title][0]:
                 leaders[title] = interest[lane], move, forecast, lane, len(actions[move.episode[lane]])
-        for lane in np.flatnonzero(move.live):
+        for lane in np.flatnonzero(move.live).tolist():
             episode, action = int(move.episode[lane]), int(move.action[lane])
             predicted = forecast.values[lane, action], forecast.taken_quantiles[lane]
             steps[episode].append((move.tick.reward[lane], move.tick.cut[lane], *predicted))

@@ -15,6 +15,7 @@ from fractile.networks.network import named_arrays, with_arrays
 from fractile.replay.ring import PerLane
 from fractile.runs.compiling import compiled
 from fractile.runs.loop import Loop
+from fractile.runs.state_files import as_before, storable
 from fractile.timestep import Leaves, Tick
 
 
@@ -39,18 +40,16 @@ class CompiledLoop(Loop):
         self.state, self.play = self._advance(self.state, self.play, np.int32(until_steps))
 
     def snapshot(self) -> Snapshot:
-        return {name: np.array(_data(array)) for name, array in named_arrays(self.play).items()}
+        return {name: np.array(storable(array)) for name, array in named_arrays(self.play).items()}
 
     def restore(self, snapshot: Snapshot) -> bool:
         """Fails where the environment's state has another layout than it had."""
         layout = jax.eval_shape(self.started, self.state)[1]
-        wanted = {name: jax.eval_shape(_data, like) for name, like in named_arrays(layout).items()}
+        wanted = {name: jax.eval_shape(storable, like) for name, like in named_arrays(layout).items()}
         if wanted != {name: jax.ShapeDtypeStruct(array.shape, array.dtype) for name, array in snapshot.items()}:
             return False
         arrays = with_arrays(layout, {name: jnp.array(array) for name, array in snapshot.items()})
-        self.play = jax.tree.map(
-            lambda like, data: jax.random.wrap_key_data(data) if _is_key(like) else data, layout, arrays
-        )
+        self.play = jax.tree.map(as_before, arrays, layout)
         return True
 
     def started(self, state: AgentState) -> tuple[AgentState, Play]:
@@ -80,11 +79,3 @@ class CompiledLoop(Loop):
     def _seeds(self, state: AgentState) -> Seeds:
         # An odd stride gives every lane another seed.
         return state.seed + jnp.arange(1, self.agent.lanes + 1, dtype=jnp.uint32) * jnp.uint32(0x9E3779B9)
-
-
-def _is_key(array: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key))
-
-
-def _data(array: Array) -> Array:
-    return jax.random.key_data(array) if _is_key(array) else array

@@ -1,30 +1,29 @@
 """From what a user asked for to a trainer that is ready to go."""
 
 import contextlib
-import os
 from dataclasses import dataclass
 from typing import Any
 
 from fractile import blueprint
 from fractile.agents.agent import AgentState
 from fractile.envs.sources import JaxSource, open_source
-from fractile.errors import FractileError, users_path, warn
+from fractile.errors import FractileError, Location, users_path, warn
 from fractile.networks.network import Params
+from fractile.presets.agents import check_file_suits
 from fractile.runs import memory
 from fractile.runs.checkpoint import Checkpoint, first_difference, remove_uncommitted, stored_params
 from fractile.runs.compiled_loop import CompiledLoop
+from fractile.runs.dataset_loop import DatasetLoop
 from fractile.runs.evaluator import Evaluator
 from fractile.runs.folder import RunFolder
 from fractile.runs.host_loop import HostLoop
-from fractile.runs.loop import DatasetLoop, Loop
+from fractile.runs.loop import Loop
 from fractile.runs.plan import Plan, fresh_plan, resumed_plan
 from fractile.runs.progress import Progress
 from fractile.runs.state_files import restored_state
 from fractile.runs.trainer import Trainer
 from fractile.settings.files import read_settings
 from fractile.settings.flat import cleaned
-
-Location = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -51,6 +50,8 @@ class Request:
         parts = blueprint.named_agent(from_file.get("agent") if agent is None else agent)
         own = cleaned(parts.settings) if parts else {}
         keywords = cleaned({name: value for name, value in settings.items() if value is not None})
+        if parts and agent is not None:
+            check_file_suits(parts.preset, {name: value for name, value in from_file.items() if name not in keywords})
         given = own | from_file | keywords
         if "env_kwargs" in keywords:  # One argument on the command line leaves the file's others in place.
             given["env_kwargs"] = from_file.get("env_kwargs", {}) | keywords["env_kwargs"]
@@ -146,7 +147,9 @@ def _params_from(folder: RunFolder, plan: Plan, fresh: dict[str, Params]) -> dic
     plan.agent.task.check_fits(folder.task(), "this environment", f"init_from ({folder.path})")
     params = {name: stored_params(folder, name)[0] for name in fresh if name in folder.settings().learners}
     for name, arrays in params.items():
-        if difference := first_difference(arrays, fresh[name]):
+        theirs, ours = (settings.learners[name].reading for settings in (folder.settings(), plan.settings))
+        other_reading = [f"its {key} is {value}" for key, value in theirs.items() if ours.get(key) != value]
+        if difference := first_difference(arrays, fresh[name]) or ", ".join(other_reading):
             raise FractileError(
                 f"The network of init_from ({folder.path}) is not this run's: {difference}. "
                 "Give the agent and the network settings that its config.toml has."

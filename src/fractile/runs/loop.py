@@ -1,22 +1,13 @@
-"""What drives an agent: the contract, and the loop that learns from a dataset.
+"""The contract of a loop, which drives an agent.
 
 A tick is always the same: the environments step, the agent chooses its next actions, the replay stores the tick, and
 the agent makes the updates that are due. So where a loop pauses changes nothing.
 """
 
 import abc
-from collections.abc import Iterator
-
-import jax
-import numpy as np
-from jax import Array, lax
 
 from fractile.agents.agent import Agent, AgentState
 from fractile.envs.bank import Snapshot
-from fractile.envs.datasets import Dataset, Episode
-from fractile.timestep import Tick
-
-_DATASET_BLOCK = 256
 
 
 class Loop(abc.ABC):
@@ -45,59 +36,3 @@ class Loop(abc.ABC):
 
     def close(self) -> None:  # noqa: B027
         pass
-
-
-class DatasetLoop(Loop):
-    """Fills the replay once. Steps then only pace the updates."""
-
-    def __init__(self, agent: Agent, state: AgentState, dataset: Dataset | None) -> None:
-        super().__init__(agent, state)
-        self._dataset = dataset
-        self._learn = jax.jit(lambda state, steps: agent.catch_up(state._replace(steps=steps)), donate_argnums=0)
-
-    def start(self) -> None:
-        assert self._dataset is not None
-        store = jax.jit(self._stored, donate_argnums=0)
-        for block in _blocks(_with_closing_tick(self._dataset.ticks(self.agent.task))):
-            # Waiting keeps blocks from piling up in memory.
-            self.state = jax.block_until_ready(store(self.state, *block))
-        self.state = self.state._replace(scoreboard=self.state.scoreboard.cleared())
-
-    def advance(self, until_steps: int) -> None:
-        self.state = self._learn(self.state, np.int32(until_steps))
-
-    def _stored(self, state: AgentState, ticks: Tick, actions: Array) -> AgentState:
-        def store(state: AgentState, one: tuple[Tick, Array]) -> tuple[AgentState, None]:
-            return self.agent.observe(state, *one, None), None
-
-        return lax.scan(store, state, (ticks, actions))[0]
-
-
-def _with_closing_tick(episodes: Iterator[Episode]) -> Iterator[Episode]:
-    """The replay closes an episode, and fills in its Monte Carlo returns, when the next begins. So one more begins."""
-    for episode in episodes:
-        yield episode
-    yield _rows(episode, 0, 1)
-
-
-def _blocks(episodes: Iterator[Episode]) -> Iterator[Episode]:
-    """The same ticks in blocks of one length. Zeros fill the last: ticks in which nothing steps or restarts."""
-    parts, room = [], _DATASET_BLOCK
-    for episode in episodes:
-        first, length = 0, len(episode[1])
-        while first < length:
-            count = min(room, length - first)
-            parts.append(_rows(episode, first, first + count))
-            first, room = first + count, room - count
-            if not room:
-                yield _joined(parts)
-                parts, room = [], _DATASET_BLOCK
-    yield _joined([*parts, jax.tree.map(lambda array: np.zeros((room, *array.shape[1:]), array.dtype), episode)])
-
-
-def _rows(episode: Episode, first: int, end: int) -> Episode:
-    return jax.tree.map(lambda array: array[first:end], episode)
-
-
-def _joined(parts: list[Episode]) -> Episode:
-    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)

@@ -7,7 +7,7 @@ from typing import Any
 from fractile import blueprint
 from fractile.agents.agent import Agent
 from fractile.envs.datasets import Dataset
-from fractile.envs.sources import Source, open_source, stored_env
+from fractile.envs.sources import JaxSource, Source, open_source, stored_env
 from fractile.errors import FractileError, warn
 from fractile.presets.agents import preset_settings
 from fractile.presets.build import build_agent
@@ -43,19 +43,22 @@ def fresh_plan(env: Any, given: Values, parts: blueprint.Agent | None, stack: co
     _check_environment_settings(settings.run, source)
     task = source.task(settings.run)
     agent = build_agent(settings, task, parts)
+    capacities = [name for name in ("replay_capacity", "passive_replay_capacity") if name in given]
     if dataset:
         dataset.check_fits(task)
         memory.check_replay_fits(agent, f"It must hold all of {dataset.name}. Use a smaller one, or more memory.")
-    elif "replay_capacity" not in given and (share := memory.room_for_replay(agent) / memory.replay_bytes(agent)) < 1:
+    elif not capacities and (share := memory.room_for_replay(agent) / memory.replay_bytes(agent)) < 1:
         capacity = max(1, int(0.8 * share * settings.learners["active"].replay_capacity))
         warn(f"The recipe's replay does not fit in memory, so replay_capacity is {capacity:,}.")
         settings = fresh_settings(given, kind, fitting | {"replay_capacity": capacity})
         agent = build_agent(settings, task, parts)
-    memory.check_replay_fits(agent, "Lower replay_capacity.")
+    memory.check_replay_fits(agent, f"Lower {' or '.join(capacities) or 'replay_capacity'}.")
     for learner in settings.learners.values():
         warn_if_spread_is_understated(parse_risk(learner.risk), learner.head, learner.kappa)
     if settings.run.warmup_steps >= settings.run.steps:
         warn(f"This run ends before it learns anything, since warmup_steps is {settings.run.warmup_steps:,}.")
+    if settings.run.fork_step >= settings.run.steps:
+        warn(f"This run ends before its learners fork, since fork_step is {settings.run.fork_step:,}.")
     return _checked_lanes(Plan(settings, agent, source, dataset))
 
 
@@ -93,6 +96,8 @@ def _checked_lanes(plan: Plan) -> Plan:
             f"envs = {plan.settings.run.envs} needs {wanted} environments here, and the object given has {fixed}. "
             "Give an id, or a function that makes an environment."
         )
+    if isinstance(plan.source, JaxSource) and plan.settings.run.workers:
+        raise FractileError("A JAX environment runs inside the compiled loop, so it has no use for workers. Drop them.")
     if fixed and plan.settings.run.workers:
         raise FractileError("workers make their own environments. Give an id, or a function that makes a single one.")
     return plan
@@ -100,7 +105,8 @@ def _checked_lanes(plan: Plan) -> Plan:
 
 def _check_environment_settings(run: RunSettings, source: Source) -> None:
     """A setting that the environment would ignore is a mistake, since the run would record a protocol it never had."""
-    read = {"atari": vars(GameSettings()), "minatar": ("sticky_actions",)}.get(source.game, ("life_loss_terminal",))
+    others = () if isinstance(source, JaxSource) else ("life_loss_terminal",)
+    read = {"atari": vars(GameSettings()), "minatar": ("sticky_actions",)}.get(source.game, others)
     for name, default in vars(GameSettings()).items():
         if name not in read and getattr(run, name) != default:
             raise FractileError(f"{name} is a setting of Atari games, and this environment has none such. Drop it.")

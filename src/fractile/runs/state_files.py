@@ -30,7 +30,7 @@ def state_files(agent: Agent, state: AgentState) -> Iterator[tuple[str, Arrays]]
     yield "counters", host_copy(named_arrays(_counters(state)))
     for name, learner in state.learners.items():
         yield f"policy-{name}", host_copy(learner.params)
-        yield f"learner-{name}", host_copy(named_arrays(jax.tree.map(_storable, _learning(learner))))
+        yield f"learner-{name}", host_copy(named_arrays(jax.tree.map(storable, _learning(learner))))
     for name, replay in agent.replays.items():
         stored, size = state.replays[name], _shard_slots(replay)
         filled = _filled_slots(replay, stored.cursor)
@@ -43,8 +43,8 @@ def restored_state(agent: Agent, fresh: AgentState, checkpoint: Checkpoint) -> A
     """Fills the fresh state's replays in place."""
 
     def read(name: str, like: object) -> dict:  # type: ignore[type-arg]
-        stored = with_arrays(like, checkpoint.read(name, named_arrays(jax.tree.map(_storable, like))))
-        return jax.tree.map(_as_before, jax.device_put(stored, may_alias=False), like)
+        stored = with_arrays(like, checkpoint.read(name, named_arrays(jax.tree.map(storable, like))))
+        return jax.tree.map(as_before, jax.device_put(stored, may_alias=False), like)
 
     counters = read("counters", _counters(fresh))
     learners = {
@@ -97,14 +97,14 @@ def _is_key(array: Array) -> bool:
     return bool(jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key))
 
 
-def _storable(array: Array) -> Array:
-    """A user's optimiser may hold random keys or bfloat16, and NumPy has neither."""
+def storable(array: Array) -> Array:
+    """A user's optimiser or environment may hold random keys or bfloat16, and NumPy has neither."""
     if _is_key(array):
         return jax.random.key_data(array)
     return array.astype(jnp.float32) if array.dtype == jnp.bfloat16 else array
 
 
-def _as_before(stored: Array, like: Array) -> Array:
+def as_before(stored: Array, like: Array) -> Array:
     if _is_key(like):
         return jax.random.wrap_key_data(stored, impl=jax.random.key_impl(like))
     return stored if stored.dtype == like.dtype else stored.astype(like.dtype)

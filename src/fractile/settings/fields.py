@@ -108,12 +108,17 @@ def _plain(value: Any) -> Any:
 
 
 def _storable(name: str, value: Any, depth: int) -> Any:
+    if isinstance(value, tuple) or getattr(value, "shape", None):  # As a list it would compare and index differently.
+        raise FractileError(
+            f"{name} holds {value!r}, which config.toml can store only as a list. Give a list, or pass a function "
+            "that makes the environment."
+        )
     value = _plain(value)
     if depth > MAX_NESTING:
         raise FractileError(f"{name} is nested more than {MAX_NESTING} deep.")
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
         return {key: _storable(name, item, depth + 1) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list):
         return [_storable(name, item, depth + 1) for item in value]
     if isinstance(value, str | int | float):
         return value

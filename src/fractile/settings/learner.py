@@ -163,6 +163,16 @@ LEARNER_GROUPS = (
 class LearnerSettings(
     ReplaySettings, ExplorationSettings, OptimizerSettings, TargetSettings, DistributionSettings, NetworkSettings
 ):
+    @property
+    def reading(self) -> dict[str, object]:
+        """The settings that give a head's weights their meaning, where the shapes do not show it."""
+        names = {
+            "categorical": ("value_min", "value_max"),
+            "implicit": ("first_cosine",),
+            "proposed": ("first_cosine",),
+        }
+        return {name: getattr(self, name) for name in ("head", *names.get(self.head, ()))}
+
     def __post_init__(self) -> None:
         if self.munchausen and self.loss != "auto":
             raise FractileError(f"munchausen and loss = {self.loss} each choose the target. Drop one of them.")

@@ -153,14 +153,3 @@ class ObservationSpec:
                     "Make them agree."
                 )
         return arrays
-
-    def nested(self, arrays: Leaves) -> Any:
-        """The reverse of `flatten`. Tuples come back as dicts keyed by position, which index alike."""
-        root: dict[Any, Any] = {}
-        for leaf, array in zip(self.leaves, arrays):
-            *parents, last = ("obs", *leaf.path)
-            node = root
-            for key in parents:
-                node = node.setdefault(key, {})
-            node[last] = array
-        return root["obs"]
