@@ -107,7 +107,7 @@ def draw(outcomes, picture):
         axes.set(xlim=(-0.52, WIDTH - 0.48), ylim=(HEIGHT - 0.48, -0.52), aspect="equal")
         axes.set_axis_off()
     figure.supxlabel(f"Each step costs 1. A step onto the ice costs {FALL} more, {CHANCE:.0%} of the time.", size=10)
-    figure.savefig(picture, dpi=110)
+    figure.savefig(picture, dpi=110, bbox_inches="tight")
 
 
 def main(picture="risky-grid.png", **settings):
