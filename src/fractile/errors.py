@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterable
@@ -27,9 +28,15 @@ def warn(message: str) -> None:
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest right name, or all of them when they are few."""
     by_lowercase = {candidate.lower(): candidate for candidate in known}
-    if nearest := difflib.get_close_matches(name.lower(), by_lowercase, n=1):
+    abbreviated = [candidate for candidate in by_lowercase if _initials(candidate) == name.lower().lstrip("-")]
+    if nearest := abbreviated or difflib.get_close_matches(name.lower(), by_lowercase, n=1, cutoff=0.65):
         return f"Did you mean {by_lowercase[nearest[0]]}?"
     return f"Choose from: {', '.join(by_lowercase.values())}." if len(by_lowercase) <= 12 else ""
+
+
+def _initials(name: str) -> str:
+    """As lr for learning_rate."""
+    return "".join(word[0] for word in re.findall(r"[^\W_]+", name))
 
 
 def users_path(location: object, role: str) -> Path:

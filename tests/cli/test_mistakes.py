@@ -68,6 +68,7 @@ def refusal(command, capsys):
         ("train CartPole-v1 --recipe publised", "Did you mean published?"),
         ("train CartPole-v1 --n-steps 3", "Did you mean --n-step?"),
         ("train CartPole-v1 --learning_rat=0.1", "Did you mean --learning-rate?"),
+        ("train CartPole-v1 --lr 0.1", "Did you mean --learning-rate?"),
         ("train CartPole-v1 --double true", "A switch takes no value"),
         ("train CartPole-v1 --steps", "expected one argument"),
         ("train CartPole-v1 --steps 1,000", "must be a number"),
@@ -95,6 +96,8 @@ def refusal(command, capsys):
         ("eval ~missing", "no such folder"),
         ("eval " + "x" * 300, "Cannot read"),
         ("eval .", "has no run.json"),
+        ("eval misshapen_shop.py", "it is a file"),
+        (f"eval {POLE}/..", "a folder of runs"),
         (f"eval {POLE} --episodes 0", "episodes must be at least 1"),
         (f"eval {POLE} --learner pasive", "Did you mean passive?"),
         (f"eval {POLE} --risk cvar:25", "use cvar:0.25"),
@@ -145,3 +148,23 @@ main(["train", "--help"])
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "error: gamma must be at least 0 and at most 1, not 2.\n")
     assert all(text in result.stdout for text in ("ksme-m-iqn", "2 0\n", "--n-step N", "--no-double"))
+
+
+def test_a_ctrl_c_that_lands_in_the_garbage_collector_still_stops_the_command():
+    script = """
+import gc, signal, sys, time
+from fractile.cli import agents, main
+def interrupt(*_):
+    gc.callbacks.clear()
+    signal.raise_signal(signal.SIGINT)
+def run(arguments):
+    gc.callbacks.append(interrupt)
+    gc.collect()
+    for _ in range(500):
+        time.sleep(0.01)
+agents.run = run
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.exit(main.main(["agents"]))
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (130, "")

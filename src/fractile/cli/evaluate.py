@@ -43,9 +43,9 @@ def run(arguments: argparse.Namespace) -> None:
         record |= {"learner": arguments.learner, "policy": "best" if arguments.best else "final", "steps": policy._step}
         print(json.dumps(record | vars(protocol) | {"risk": str(protocol.risk)} | _game_protocol(policy, env)))
         return
-    print(
-        f"Mean return {result.mean:.6g} over {len(returns)} episodes (from {returns.min():.6g} to {returns.max():.6g})"
-    )
+    extremes = f"from {returns.min():.6g} to {returns.max():.6g}"
+    whose = f", by the {arguments.learner} learner" if len(policy._settings.learners) > 1 else ""
+    print(f"Mean return {result.mean:.6g} over {len(returns)} episodes ({extremes}){whose}")
     _print_quantiles(policy, result._first_stacks)
 
 
@@ -77,3 +77,5 @@ def _print_quantiles(policy: "Policy", stacks: Any) -> None:
     print(f"{'action':>10}" + "".join(f"{level:>10.0%}" for level in _LEVELS))
     for number, row in enumerate(np.asarray(quantiles)[0, :_MAX_PRINTED_ACTIONS]):
         print(f"{policy._task.actions.action(number)!s:>10}" + "".join(f"{value:>10.4g}" for value in row))
+    if learner.head == "scalar":
+        print("This agent learns the mean alone, so every column shows the mean.")

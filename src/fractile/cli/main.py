@@ -9,6 +9,7 @@ from pathlib import Path
 from fractile.cli import agents, bench, collect, evaluate, export, report, sweep, train, watch
 from fractile.cli.parser import Parser
 from fractile.errors import FractileError, FractileWarning
+from fractile.runs.signals import repeating_lost_interrupts
 
 # Each has `NAME`, `HELP`, `add_arguments(parser)` and `run(arguments)`, which may return an exit status.
 COMMANDS = (train, evaluate, report, watch, export, collect, sweep, bench, agents)
@@ -24,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = parser.parse_command(sys.argv[1:] if argv is None else argv, [command.NAME for command in COMMANDS])
         _keep_compiled_code()
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), repeating_lost_interrupts():
             _show_warnings_plainly()
             return arguments.command.run(arguments) or 0
     except FractileError as error:

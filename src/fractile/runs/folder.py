@@ -34,7 +34,10 @@ class RunFolder:
         with folder.reading(_IDENTITY):
             found = (folder.path / _IDENTITY).is_file()
         if not found:
-            cause = "it has no run.json" if folder.path.is_dir() else "there is no such folder"
+            if inner := min(folder.path.glob(f"*/{_IDENTITY}"), default=None):
+                raise FractileError(f"{folder.path} is not a run, but a folder of runs. Give one, as {inner.parent}")
+            otherwise = "it is a file" if folder.path.exists() else "there is no such folder"
+            cause = "it has no run.json" if folder.path.is_dir() else otherwise
             raise FractileError(f"{folder.path} is not a run: {cause}. Give the folder that `fractile train` wrote.")
         folder.identity()
         return folder

@@ -1,7 +1,11 @@
 """Ctrl-C and SIGTERM wait until the run is saved."""
 
+import contextlib
+import os
 import signal
+import sys
 import threading
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
@@ -32,6 +36,24 @@ class Signals:
             self.repeated = True
             _stop(number)
         self.received = number
+
+
+@contextlib.contextmanager
+def repeating_lost_interrupts() -> Iterator[None]:
+    """Python drops a Ctrl-C that lands in JAX's callback for the garbage collector, as most do during imports."""
+    report = sys.unraisablehook
+
+    def repeat(lost: "sys.UnraisableHookArgs") -> None:
+        if lost.exc_type is KeyboardInterrupt:
+            threading.Timer(0.01, os.kill, (os.getpid(), signal.SIGINT)).start()  # Sent at once, it would land here.
+        else:
+            report(lost)
+
+    sys.unraisablehook = repeat
+    try:
+        yield
+    finally:
+        sys.unraisablehook = report
 
 
 def _stop(number: int) -> None:

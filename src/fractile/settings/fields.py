@@ -77,7 +77,8 @@ def _boolean(name: str, value: Any) -> bool:
 
 def _text(name: str, value: Any, rule: Rule) -> str:
     if not isinstance(value, str | os.PathLike):
-        raise FractileError(f"{name} must be text, not {value!r}.")
+        advice = " To try each in turn, use `fractile sweep`." if isinstance(value, list) else ""
+        raise FractileError(f"{name} must be text, not {value!r}.{advice}")
     text = str(value)
     if rule.choices:
         text = text.strip().lower().replace("-", "_")

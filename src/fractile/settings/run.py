@@ -14,7 +14,7 @@ class TrainingSettings:
 
     agent: str = setting("qrdqn", "The preset to start from. `fractile agents` lists them.")
     recipe: str = setting("default", "Where the settings not given come from.", choices=("default", "published"))
-    steps: int = setting(100_000, "Environment steps, summed over parallel environments.", 1, MAX_STEPS)
+    steps: int = setting(100_000, "Environment steps, summed over all envs and rounded up to fit them.", 1, MAX_STEPS)
     seed: int = setting(0, "Seed of every random choice.", 0, MAX_SEED)
     steps_per_update: float = setting(4.0, "Environment steps for each update. It may be below 1.", 1 / 256, 10_000)
     warmup_steps: int = setting(1_000, "Steps of random play before the first update.", 0, MAX_STEPS)

@@ -47,7 +47,8 @@ def sweep(cells: list[Cell], out: Path, options: Options) -> list[Status]:
             _refuse_mistakes(list(statuses.values()))
         _announce([status for status in statuses.values() if status.state != "skipped"], display, warned)
         jobs = [job for group in groups for job in _training_jobs(group, statuses, board, options.vectorize)]
-        display.note(f"Training {sum(len(job.cells) for job in jobs):,} of them, in {out}")
+        waiting = sum(len(job.cells) for job in jobs)
+        display.note(f"Training {waiting:,} of them, in {out}" if waiting else "None is left to train.")
         for ended in workers.run(jobs, max(status.needs.available_bytes for status in statuses.values())):
             for status in ended:
                 statuses[status.name] = status
