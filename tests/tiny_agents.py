@@ -17,7 +17,8 @@ from fractile.timestep import Tick
 
 STREAM = Stream(np.uint32(7), np.int32(3))
 # With these optimisers, an update subtracts the gradient itself.
-DESCENT = Agent(optimizer=optax.sgd(1.0), fraction_optimizer=optax.sgd(1.0))
+DESCENT = Agent(optimizer=optax.sgd(1.0))
+FQF_DESCENT = Agent(optimizer=optax.sgd(1.0), fraction_optimizer=optax.sgd(1.0))
 # With this one, each weight goes up by 1 in every update.
 COUNTING = Agent(optimizer=optax.stateless(lambda gradients, _: jax.tree.map(jax.numpy.ones_like, gradients)))
 

@@ -12,7 +12,7 @@ import pytest
 from device_forms import form_for
 from numpy.testing import assert_allclose, assert_array_equal
 from numpy_learner import NumpyLearner, shaken
-from tiny_agents import DESCENT, STREAM, agent_for, learner_state, random_batch, vector_task
+from tiny_agents import DESCENT, FQF_DESCENT, STREAM, agent_for, learner_state, random_batch, vector_task
 
 from fractile.settings.learner import LearnerSettings
 
@@ -62,7 +62,8 @@ class Update(NamedTuple):
 
 
 def one_update(masked=False, all_legal=False, **settings):
-    learner = agent_for(vector_task(INPUTS, ACTIONS, masked), DESCENT, **SIZES | settings).learners["active"]
+    descent = FQF_DESCENT if settings.get("head") == "proposed" else DESCENT
+    learner = agent_for(vector_task(INPUTS, ACTIONS, masked), descent, **SIZES | settings).learners["active"]
     batch = random_batch(INPUTS, ACTIONS, BATCH, masked)
     if all_legal:
         batch = batch._replace(mask=batch.mask | True, next_mask=batch.mask | True)
