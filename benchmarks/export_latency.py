@@ -1,6 +1,6 @@
 """The latency of one action from an ONNX file, on one thread, beside `policy.act`.
 
-python benchmarks/export_latency.py
+taskset -c 0 python benchmarks/export_latency.py
 
 The networks are untrained, since weights do not change the time. Their sizes are stated here, not taken from a recipe.
 """
