@@ -5,7 +5,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from fractile.maths.atoms import Atoms
 from fractile.maths.risk import distort, risk_score
@@ -62,3 +62,11 @@ def test_each_measure_at_its_neutral_level_is_the_mean(risk):
 
 def test_cvar_of_a_gamble_is_its_worst_outcomes():
     assert_allclose(score("cvar:0.25", Atoms(np.array([3.0, -3]), np.array([0.75, 0.25]))), -3)
+
+
+@pytest.mark.parametrize("eta", [-5, -0.75, 5])
+def test_wang_is_accurate_far_into_both_tails(eta):
+    risk, tails = parse_risk(f"wang:{eta}"), np.geomspace(1e-7, 0.5, 200)
+    taus = np.concatenate([tails, 1 - tails]).astype(np.float32)
+    assert_allclose(distort(risk, taus), ndtr(ndtri(taus.astype(float)) + eta), atol=1e-6)
+    assert distort(risk, np.float32([0, 1])).tolist() == [0, 1]

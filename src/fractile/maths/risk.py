@@ -9,8 +9,7 @@ from functools import cache
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.scipy.special import ndtr, ndtri
+from jax import Array, lax
 from jaxtyping import Float
 
 from fractile.maths.atoms import Atoms
@@ -26,7 +25,7 @@ def distort(risk: Risk, taus: Taus) -> Taus:
         case ("cvar", eta):
             return eta * taus
         case ("wang", eta):
-            return ndtr(ndtri(taus) + eta)
+            return lax.erfc(-(_normal_quantile(taus) + eta) / math.sqrt(2)) / 2
         case ("cpw", eta):
             return _cpw(taus, eta)
         case ("pow", eta):
@@ -58,6 +57,18 @@ def risk_score(risk: Risk, atoms: Atoms) -> Float[Array, "*batch"]:
     inner = weight_below(risk, jnp.clip(jnp.cumsum(probabilities, axis=-1)[..., :-1], 0, 1))
     edges = jnp.concatenate([jnp.zeros_like(values[..., :1]), inner, jnp.ones_like(values[..., :1])], axis=-1)
     return Atoms(values, edges[..., 1:] - edges[..., :-1]).mean()
+
+
+def _normal_quantile(taus: Taus) -> Taus:
+    """Wichura's 7-digit approximation (1988, AS 241). JAX's `ndtri` reads a float's bits, which ONNX cannot."""
+    offset, tail = taus - 0.5, jnp.minimum(taus, 1 - taus)
+    x = 0.180625 - offset * offset
+    central = offset * (((59.10937472 * x + 159.29113202) * x + 50.434271938) * x + 3.3871327179)
+    central /= ((67.1875636 * x + 78.757757664) * x + 17.895169469) * x + 1
+    x = jnp.sqrt(-jnp.log(jnp.maximum(tail, 1e-30))) - 1.6
+    outer = ((0.17023821103 * x + 1.3067284816) * x + 2.75681539) * x + 1.4234372777
+    outer = jnp.where(tail > 0, outer / ((0.12021132975 * x + 0.7370016425) * x + 1), jnp.inf)
+    return jnp.where(tail >= 0.075, central, jnp.where(offset < 0, -outer, outer))
 
 
 def _power(taus: Taus, eta: float, exponent: float) -> Taus:
