@@ -54,6 +54,16 @@ def test_the_nature_torso_is_three_convolutions_of_the_image_over_255():
     assert_allclose(features(architecture, params, images), expected.reshape(2, -1), atol=1e-6)
 
 
+@pytest.mark.parametrize("size", [(40, 43), (64, 37)])
+def test_the_nature_torso_sees_the_last_row_and_column_of_any_size(size):
+    architecture = architecture_for(pixels(*size, 1), torso="nature", filters=(8, 8, 8), hidden=(6,))
+    images = np.repeat(RNG.integers(256, size=(1, *size, 1), dtype=np.uint8), 3, axis=0)
+    images[1, -1] ^= 255
+    images[2, :, -1] ^= 255
+    plain, *changed = features(architecture, architecture.init(0), images)
+    assert all(np.abs(other - plain).max() > 1e-5 for other in changed)
+
+
 def test_the_impala_torso_pools_and_adds_residual_blocks():
     architecture = architecture_for(pixels(13, 10, 2), torso="impala", filters=(4,), impala_pool=3, hidden=(6,))
     params, images = architecture.init(0), RNG.integers(256, size=(2, 13, 10, 2), dtype=np.uint8)

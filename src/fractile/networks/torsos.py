@@ -31,9 +31,19 @@ class PlainStack(eqx.Module):
     layers: tuple[Convolution, ...]
 
     def __call__(self, images: Images) -> Images:
+        if self.layers[0].padding == "valid":
+            images = self._filled_out(images)
         for layer in self.layers:
             images = layer(images, relu=True)
         return images
+
+    def _filled_out(self, images: Images) -> Images:
+        """Strided windows stop short of the last rows and columns, unless zeros bring the image to a size that fits."""
+        field = stride = 1
+        for layer in self.layers:
+            field, stride = field + (len(layer.weight) - 1) * stride, stride * layer.stride
+        rows, columns = ((field - size) % stride for size in images.shape[1:3])
+        return jnp.pad(images, [(0, 0), (0, rows), (0, columns), (0, 0)]) if rows or columns else images
 
 
 class ImpalaStack(eqx.Module):
