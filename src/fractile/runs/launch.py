@@ -145,9 +145,10 @@ def _evaluator(plan: Plan, eval_env: Any, stack: contextlib.ExitStack) -> Evalua
 def _params_from(folder: RunFolder, plan: Plan, fresh: dict[str, Params]) -> dict[str, Params]:
     """The other run's weights and scales, for each learner that it has too."""
     plan.agent.task.check_fits(folder.task(), "this environment", f"init_from ({folder.path})")
-    params = {name: stored_params(folder, name)[0] for name in fresh if name in folder.settings().learners}
+    stored = folder.settings().learners
+    params = {name: stored_params(folder, name)[0] for name in fresh if name in stored}
     for name, arrays in params.items():
-        theirs, ours = (settings.learners[name].reading for settings in (folder.settings(), plan.settings))
+        theirs, ours = stored[name].reading, plan.settings.learners[name].reading
         other_reading = [f"its {key} is {value}" for key, value in theirs.items() if ours.get(key) != value]
         if difference := first_difference(arrays, fresh[name]) or ", ".join(other_reading):
             raise FractileError(
