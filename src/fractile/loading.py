@@ -1,20 +1,16 @@
 """`fractile.load`."""
 
-import os
-
 import jax
 
 from fractile.agents.policy import Policy, PolicyFunctions
 from fractile.blueprint import Agent, named_agent, part_names
-from fractile.errors import FractileError, suggestion
+from fractile.errors import FractileError, Location, suggestion
 from fractile.presets.build import build_architecture
 from fractile.runs.checkpoint import Checkpoint, stored_params
 from fractile.runs.folder import RunFolder
 
 
-def load(
-    run: str | os.PathLike[str], *, learner: str = "active", best: bool = False, agent: Agent | str | None = None
-) -> Policy:
+def load(run: Location, *, learner: str = "active", best: bool = False, agent: Agent | str | None = None) -> Policy:
     """The policy in a run folder. It needs no environment, and executes nothing from the folder.
 
     Args:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from fractile.agents.policy import Policy
-from fractile.errors import FractileError, import_extra, users_path
+from fractile.errors import FractileError, Location, import_extra, users_path
 from fractile.runs.outputs import replacing
 from fractile.settings.fields import Rule, checked_number
 
@@ -17,7 +17,7 @@ MAX_LEVELS = 1_024
 
 
 def export(
-    policy: Policy, out: str | os.PathLike[str], risk: str | None = None, levels: Sequence[Any] = LEVELS
+    policy: Policy, out: Location, risk: str | None = None, levels: Sequence[Any] = LEVELS
 ) -> tuple[list["Port"], list["Port"]]:
     """Gives the file's inputs and outputs. An earlier file stays until the new one is whole."""
     for module in ("onnx", "onnxruntime"):

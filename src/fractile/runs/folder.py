@@ -12,7 +12,7 @@ from typing import Any
 import filelock
 import jax
 
-from fractile.errors import FractileError, users_path
+from fractile.errors import FractileError, Location, users_path
 from fractile.settings.files import read_settings, settings_text
 from fractile.settings.flat import Settings
 from fractile.spaces.task import Task
@@ -25,11 +25,11 @@ _PACKAGES = ("fractile", "jax", "jaxlib", "equinox", "optax", "numpy", "gymnasiu
 
 
 class RunFolder:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: Location) -> None:
         self.path = users_path(path, "A run folder")
 
     @classmethod
-    def existing(cls, path: str | os.PathLike[str]) -> "RunFolder":
+    def existing(cls, path: Location) -> "RunFolder":
         folder = cls(path)
         with folder.reading(_IDENTITY):
             found = (folder.path / _IDENTITY).is_file()
