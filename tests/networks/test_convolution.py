@@ -29,7 +29,14 @@ def output_and_gradients(layer, images, outer):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
     ("side", "stride", "padding", "channels"),
-    [(3, 1, "valid", 4), (3, 1, "same", 9), (8, 4, "valid", 4), (8, 4, "same", 1), (4, 2, "same", 1)],
+    [
+        (3, 1, "valid", 4),
+        (2, 1, "valid", 9),
+        (3, 1, "same", 13),
+        (8, 4, "valid", 4),
+        (8, 4, "same", 1),
+        (4, 2, "same", 1),
+    ],
 )
 def test_each_form_and_its_gradients_match_a_sliding_window(device, side, stride, padding, channels):
     rng, layer = np.random.default_rng(1), convolution(side, channels=channels, stride=stride, padding=padding)

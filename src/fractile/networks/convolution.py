@@ -17,13 +17,7 @@ from fractile.networks.products import biased, product, transposed
 
 Images = Float[Array, "batch height width channel"]
 Kernel = Float[Array, "side side inputs outputs"]
-_FEW_CHANNELS = 6
-
-
-def _windows(images: Images, side: int) -> list[Images]:
-    """For each cell of a square window, the pixels that it meets as the window slides."""
-    height, width = (size - side + 1 for size in images.shape[1:3])
-    return [images[:, y : y + height, x : x + width] for y in range(side) for x in range(side)]
+_FEW_CHANNELS = 12
 
 
 def _convolve_natively(
@@ -48,11 +42,20 @@ def _convolve_on_cpu(images: Images, kernel: Kernel, stride: int) -> Images:
 
 @jax.custom_vjp
 def _slide(images: Images, kernel: Kernel) -> Images:
-    """With few channels, slicing out the patches for one product is twice as fast."""
+    return _convolve_natively(images, kernel, 1) if kernel.shape[2] > _FEW_CHANNELS else _by_patches(images, kernel)
+
+
+def _by_patches(images: Images, kernel: Kernel) -> Images:
+    """With few channels, one product is twice as fast. Two neighbours share a patch where they can, to copy less."""
     side, _, channels, outputs = kernel.shape
-    if channels > _FEW_CHANNELS:
-        return _convolve_natively(images, kernel, 1)
-    return product(jnp.concatenate(_windows(images, side), axis=-1), kernel.reshape(-1, outputs), "float32")
+    height, width = (size - side + 1 for size in images.shape[1:3])
+    sharing = 2 if side % 2 and not width % 2 else 1
+    blocks = images.reshape(-1, images.shape[1], images.shape[2] // sharing, sharing * channels)
+    cells = [(y, x) for y in range(side) for x in range(math.ceil(side / sharing))]
+    patches = jnp.concatenate([blocks[:, y : y + height, x : x + width // sharing] for y, x in cells], axis=-1)
+    shifted = [jnp.pad(kernel, [(0, 0), (x, sharing - 1 - x), (0, 0), (0, 0)]) for x in range(sharing)]
+    weight = stored(jnp.concatenate(shifted, axis=-1).reshape(-1, sharing * outputs))
+    return product(patches, weight, "float32").reshape(-1, height, width, outputs)
 
 
 def _slide_backward(saved: tuple[Images, Kernel], outer: Images) -> tuple[Images, Kernel]:

@@ -57,13 +57,13 @@ def _forward(x: Matrix, weight: Matrix, precision: str) -> tuple[Matrix, tuple[M
 
 
 def _backward(precision: str, saved: tuple[Matrix, Matrix], outer: Matrix) -> tuple[Matrix, Matrix]:
-    """Each gradient is a plain product, of the form that transposes the fewest numbers."""
+    """Each gradient is the product that transposes the fewest numbers. Weights are read across where they lie."""
     (x, weight), dot = saved, partial(_dot, precision=precision)
     (rows, inputs), outputs = x.shape, weight.shape[1]
     if rows * (inputs + outputs) < inputs * outputs:
         by_x = transposed(dot(weight, transposed(outer)))
     else:
-        by_x = dot(outer, transposed(weight))
+        by_x = dot(outer, weight.T)
     if min(inputs, outputs) >= 512:  # A product this wide hides the cost of reading its operand across.
         return by_x, dot(x.T, outer)
     if outputs * (rows + inputs) < rows * inputs:
