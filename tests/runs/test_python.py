@@ -92,7 +92,7 @@ def test_a_run_starts_from_anothers_weights_and_without_out_writes_nothing(watch
     ("options", "message"),
     [
         ({"init_from": FIXTURES / "pole"}, "observations of init_from"),
-        ({"env": "CartPole-v1", "init_from": FIXTURES / "pole"}, "network of init_from"),
+        ({"env": "CartPole-v1", "init_from": FIXTURES / "pole", "hidden": [7]}, "network of init_from"),
         ({"init_from": "nowhere"}, "nowhere is not a run"),
         ({"eval_env": "CartPole-v1"}, "observations of eval_env"),
         ({"callback": "print"}, "callback must be a function"),
@@ -122,6 +122,15 @@ def test_a_mistake_in_the_call_is_named_before_anything_is_written(options, mess
     with pytest.raises(FractileError, match=message):
         fractile.train(**TINY | {"env": Counter(), "out": tmp_path / "run"} | options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_run_takes_the_network_of_init_from_in_place_of_the_recipes():
+    old, obs = fractile.load(FIXTURES / "pole"), [0.01, -0.2, 0.03, 0.4]
+    options = {"steps": 32, "warmup_steps": 64, "eval_episodes": 0, "progress": False}
+    with pytest.warns(FractileWarning, match="before it learns"):
+        run = fractile.train("CartPole-v1", "ids", init_from=FIXTURES / "pole", **options)
+    assert list(run.settings["hidden"]) == [3, 3]
+    np.testing.assert_array_equal(run.policy.q_values(obs), old.q_values(obs))
 
 
 def test_weights_of_the_same_shape_with_another_meaning_are_refused(tmp_path):

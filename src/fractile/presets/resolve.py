@@ -19,7 +19,7 @@ _NOT_FOLLOWED = {"head", "munchausen", "representation", "representation_weight"
 
 
 def fresh_settings(given: Values, kind: str, fitting: Values) -> Settings:
-    """`fitting` holds what the environment, the dataset or the machine demand in place of the recipe's values."""
+    """`fitting` holds what the environment, dataset, init_from or machine demand in place of the recipe's values."""
     recipe = given.get("recipe", "default")
     agent = given.get("agent") or recipe_values(recipe, kind, given)["agent"]
     firm = _firm(agent, given)

@@ -153,6 +153,6 @@ def _params_from(folder: RunFolder, plan: Plan, fresh: dict[str, Params]) -> dic
         if difference := first_difference(arrays, fresh[name]) or ", ".join(other_reading):
             raise FractileError(
                 f"The network of init_from ({folder.path}) is not this run's: {difference}. "
-                "Give the agent and the network settings that its config.toml has."
+                "Give the agent that its config.toml has, and no other network settings."
             )
     return fresh | params

@@ -38,7 +38,7 @@ def fresh_plan(env: Any, given: Values, parts: blueprint.Agent | None, stack: co
     kind = source.game or kind_of(source.task(RunSettings()), given.get("channels", "auto"))
     dataset = Dataset(given["dataset"]) if given.get("dataset") else None
     settings = fresh_settings(given, kind, {})
-    fitting = _demanded(settings.run, given, source, dataset)
+    fitting = _demanded(settings.run, given, source, dataset) | _inherited(settings.run)
     settings = fresh_settings(given, kind, fitting)
     _check_environment_settings(settings.run, source)
     task = source.task(settings.run)
@@ -87,6 +87,11 @@ def _demanded(run: RunSettings, given: Values, source: Source, dataset: Dataset 
     if min(given.get(name, slots) for name in ("replay_capacity", "passive_replay_capacity")) < slots:
         raise FractileError(f"It takes a replay_capacity of {slots:,} to hold {dataset.name}. Leave that setting out.")
     return {"envs": 1, "warmup_steps": 0, "replay_capacity": slots}
+
+
+def _inherited(run: RunSettings) -> Values:
+    """The network of the run to start from, which the recipe may no longer give."""
+    return RunFolder.existing(run.init_from).settings().learners["active"].layout if run.init_from else {}
 
 
 def _checked_lanes(plan: Plan) -> Plan:

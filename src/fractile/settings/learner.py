@@ -1,6 +1,6 @@
 """The settings of one learner. Each has a `passive_` twin."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from fractile.errors import FractileError
 from fractile.settings.fields import MAX_STEPS, setting
@@ -172,6 +172,13 @@ class LearnerSettings(
             "proposed": ("first_cosine",),
         }
         return {name: getattr(self, name) for name in ("head", *names.get(self.head, ()))}
+
+    @property
+    def layout(self) -> dict[str, object]:
+        """The settings that another network must share to use this one's arrays."""
+        names = [field.name for field in fields(NetworkSettings) if field.name not in ("initializer", "precision")]
+        names += ["normalize_rewards", "cosines", "ensemble", *(["quantiles"] if self.head != "implicit" else [])]
+        return {name: getattr(self, name) for name in names} | self.reading
 
     def __post_init__(self) -> None:
         if self.munchausen and self.loss != "auto":
