@@ -3,9 +3,11 @@
     python benchmarks/learning.py GROUP... [--again]
 
 It skips the runs that it has results for, resumes one that was cut short, and rewrites the tables of docs/results.md.
+Start it once for each core, under `taskset`.
 """
 
 import argparse
+import json
 import os
 import shutil
 import statistics
@@ -16,7 +18,7 @@ from typing import NamedTuple
 
 import gymnasium
 from held_out import HELD_OUT
-from pages import ROOT, read_results, record_result, write_table
+from pages import ROOT, late_training_return, measure_missing, read_results, write_results, write_table
 
 import fractile
 from fractile.presets.agents import PRESETS
@@ -68,14 +70,21 @@ GROUPS = {
     },
     "minatar": {game: Task(f"MinAtar/{game}-v0", mark, 3) for game, mark in MINATAR.items()},
     "pong": {"ALE/Pong-v5": Task("ALE/Pong-v5", 15, episodes=10)},
+    "published": {"Asterix": Task("MinAtar/Asterix-v0", None, flags="--agent qrdqn --recipe published")},
+}
+# Training returns, model-read from figures: Obando-Ceron and Castro (2021), and Young and Tian (2019) for Seaquest.
+PUBLISHED = {
+    "minatar": {"Asterix": 55, "Breakout": 13.4, "Freeway": 61, "Seaquest": 20, "SpaceInvaders": 93},
+    "published": {"Asterix": 44},
 }
 
 
-def measured(group, name, seed, again):
-    task = GROUPS[group][name]
-    out = ROOT / "runs" / "learning" / f"{group}-{list(GROUPS[group]).index(name)}-{seed}"
-    if again:
-        shutil.rmtree(out, ignore_errors=True)
+def folder(group, name, seed):
+    return ROOT / "runs" / "learning" / f"{group}-{list(GROUPS[group]).index(name)}-{seed}"
+
+
+def measured(group, name, seed):
+    task, out = GROUPS[group][name], folder(group, name, seed)
     resumed, began = out.exists(), time.perf_counter()
     command = ["-m", "fractile", "train", task.env, "--seed", seed, "--out", out, *task.flags.split()]
     if callable(task.env):
@@ -84,39 +93,60 @@ def measured(group, name, seed, again):
     cold = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false", "PYTHONPATH": str(ROOT / "benchmarks")}
     subprocess.run([sys.executable, *map(str, command)], env=cold, check=True, stdout=subprocess.DEVNULL)
     seconds = None if resumed else round(time.perf_counter() - began)
-    policy = fractile.load(out)
-    score = fractile.evaluate(policy, task.env, task.episodes).mean
-    return {"score": float(f"{score:.4g}"), "steps": policy._step, "seconds": seconds}
+    rows = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
+    returns = {"score": fractile.evaluate(fractile.load(out), task.env, task.episodes).mean}
+    if group in PUBLISHED:
+        returns["training"] = late_training_return(rows)
+    return {name: float(f"{value:.4g}") for name, value in returns.items()} | {
+        "steps": rows[-1]["step"],
+        "seconds": seconds,
+    }
 
 
-def table_row(name, task, results):
+def table_row(group, name, results):
+    """The published scores are means, so the groups that stand beside them take means too."""
+    mark, average = GROUPS[group][name].mark, statistics.mean if group in PUBLISHED else statistics.median
     scores = [row["score"] for row in sorted(results, key=lambda row: row["seed"])]
     timed = [row["seconds"] for row in results if row["seconds"]]
     listed = f" ({', '.join(f'{score:g}' for score in scores)})" if len(scores) > 1 else ""
-    seconds = f"{statistics.median(timed):.0f}" if timed else ""
-    mark = "" if task.mark is None else f"{task.mark:g}"
-    return name, mark, f"**{statistics.median(scores):g}**{listed}", f"{results[0]['steps']:,}", seconds
+    cells = {
+        "Task": name,
+        "Pass mark": "" if mark is None else f"{mark:g}",
+        "Score": f"**{float(f'{average(scores):.4g}'):g}**{listed}",
+        "Steps": f"{results[0]['steps']:,}",
+        "Seconds": f"{statistics.median(timed):,.0f}" if timed else "",
+    }
+    if group in PUBLISHED:
+        cells["Training return"] = f"{average(row['training'] for row in results):.1f}"
+        cells["Published"] = PUBLISHED[group][name]
+    return cells
+
+
+def write_tables():
+    results = read_results("learning")
+    for group, tasks in GROUPS.items():
+        own = {name: [row for row in results if (row["group"], row["task"]) == (group, name)] for name in tasks}
+        if rows := [table_row(group, name, found) for name, found in own.items() if found]:
+            header = [column for column in rows[0] if any(row[column] for row in rows)]
+            write_table("results.md", group, header, [[row[column] for column in header] for row in rows])
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"Any of: {', '.join(GROUPS)}.")
     parser.add_argument("--again", action="store_true", help="Run them anew, as after a change to a recipe.")
-    arguments, key = parser.parse_args(), ("group", "task", "seed")
-    done = set() if arguments.again else {tuple(row[name] for name in key) for row in read_results("learning")}
+    arguments = parser.parse_args()
+    if unknown := set(arguments.groups) - set(GROUPS):
+        parser.error(f"There is no group {unknown.pop()}. The groups are {', '.join(GROUPS)}.")
     cells = [
         (group, name, seed)
         for group in arguments.groups
         for name, task in GROUPS[group].items()
         for seed in range(task.seeds)
     ]
-    for cell in sorted(cells, key=lambda cell: cell[2]):
-        if cell not in done:
-            record_result("learning", key, dict(zip(key, cell)) | measured(*cell, arguments.again))
-    for group, tasks in GROUPS.items():
-        own = {
-            name: [row for row in read_results("learning") if (row["group"], row["task"]) == (group, name)]
-            for name in tasks
-        }
-        rows = [table_row(name, tasks[name], results) for name, results in own.items() if results]
-        write_table("results.md", group, ("Task", "Pass mark", "Score", "Steps", "Seconds"), rows)
+    if arguments.again:
+        write_results("learning", [row for row in read_results("learning") if row["group"] not in arguments.groups])
+        for cell in cells:
+            shutil.rmtree(folder(*cell), ignore_errors=True)
+    measure_missing("learning", ("group", "task", "seed"), sorted(cells, key=lambda cell: cell[2]), measured)
+    write_tables()

@@ -6,7 +6,7 @@ python benchmarks/tandem.py
 import itertools
 
 import numpy as np
-from pages import read_results, record_result, use_compilation_cache, write_table
+from pages import measure_missing, read_results, use_compilation_cache, write_table
 
 import fractile
 
@@ -70,11 +70,7 @@ def table_row(condition, results):
 
 if __name__ == "__main__":
     use_compilation_cache()
-    key = "game", "condition", "seed"
-    done = {tuple(row[name] for name in key) for row in read_results("tandem")}
-    for cell in itertools.product(GAMES, CONDITIONS, SEEDS):
-        if cell not in done:
-            record_result("tandem", key, dict(zip(key, cell)) | measured(*cell))
+    measure_missing("tandem", ("game", "condition", "seed"), itertools.product(GAMES, CONDITIONS, SEEDS), measured)
     header = "Remedy", "Active", "Passive", "Passive / active", "Disagreement", "Overestimation"
     for game in GAMES:
         results = [row for row in read_results("tandem") if row["game"] == game]
