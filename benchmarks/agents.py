@@ -35,9 +35,8 @@ PUBLISHED = {
 def measured(agent, game, seed):
     env = f"MinAtar/{game}-v0"
     run = fractile.train(env, agent, steps=STEPS, seed=seed, eval_episodes=0, progress=False)
-    rate = statistics.median(row["steps_per_second"] for row in run.metrics)
     score, training = fractile.evaluate(run.policy, env, EPISODES).mean, late_training_return(run.metrics)
-    return {"score": round(score, 2), "training": round(training, 2), "steps_per_second": round(rate)}
+    return {"score": round(score, 2), "training": round(training, 2)}
 
 
 def agent_row(agent, game, results):
@@ -46,7 +45,6 @@ def agent_row(agent, game, results):
     return (
         f"`{agent}`",
         f"**{statistics.mean(scores):.1f}** ± {(high - low) / 2:.1f} ({', '.join(f'{score:.1f}' for score in scores)})",
-        f"{statistics.median(row['steps_per_second'] for row in results):,.0f}",
         f"{statistics.mean(row['training'] for row in results):.1f}",
         PUBLISHED[game].get(agent, ""),
     )
@@ -65,7 +63,7 @@ def write_tables():
     for cell in itertools.product(PRESETS, GAMES):
         if len(own := [row for row in results if (row["agent"], row["game"]) == cell]) == len(SEEDS):
             found[cell] = own
-    header = "Agent", "Score", "Steps a second", "Training return", "Published"
+    header = "Agent", "Score", "Training return", "Published"
     for game in GAMES:
         rows = [agent_row(agent, game, found[agent, game]) for agent in PRESETS if (agent, game) in found]
         write_table("results.md", f"agents-{game}", header, rows)
