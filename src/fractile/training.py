@@ -67,7 +67,7 @@ def train_as_requested(request: Request, callback: Callback | None, progress: Pr
         trainer = launch(request, progress, stack)
         trainer.train(callback, progress)
     if trainer.finished and still_improving(trainer.rows):
-        progress.note("The return was still rising when the run ended. A run with more steps should do better.")
+        progress.note("The return was still rising when the run ended. A new run with more steps should do better.")
     policies = {name: trainer.policy(name) for name in trainer.settings.learners}
     folder = trainer.folder.path if trainer.folder else None
     return Run(policies, trainer.rows, trainer.settings.flat(), trainer.loop.steps, folder, part_names(request.parts))

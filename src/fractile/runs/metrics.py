@@ -29,8 +29,9 @@ def probe_metrics(measured: Mapping[str, np.ndarray], step: int) -> tuple[Row, d
 def still_improving(rows: Sequence[Row]) -> bool:
     """Whether the training return rose, over the run's last fifth, by a twentieth of its whole range or more."""
     returns = np.array([row["train/return"] for row in rows if "train/return" in row])
-    if (tenth := len(returns) // 10) < 2:
-        return False
+    if (tenth := len(returns) // 10) < 2:  # Long episodes end together, which leaves too few rows to tell the noise.
+        rises = np.diff(returns[-3:])
+        return bool(len(rises) == 2 and rises.min() > 0 and rises.sum() > 0.05 * np.ptp(returns))
     last, before = returns[-tenth:], returns[-3 * tenth : -2 * tenth]
     noise = np.sqrt((last.var(ddof=1) + before.var(ddof=1)) / tenth)
     return bool(last.mean() - before.mean() > max(0.05 * np.ptp(returns), 2 * noise))
