@@ -28,20 +28,23 @@ def output_and_gradients(layer, images, outer):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
-    ("side", "stride", "padding", "channels"),
+    ("side", "stride", "padding", "channels", "size"),
     [
-        (3, 1, "valid", 4),
-        (2, 1, "valid", 9),
-        (3, 1, "same", 13),
-        (8, 4, "valid", 4),
-        (8, 4, "same", 1),
-        (4, 2, "same", 1),
+        (3, 1, "valid", 4, (13, 18)),
+        (2, 1, "valid", 9, (13, 18)),
+        (3, 1, "same", 13, (13, 18)),
+        (8, 4, "valid", 4, (13, 18)),
+        (8, 4, "same", 1, (13, 18)),
+        (4, 2, "same", 1, (13, 18)),
+        (3, 1, "same", 13, (3, 2)),
+        (3, 1, "same", 13, (1, 3)),
+        (4, 2, "valid", 4, (7, 6)),
     ],
 )
-def test_each_form_and_its_gradients_match_a_sliding_window(device, side, stride, padding, channels):
+def test_each_form_and_its_gradients_match_a_sliding_window(device, side, stride, padding, channels, size):
     rng, layer = np.random.default_rng(1), convolution(side, channels=channels, stride=stride, padding=padding)
     plain = partial(from_papers.convolve, stride=stride, padding=padding)
-    images, other_images = rng.normal(size=(2, 2, 13, 18, channels))
+    images, other_images = rng.normal(size=(2, 2, *size, channels))
     other_kernel = rng.normal(size=layer.weight.shape)
     expected = plain(images, layer.weight) + layer.bias
     outer = rng.normal(size=expected.shape)

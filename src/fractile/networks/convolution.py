@@ -1,7 +1,7 @@
-"""Convolution and pooling, on images with the axes (batch, height, width, channel)."""
+"""Convolution, on images with the axes (batch, height, width, channel)."""
 
 import math
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -37,6 +37,8 @@ def _convolve_on_cpu(images: Images, kernel: Kernel, stride: int) -> Images:
         images = stored(blocks.swapaxes(2, 3).reshape(-1, height, width, stride * stride * channels))
         kernel = kernel.reshape(side // stride, stride, side // stride, stride * channels, outputs).swapaxes(1, 2)
         kernel = kernel.reshape(side // stride, side // stride, -1, outputs)
+    if max(images.shape[1:3]) < 2 * len(kernel):  # XLA is up to ten times slower on so few pixels.
+        return _by_patches(images, kernel)
     return _slide(images, kernel)
 
 
@@ -138,21 +140,3 @@ def power_iteration(kernel: Kernel, direction: Float[Array, " outputs"]) -> tupl
     matrix = kernel.reshape(-1, kernel.shape[-1])
     left = unit(matrix @ direction)
     return left, unit(left @ matrix)
-
-
-def halving_max_pool(images: Images) -> Images:
-    """3 x 3 windows with stride 2, padded by 1."""
-    return lax.reduce_window(images, -jnp.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), ((0, 0), (1, 1), (1, 1), (0, 0)))
-
-
-def adaptive_max_pool(images: Images, cells: int) -> Images:
-    """Pools to at most cells x cells, with PyTorch's windows."""
-
-    def along(images: Images, axis: int) -> Images:
-        size = images.shape[axis]
-        if size <= cells:
-            return images
-        spans = [(cell * size // cells, math.ceil((cell + 1) * size / cells)) for cell in range(cells)]
-        return jnp.stack([lax.slice_in_dim(images, *span, axis=axis).max(axis=axis) for span in spans], axis=axis)
-
-    return reduce(along, (1, 2), images)

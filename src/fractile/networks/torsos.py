@@ -13,10 +13,11 @@ from jaxtyping import Float
 
 from fractile.errors import FractileError
 from fractile.maths.control import stored
-from fractile.networks.convolution import Convolution, Images, adaptive_max_pool, halving_max_pool
+from fractile.networks.convolution import Convolution, Images
 from fractile.networks.dense import Dense
 from fractile.networks.encoder import VECTOR, Inputs
 from fractile.networks.initializers import Initializer
+from fractile.networks.pooling import adaptive_max_pool, halving_max_pool
 from fractile.settings.learner import LearnerSettings
 
 Features = Float[Array, "batch feature"]
