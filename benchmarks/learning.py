@@ -43,7 +43,7 @@ def scaled_cartpole(observations=1, rewards=1):
 
 
 ALL_PARTS = "--agent fqf --munchausen --representation ksme --prioritized --dueling --n-step 3 --risk cvar:0.5"
-MINATAR = {"Asterix": 55, "Breakout": 27, "Freeway": 61, "Seaquest": 20, "SpaceInvaders": 93}
+MINATAR = ("Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders")
 GROUPS = {
     "presets": {name: Task("CartPole-v1", 475, flags=f"--agent {name}") for name in PRESETS},
     "short": {
@@ -68,13 +68,13 @@ GROUPS = {
         "Rewards times 0.001": scaled_cartpole(rewards=0.001),
         "Rewards times 1,000": scaled_cartpole(rewards=1_000),
     },
-    "minatar": {game: Task(f"MinAtar/{game}-v0", mark, 3) for game, mark in MINATAR.items()},
+    "minatar": {game: Task(f"MinAtar/{game}-v0", None, 3) for game in MINATAR},
     "pong": {"ALE/Pong-v5": Task("ALE/Pong-v5", 15, episodes=10)},
     "published": {"Asterix": Task("MinAtar/Asterix-v0", None, flags="--agent qrdqn --recipe published")},
 }
-# Training returns, model-read from figures: Obando-Ceron and Castro (2021), and Young and Tian (2019) for Seaquest.
+# Training returns, model-read from figures: Obando-Ceron and Castro (2021). pgx's Seaquest is another game.
 PUBLISHED = {
-    "minatar": {"Asterix": 55, "Breakout": 13.4, "Freeway": 61, "Seaquest": 20, "SpaceInvaders": 93},
+    "minatar": {"Asterix": 55, "Breakout": 13.4, "Freeway": 61, "Seaquest": "", "SpaceInvaders": 93},
     "published": {"Asterix": 44},
 }
 
@@ -110,7 +110,7 @@ def table_row(group, name, results):
     timed = [row["seconds"] for row in results if row["seconds"]]
     listed = f" ({', '.join(f'{score:g}' for score in scores)})" if len(scores) > 1 else ""
     cells = {
-        "Task": name,
+        "Task": name + " †" * any("recipes_of" in row for row in results),
         "Pass mark": "" if mark is None else f"{mark:g}",
         "Score": f"**{float(f'{average(scores):.4g}'):g}**{listed}",
         "Steps": f"{results[0]['steps']:,}",

@@ -41,7 +41,7 @@ CONDITIONS = {
     "`double_q_p`": {"passive_loss": "double_q_p"},
     "`double_q_pv`": {"passive_loss": "double_q_pv"},
     "20% own data": {"passive_own_share": 0.2},
-    "Quantile head (`qr`)": {"passive_loss": "qr", "passive_quantiles": 32},
+    "Quantile head (`qr`)": {"passive_loss": "qr", "passive_quantiles": 32, "passive_kappa": 1},
     "CQL, weight 0.1": {"passive_cql": 0.1},
 }
 

@@ -158,7 +158,8 @@ class NumpyLearner:
             penalty = logsumexp(legal(means, self.batch.mask), axis=1) - pick(means, self.batch.action)
             others["cql"] = penalty, settings.cql
         priorities, td_share = sum(td.values()), 1 - others.get("metric", (None, 0))[1]
-        total = td_share * np.mean(self.batch.weight * priorities)
+        weighted = priorities + (settings.mean_weight * settings.quantiles - 1) * td.get("mean", 0)
+        total = td_share * np.mean(self.batch.weight * weighted)
         total += sum(weight * values.mean() for values, weight in others.values())
         return td | {name: values for name, (values, _) in others.items()}, total, priorities
 
@@ -173,7 +174,13 @@ class NumpyLearner:
             mass = from_papers.project(*self.goal, values[0])
             return {"cross_entropy": -np.sum(mass * log_softmax(logits, axis=1), axis=1)}
         taus = levels if settings.head == "implicit" else probabilities.cumsum(axis=1) - probabilities / 2
-        return {"quantile": from_papers.quantile_loss(values, taus, *self.goal, settings.kappa)}
+        # The update is the first, so a threshold that falls is still at its start.
+        kappa = settings.kappa_start if settings.kappa_decay_steps else settings.kappa
+        losses = {"quantile": from_papers.quantile_loss(values, taus, *self.goal, kappa)}
+        if settings.mean_weight:
+            error = np.sum(np.multiply(*self.goal), axis=1) - np.sum(values * probabilities, axis=1)
+            losses["mean"] = error**2 / 2
+        return losses
 
     def ensemble_loss(self, network, features):
         batch, held = self.batch, self.features["online"]

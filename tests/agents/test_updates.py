@@ -21,6 +21,7 @@ SIZES = {"hidden": (9, 8), "quantiles": 7, "cosines": 3, "gamma": 0.9}
 SOFT = {"munchausen": True, "munchausen_temperature": 0.2, "munchausen_scale": 0.7, "munchausen_clip": -0.3}
 KSME = {"representation": "ksme", "representation_weight": 0.3}
 IQN = {"head": "implicit", "target_quantiles": 10, "acting_quantiles": 2}
+FALLING = {"kappa_start": 0.7, "kappa_decay_steps": 100}
 CASES = {
     "dqn": {"head": "scalar"},
     "double dqn, squared, cql": {"head": "scalar", "double": True, "scalar_loss": "squared", "cql": 2, "masked": True},
@@ -30,7 +31,10 @@ CASES = {
     "qrdqn": {"head": "table", "kappa": 0.5},
     "qrdqn, double, risk": {"head": "table", "kappa": 0, "double": True, "risk": "cvar:0.3", "masked": True},
     "m-qrdqn, mixture, mico": {"head": "table", "munchausen_mixture": True, "representation": "mico", **SOFT},
+    "qrdqn, mean, falling kappa": {"head": "table", "mean_weight": 0.4, **FALLING},
     "iqn": IQN,
+    "iqn, stratified, falling kappa": IQN | FALLING | {"stratified_levels": True},
+    "fqf, mean, falling kappa": {"head": "proposed", "mean_weight": 0.4, **FALLING},
     "iqn, shared levels": IQN | {"shared_levels": True, "first_cosine": 0, "double": True, "cql": 1, "dueling": True},
     "ksme-m-iqn, risk": IQN | SOFT | KSME | {"risk": "pow:-2", "masked": True},
     "fqf": {"head": "proposed", "fraction_entropy": 0.3, "masked": True},
@@ -71,7 +75,7 @@ def one_update(masked=False, all_legal=False, **settings):
 
     def update(params, target, batch, seed):
         state, stream = learner_state(learner, params, target), STREAM._replace(seed=seed)
-        context = learner.context(state, batch, stream)
+        context = learner.context(state, batch, stream, elapsed_steps=0)
         drawn = DRAWS if learner.settings.head == "implicit" else []
         draws = {(name, purpose): getattr(context, name).levels(purpose) for name, purpose in drawn}
         state, lesson = learner.update(state, batch, 0, stream)
@@ -115,7 +119,7 @@ def test_each_option_of_a_case_matters_to_its_loss(name):
     """Otherwise the comparison above would pass with the option ignored."""
     params, reference = case(name).params, case(name).reference
     shape_the_arrays = {"head", "ensemble", "layer_norm", "target_period_steps"}
-    shape_the_draws = {"target_quantiles", "acting_quantiles", "shared_levels"}
+    shape_the_draws = {"target_quantiles", "acting_quantiles", "shared_levels", "stratified_levels"}
     outcome = np.hstack(reference.losses(params)[1:])
     for option in CASES[name].keys() - shape_the_arrays - shape_the_draws:
         settings, batch = reference.settings, reference.batch

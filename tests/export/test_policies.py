@@ -75,6 +75,8 @@ KINDS = {
     "mask in the observation": (MASKED, FIVE, {}),
     "minatar": (spaces.Box(0, 1, (10, 10, 4), np.bool_), spaces.MultiBinary(2), {"filters": (3,)}),
     "impala": (FRAMES, FIVE, {"agent": "btr", "filters": (2, 3), "impala_pool": 4}),
+    "a grid that follows the returns": (VECTOR, FIVE, {"agent": "c51", "adaptive_grid": True}),
+    "priors": (VECTOR, FIVE, {"agent": "ids", "ensemble_prior": 2, "min_reward_scale": 5} | SCALED),
     "bfloat16": (VECTOR, FIVE, {"precision": "bfloat16"}),
 }
 

@@ -18,6 +18,9 @@ SHARED |= {"learning_rate_decay": 0.5, "learning_rate_decay_steps": STEPS, "impo
 # Between them, these put every kind of state into a checkpoint. btr has priorities and spectral normalisation.
 EXTRA = {
     "dqn": {"normalize_observations": True, "normalize_rewards": True, "eval_episodes": 2, "eval_period_steps": PAUSE},
+    "c51": {"adaptive_grid": True},
+    "iqn": {"stratified_levels": True, "neutral_embedding": True},
+    "ids": {"ensemble_prior": 1, "ensemble_confidence": 2},
     "fqf": {"fraction_entropy": 0.125},
     "ksme-iqn": {"representation_weight": 0.25},
     "btr": {"filters": [2], "impala_pool": 2},

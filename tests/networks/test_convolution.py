@@ -36,6 +36,7 @@ def output_and_gradients(layer, images, outer):
         (8, 4, "valid", 4, (13, 18)),
         (8, 4, "same", 1, (13, 18)),
         (4, 2, "same", 1, (13, 18)),
+        (3, 1, "valid", 16, (8, 8)),  # An image fills a page of memory.
         (3, 1, "same", 13, (3, 2)),
         (3, 1, "same", 13, (1, 3)),
         (4, 2, "valid", 4, (7, 6)),

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from numpy_learner import NumpyNetwork, shaken
 from tiny_agents import architecture_for
 
+from fractile.maths.randomness import Stream
 from fractile.networks.implicit_heads import cos_pi
 
 SPACE = spaces.Box(-1, 1, (5,))
@@ -55,3 +56,29 @@ def test_fractions_start_nearly_even():
 def test_the_polynomial_cosine():
     x = np.concatenate([np.linspace(0, 64, 20_001), np.linspace(64, 4_096, 20_001)]).astype(np.float32)
     assert_allclose(jax.jit(cos_pi)(x), np.cos(np.pi * x.astype(float)), atol=1e-6)
+
+
+def levels_for(purpose, rows=500, **options):
+    architecture = architecture_for(SPACE, head="implicit", stratified_levels=True, **SIZES, **options)
+    head = architecture.bind(architecture.init(0)).head
+    return np.asarray(head.levels(np.zeros((rows, 6)), Stream(np.uint32(0), np.int32(0)).key(purpose), purpose))
+
+
+@pytest.mark.parametrize(("purpose", "count"), [("predict", 7), ("target", 3)])
+def test_stratified_levels_are_uniform_with_one_in_each_stratum(purpose, count):
+    strata, within = np.divmod(levels_for(purpose, target_quantiles=3) * count, 1)
+    assert (strata == np.arange(count)).all()
+    assert_allclose(np.quantile(within, [0.1, 0.5, 0.9]), [0.1, 0.5, 0.9], atol=0.04)
+
+
+def test_stratified_levels_choose_actions_at_the_midpoints():
+    assert_allclose(levels_for("choose", acting_quantiles=4), [[0.125, 0.375, 0.625, 0.875]])
+
+
+@pytest.mark.parametrize("head", ["implicit", "proposed"])
+def test_a_neutral_embedding_starts_with_nearly_the_same_value_at_every_level(head):
+    def spread(neutral):
+        architecture = architecture_for(SPACE, head=head, neutral_embedding=neutral, **SIZES)
+        return outputs(architecture, architecture.init(0))[0].values.std(axis=-1).mean()
+
+    assert 0 < spread(True) < spread(False) / 3

@@ -34,7 +34,10 @@ class Pass:
 
     @cached_property
     def members(self) -> Float[Array, "member batch action"]:
-        return self.network.members(self.features)
+        return self.members_from(self.features)
+
+    def members_from(self, features: Features) -> Float[Array, "member batch action"]:
+        return self.network.members(self._obs, features)
 
     def levels(self, purpose: str) -> Any:
         if self._proposer is not None:

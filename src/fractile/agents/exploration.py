@@ -22,7 +22,8 @@ def explore(
     settings: LearnerSettings, forward: Pass, mask: Mask, elapsed_steps: Int[Array, ""], key: Array
 ) -> Int[Array, " lane"]:
     if settings.exploration == "information":
-        scores = -information_ratio(forward.members, forward.atoms("choose").variance(), mask)
+        variance = forward.atoms("choose").variance()
+        scores = -information_ratio(forward.members, variance, mask, settings.ensemble_confidence)
     else:
         scores = forward.scores(parse_risk(settings.risk))
     uniforms = uniform(key, (scores.shape[0], scores.shape[1] + 1))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -17,10 +18,12 @@ from fractile.agents.terms import LossTerm
 from fractile.errors import FractileError
 from fractile.maths.choice import Mask
 from fractile.maths.control import stored
+from fractile.maths.grid import followed_ends
 from fractile.maths.loss import Loss
 from fractile.maths.randomness import Stream
+from fractile.maths.schedules import linear
 from fractile.networks.dense import with_noise
-from fractile.networks.network import Architecture, Params, named_arrays
+from fractile.networks.network import GRID_ENDS, Architecture, Params, named_arrays
 from fractile.networks.scales import Scales
 from fractile.replay.windows import Batch, Window
 from fractile.settings.learner import LearnerSettings
@@ -39,6 +42,11 @@ class Lesson(NamedTuple):
 
     priorities: Float[Array, " batch"]  # Each transition's TD loss. Infinite where it had no target.
     finite: Bool[Array, ""]
+
+
+def kappa_after(settings: LearnerSettings, elapsed_steps: Array | int) -> Float[Array, ""]:
+    """A large threshold learns sooner, and only a small one ends at true quantiles."""
+    return linear(settings.kappa_start, settings.kappa, settings.kappa_decay_steps, elapsed_steps)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,9 +77,19 @@ class Learner:
         network = with_noise(self.architecture.bind(params), stream.key("noise"))
         return explore(self.settings, Pass(network, obs, stream), mask, elapsed_steps, stream.key("explore"))
 
-    def context(self, state: LearnerState, batch: Batch, stream: Stream, other: Context | None = None) -> Context:
+    def context(
+        self,
+        state: LearnerState,
+        batch: Batch,
+        stream: Stream,
+        other: Context | None = None,
+        elapsed_steps: Array | None = None,
+    ) -> Context:
+        """Without `elapsed_steps`, kappa has its final value."""
         settings, bind = self.settings, self.architecture.bind
         online = with_noise(bind(state.params), stream.key("online noise"))
+        if elapsed_steps is not None and self.architecture.lowers_kappa:
+            online = eqx.tree_at(lambda network: network.head.kappa, online, kappa_after(settings, elapsed_steps))
         target = with_noise(bind(stop_gradient(state.params | state.target)), stream.key("target noise"))
         unit = online.scales.reward_unit()
         batch = batch._replace(reward=batch.reward / unit, full_return=batch.full_return / unit)
@@ -106,18 +124,19 @@ class Learner:
         params = state.params | self._observed_scales(state.params, batch)
         groups = {group: self._group(params, group) for group in self.optimizers}
 
-        def objective(groups: dict[str, Params]) -> tuple[Array, Array]:
+        def objective(groups: dict[str, Params]) -> tuple[Array, tuple[Array, Params]]:
             trained = {name: array for group in groups.values() for name, array in group.items()}
-            means, priorities = self.losses(self.context(state._replace(params=params | trained), batch, stream, other))
-            return means["total"], priorities
+            context = self.context(state._replace(params=params | trained), batch, stream, other, elapsed_steps)
+            means, priorities = self.losses(context)
+            return means["total"], (priorities, self._followed_grid(context, params))
 
-        gradients, priorities = jax.grad(objective, has_aux=True)(groups)
+        gradients, (priorities, grid) = jax.grad(objective, has_aux=True)(groups)
         gradients = stored(gradients)  # All before any step, or each weight is copied for the gradients that read it.
         states = {}
         for group, rule in self.optimizers.items():
             stepped, states[group] = rule.step(groups[group], gradients[group], state.optimizers[group], elapsed_steps)
             params |= stepped
-        params |= self.architecture.refreshed_directions(params)
+        params |= self.architecture.refreshed_directions(params) | grid
         # An error that is not finite reaches the gradient of the biases, which are small enough to check every time.
         biases = [gradient.ravel() for gradient in jax.tree.leaves(gradients) if gradient.ndim <= 1]
         finite = jnp.all(jnp.isfinite(jnp.concatenate([jnp.zeros(1), *biases])))
@@ -136,6 +155,11 @@ class Learner:
 
     def _group(self, params: Params, group: str) -> Params:
         return {name: array for name, array in params.items() if self.architecture.group(name) == group}
+
+    def _followed_grid(self, context: Context, params: Params) -> Params:
+        if self.architecture.head is not None or GRID_ENDS not in params:
+            return {}
+        return {GRID_ENDS: followed_ends(params[GRID_ENDS], self.target(context), self.target.usable(context.batch))}
 
     def _observed_scales(self, params: Params, batch: Batch) -> Params:
         network = self.architecture.bind(params)

@@ -1,7 +1,7 @@
 """A trained network, as users call it."""
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import jax
@@ -9,9 +9,11 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
+from fractile.agents.caveats import Caveats, level_caveats, return_caveats
 from fractile.agents.context import Pass
+from fractile.agents.learner import kappa_after
 from fractile.agents.terms import metric_for
-from fractile.errors import FractileError
+from fractile.errors import FractileError, warn
 from fractile.maths.atoms import Atoms
 from fractile.maths.choice import Mask, Scores, greedy, normalized_variance
 from fractile.maths.kernels import Pairs
@@ -50,6 +52,12 @@ class PolicyFunctions:
     def quantiles(self, params: Params, stacks: Leaves, taus: Array) -> Float[Array, "batch action level"]:
         return self.atoms(params, stacks).quantiles(taus)
 
+    def quantiles_and_reach(
+        self, params: Params, stacks: Leaves, taus: Array
+    ) -> tuple[Float[Array, "batch action level"], Float[Array, "batch action 2"]]:
+        atoms = self.atoms(params, stacks)
+        return atoms.quantiles(taus), atoms.outermost_levels()
+
     def variance(self, params: Params, stacks: Leaves) -> Scores:
         return self.atoms(params, stacks).variance()
 
@@ -70,6 +78,7 @@ class Policy:
         self._architecture = functions.architecture
         self._task, self._stacking = self._architecture.task, self._architecture.stacking
         self._trained_risk = parse_risk(self._architecture.settings.risk)
+        self._warned_of: set[str] = set()
 
     def act(self, obs: Any, mask: Any = None, risk: str | None = None) -> Any:
         """The best legal action, in the environment's own action space. `risk` replaces the one used in training."""
@@ -82,14 +91,22 @@ class Policy:
         return self._call("q_values", obs)
 
     def quantiles(self, obs: Any, levels: Sequence[float]) -> Float[np.ndarray, "*batch action level"]:
-        """Each action's discounted return at the given levels, which lie between 0 and 1."""
+        """Each action's discounted return at the given levels, which lie between 0 and 1.
+
+        It warns, once, where these are not the plain return's quantiles, or a level lies beyond the outermost atom.
+        """
         try:
             taus = np.atleast_1d(np.asarray(levels, np.float32))
         except (TypeError, ValueError):
             taus = np.full(1, np.nan)
         if taus.ndim != 1 or not np.all((taus >= 0) & (taus <= 1)):
             raise FractileError(f"Levels are a list of shares from 0 to 1, such as [0.1, 0.5, 0.9], not {levels}.")
-        return self._call("quantiles", obs, taus)
+        stacks, batched = self._stacks(obs)
+        quantiles, caveats = self._quantiles(stacks, taus)
+        for topic in [topic for topic in caveats if topic not in self._warned_of]:
+            self._warned_of.add(topic)
+            warn(caveats[topic])
+        return quantiles if batched else quantiles[0]
 
     def variance(self, obs: Any, normalized: bool = False) -> Float[np.ndarray, "*batch action"]:
         """The variance of each action's return. With `normalized`, it is divided by its mean over the actions."""
@@ -120,8 +137,24 @@ class Policy:
             return self._trained_risk
         settings = self._architecture.settings
         check_risk(risk, settings.head, settings.exploration)
-        warn_if_spread_is_understated(risk, settings.head, settings.kappa)
+        warn_if_spread_is_understated(risk, settings.head, self._kappa)
         return risk
+
+    def _quantiles(self, stacks: Leaves, levels: Any) -> tuple[Float[np.ndarray, "batch action level"], Caveats]:
+        """With what the user should know about them."""
+        taus = np.asarray(levels, np.float32)
+        quantiles, outermost = self._functions.compiled("quantiles_and_reach")(self._params, stacks, taus)
+        return np.array(quantiles), self._caveats(taus.tolist(), np.asarray(outermost))
+
+    def _caveats(self, levels: Sequence[float], outermost: Float[np.ndarray, "*batch 2"]) -> Caveats:
+        architecture = self._architecture
+        return return_caveats(architecture.settings, self._kappa) | level_caveats(architecture, levels, outermost)
+
+    @cached_property
+    def _kappa(self) -> float:
+        """At the step that this policy is from. It does not reach a user's own head."""
+        elapsed_steps = self._step - self._settings.run.warmup_steps
+        return 0.0 if self._architecture.head else float(kappa_after(self._architecture.settings, elapsed_steps))
 
     def _numbers(self, stacks: Leaves, legal: Any, risk: Risk) -> Int[np.ndarray, " batch"]:
         return np.asarray(self._functions.compiled_action(risk)(self._params, stacks, legal))

@@ -19,6 +19,7 @@ def metric_prefix(learner: str) -> str:
 
 def probe(agent: Agent, state: AgentState) -> dict[str, Array]:
     """Metrics by name, with a leading axis of batches. Variances have the further axes (batch, action)."""
+    elapsed_steps = agent.pace.steps_after_warmup(state.updates)
 
     def measure(index: Array) -> dict[str, Array]:
         stream = Stream(state.seed, state.updates * PROBE_BATCHES + index, "probe")
@@ -27,16 +28,15 @@ def probe(agent: Agent, state: AgentState) -> dict[str, Array]:
         }
         for name, learner in agent.learners.items():
             batch, _ = agent.sample(name, state, stream)
-            context = learner.context(
-                state.learners[name], batch, stream, agent.other_context(name, state, batch, stream)
-            )
+            other = agent.other_context(name, state, batch, stream)
+            context = learner.context(state.learners[name], batch, stream, other, elapsed_steps)
             unit = context.reward_unit
             variance, value = context.online.atoms().variance() * unit**2, context.online.means() * unit
             own = {f"loss/{loss}": mean for loss, mean in learner.losses(context)[0].items()}
             own |= {"value": best_score(value, batch.mask).mean(), "reward_scale": unit}
             own |= {"variance": variance, "normalized_variance": normalized_variance(variance, batch.mask)}
             if rate := learner.optimizers["values"].rate:
-                own["learning_rate"] = rate(agent.pace.steps_after_warmup(state.updates))
+                own["learning_rate"] = rate(elapsed_steps)
             metrics |= {metric_prefix(name) + metric: values for metric, values in own.items()}
             if name == "active" and (passive := context.other):
                 choices = [greedy(side.online.scores(side.risk), batch.mask) for side in (context, passive)]

@@ -34,16 +34,16 @@ class TemporalDifference:
 
 def ensemble_double_q(context: Context) -> dict[str, Loss]:
     """Each member learns by double Q-learning. The torso receives the mean of their gradients."""
-    batch, network, features = context.batch, context.online.network, context.online.features
+    batch, features = context.batch, context.online.features
     share = 1 / len(context.online_next.members)
-    features = share * features + stop_gradient((1 - share) * features)
+    members = context.online.members_from(share * features + stop_gradient((1 - share) * features))
 
-    def member_loss(head: object, selecting: jax.Array, evaluating: jax.Array) -> jax.Array:
+    def member_loss(values: jax.Array, selecting: jax.Array, evaluating: jax.Array) -> jax.Array:
         following = Atoms.equal(evaluating[:, :, None]).of(greedy(selecting, batch.next_mask))
         target = stop_gradient(backup(batch.reward, batch.discount, following))
-        return head.losses(features, None, batch.action, target)["td"].values  # type: ignore[attr-defined]
+        return huber(target.mean() - chosen(values, batch.action))
 
-    losses = jax.vmap(member_loss)(network.ensemble, context.online_next.members, context.target_next.members)
+    losses = jax.vmap(member_loss)(members, context.online_next.members, context.target_next.members)
     return {"ensemble": Loss(losses.sum(axis=0), td=True)}
 
 

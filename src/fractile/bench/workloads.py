@@ -26,7 +26,7 @@ _COMMON = {
     "eval_period_steps": 0,
     "checkpoint_period_steps": 0,
     **dict.fromkeys(("double", "dueling", "noisy", "prioritized", "munchausen", "layer_norm", "shared_levels"), False),
-    **dict.fromkeys(("normalize_observations", "normalize_rewards"), False),
+    **dict.fromkeys(("normalize_observations", "normalize_rewards", "stratified_levels"), False),
 }
 _CARTPOLE = {"env": "CartPole-v1", "envs": 1, "hidden": (128, 128), "batch_size": 64}
 _MINATAR = {"env": "MinAtar/Breakout-v1", "envs": 4, "torso": "minatar", "hidden": (128,), "batch_size": 32}

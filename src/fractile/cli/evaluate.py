@@ -67,15 +67,10 @@ def _game_protocol(policy: "Policy", env: str) -> dict[str, Any]:
 
 
 def _print_quantiles(policy: "Policy", stacks: Any) -> None:
-    import numpy as np
-
-    quantiles = policy._functions.compiled("quantiles")(policy._params, stacks, np.array(_LEVELS, np.float32))
-    learner = policy._architecture.settings
-    caveats = {"clipped rewards": learner.clip_rewards, "Munchausen's bonus": learner.munchausen}
-    caveat = "".join(f", with {name}" for name, applies in caveats.items() if applies)
-    print(f"\nPredicted quantiles of the discounted return at the first observation{caveat}:")
+    quantiles, caveats = policy._quantiles(stacks, _LEVELS)
+    print("\nPredicted quantiles of the discounted return at the first observation:")
     print(f"{'action':>10}" + "".join(f"{level:>10.0%}" for level in _LEVELS))
-    for number, row in enumerate(np.asarray(quantiles)[0, :_MAX_PRINTED_ACTIONS]):
+    for number, row in enumerate(quantiles[0, :_MAX_PRINTED_ACTIONS]):
         print(f"{policy._task.actions.action(number)!s:>10}" + "".join(f"{value:>10.4g}" for value in row))
-    if learner.head == "scalar":
-        print("This agent learns the mean alone, so every column shows the mean.")
+    for sentence in caveats.values():
+        print(sentence)

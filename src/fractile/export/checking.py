@@ -23,7 +23,7 @@ _SHARE_OF_QUANTILES = 0.99
 
 
 def check_agrees(content: bytes, policy: Policy, risk: Risk, levels: Sequence[float]) -> None:
-    stacks, legal = _random_inputs(policy)
+    stacks, legal = random_inputs(policy)
     ports, functions = input_ports(policy), policy._functions
     feed = {
         name: array.reshape(-1, *shape).astype(dtype) for (name, dtype, shape), array in zip(ports, (*stacks, legal))
@@ -59,7 +59,7 @@ def check_agrees(content: bytes, policy: Policy, risk: Risk, levels: Sequence[fl
         )
 
 
-def _random_inputs(policy: Policy) -> tuple[Leaves, Any]:
+def random_inputs(policy: Policy) -> tuple[Leaves, Any]:
     task, generator = policy._task, np.random.default_rng(0)
     stacks = tuple(_random(leaf, (OBSERVATIONS, policy._stacking.size), generator) for leaf in task.observations.leaves)
     if task.masked and task.observations.mask_leaf is None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from fractile.agents.policy import Policy
-from fractile.errors import FractileError, Location, import_extra, users_path
+from fractile.errors import FractileError, Location, import_extra, users_path, warn
 from fractile.runs.outputs import replacing
 from fractile.settings.fields import Rule, checked_number
 
@@ -22,7 +22,7 @@ def export(
     """Gives the file's inputs and outputs. An earlier file stays until the new one is whole."""
     for module in ("onnx", "onnxruntime"):
         import_extra(module, "onnx", "Exporting a policy")
-    from fractile.export.checking import check_agrees
+    from fractile.export.checking import check_agrees, random_inputs
     from fractile.export.model import input_ports, output_ports, policy_model
 
     path, measure = users_path(out, "--out"), policy._risk(risk)
@@ -31,8 +31,11 @@ def export(
     if not 0 < len(levels) <= MAX_LEVELS:
         raise FractileError(f"Give from 1 to {MAX_LEVELS:,} levels, not {len(levels):,}.")
     levels = [checked_number("Each level", level, float, Rule("", 0, 1)) for level in levels]
-    content = policy_model(policy, measure, levels).SerializeToString()
+    caveats = list(policy._quantiles(random_inputs(policy)[0], levels)[1].values())
+    content = policy_model(policy, measure, levels, caveats).SerializeToString()
     check_agrees(content, policy, measure, levels)
     with replacing(path) as file:
         file.write(content)
+    for sentence in caveats:
+        warn(sentence)
     return input_ports(policy), output_ports(policy, levels)

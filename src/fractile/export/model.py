@@ -54,7 +54,7 @@ def output_ports(policy: Policy, levels: Sequence[float]) -> list[Port]:
     ]
 
 
-def policy_model(policy: Policy, risk: Risk, levels: Sequence[float]) -> onnx.ModelProto:
+def policy_model(policy: Policy, risk: Risk, levels: Sequence[float], caveats: Sequence[str] = ()) -> onnx.ModelProto:
     task, functions, inputs = policy._task, policy._functions, input_ports(policy)
     graph, leaves = Graph(inputs[0].name), task.observations.leaves
 
@@ -85,7 +85,8 @@ def policy_model(policy: Policy, risk: Risk, levels: Sequence[float]) -> onnx.Mo
         producer_name="fractile",
         producer_version=version("fractile"),
     )
-    helper.set_model_props(model, {key: json.dumps(value) for key, value in _metadata(policy, risk, levels).items()})
+    metadata = _metadata(policy, risk, levels) | {"caveats": list(caveats)}
+    helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})
     return model
 
 

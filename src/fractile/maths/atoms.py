@@ -34,6 +34,11 @@ class Atoms(NamedTuple):
     def sorted(self) -> "Atoms":
         return Atoms(*lax.sort((self.values, self.probabilities), dimension=self.values.ndim - 1, num_keys=1))
 
+    def outermost_levels(self) -> Float[Array, "*batch 2"]:
+        """Where the lowest and the highest atom stand. `quantiles` is flat beyond them."""
+        probabilities = self.sorted().probabilities
+        return jnp.stack([probabilities[..., 0] / 2, 1 - probabilities[..., -1] / 2], axis=-1)
+
     def quantiles(self, taus: Float[Array, " level"]) -> Float[Array, "*batch level"]:
         """Each atom stands at the middle of the levels it covers. Levels between two atoms are interpolated."""
         values, probabilities = self.sorted()

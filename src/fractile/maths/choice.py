@@ -48,9 +48,11 @@ def normalized_variance(variance: Scores, mask: Mask = None) -> Scores:
     return jnp.where(average > 0, variance / average, 1)
 
 
-def information_ratio(ensemble: Float[Array, "member batch action"], variance: Scores, mask: Mask) -> Scores:
+def information_ratio(
+    ensemble: Float[Array, "member batch action"], variance: Scores, mask: Mask, confidence: float = 0.1
+) -> Scores:
     """Squared regret per unit of information, which information-directed sampling minimises (Nikolov et al. 2019)."""
     mean, doubt = ensemble.mean(axis=0), ensemble.std(axis=0)
-    regret = best_score(mean + 0.1 * doubt, mask)[:, None] - (mean - 0.1 * doubt)
+    regret = best_score(mean + confidence * doubt, mask)[:, None] - (mean - confidence * doubt)
     noise = jnp.maximum(0.25, normalized_variance(variance, mask))
     return regret**2 / (jnp.log1p(doubt**2 / noise) + 1e-5)

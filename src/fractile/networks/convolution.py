@@ -18,6 +18,7 @@ from fractile.networks.products import biased, product, transposed
 Images = Float[Array, "batch height width channel"]
 Kernel = Float[Array, "side side inputs outputs"]
 _FEW_CHANNELS = 12
+_FLOATS_IN_PAGE = 1_024
 
 
 def _convolve_natively(
@@ -60,11 +61,19 @@ def _by_patches(images: Images, kernel: Kernel) -> Images:
     return product(patches, weight, "float32").reshape(-1, height, width, outputs)
 
 
+def _channels_as_batch(images: Images) -> Float[Array, "channel height width batch"]:
+    """Images that lie whole pages apart evict each other from the cache, unless their pixels are gathered first."""
+    if math.prod(images.shape[1:]) % _FLOATS_IN_PAGE:
+        return transposed(images, 3, 1, 2, 0)
+    by_pixel = transposed(images, 1, 2, 0, 3)
+    return transposed(by_pixel.reshape(-1, by_pixel.shape[3])).reshape(-1, *by_pixel.shape[:3])
+
+
 def _slide_backward(saved: tuple[Images, Kernel], outer: Images) -> tuple[Images, Kernel]:
     """Both gradients as convolutions in the forward layout. Inside a loop, XLA runs any other five times slower."""
     images, kernel = saved
     flipped, margins = transposed(kernel[::-1, ::-1], 0, 1, 3, 2), [(len(kernel) - 1,) * 2] * 2
-    by_kernel = _convolve_natively(transposed(images, 3, 1, 2, 0), transposed(outer, 1, 2, 0, 3), 1)
+    by_kernel = _convolve_natively(_channels_as_batch(images), transposed(outer, 1, 2, 0, 3), 1)
     return _convolve_natively(outer, flipped, 1, padding=margins), transposed(by_kernel, 1, 2, 0, 3)
 
 

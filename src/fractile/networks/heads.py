@@ -12,8 +12,9 @@ from jaxtyping import Float, Int
 
 from fractile.maths.atoms import Atoms, chosen, midpoints, project
 from fractile.maths.choice import Scores
+from fractile.maths.grid import even_grid
 from fractile.maths.loss import Loss
-from fractile.maths.regression import huber, quantile_loss
+from fractile.maths.regression import Threshold, huber, quantile_loss
 from fractile.maths.risk import risk_score
 from fractile.networks.initializers import Initializer
 from fractile.networks.readout import Readout
@@ -49,6 +50,14 @@ class Head(eqx.Module):
         return self.means(features, levels) if risk == MEAN else risk_score(risk, self.atoms(features, levels))
 
 
+def mean_losses(predicted: Atoms, target: Atoms, weight: float) -> dict[str, Loss]:
+    """Keeps the mean of a few quantiles right. Alone they round every chance to a whole atom, and miss rare returns."""
+    if not weight:
+        return {}
+    error = target.mean() - predicted.mean()
+    return {"mean": Loss(error**2 / 2, weight * predicted.values.shape[-1], td=True)}
+
+
 class ScalarHead(Head):
     """DQN (Mnih et al. 2015): one atom."""
 
@@ -68,17 +77,24 @@ class ScalarHead(Head):
 
 
 class CategoricalHead(Head):
-    """C51 (Bellemare et al. 2017): learned probabilities on a fixed grid."""
+    """C51 (Bellemare et al. 2017): learned probabilities on an even grid.
+
+    The grid spans `bounds`, or else `ends`, which follow the returns. A target network keeps the ends of its weights.
+    """
 
     readout: Readout
+    ends: Float[Array, "2"] | None
     bounds: tuple[float, float] = eqx.field(static=True)
 
     def __init__(self, features: int, actions: int, settings: LearnerSettings, initializer: Initializer) -> None:
         self.readout = Readout(features, actions, settings.quantiles, settings, initializer)
         self.bounds = (settings.value_min, settings.value_max)
+        self.ends = np.array([-1, 1], np.float32) if settings.adaptive_grid else None  # type: ignore[assignment]
 
     @property
     def grid(self) -> Float[Array, " atom"]:
+        if self.ends is not None:
+            return even_grid(self.ends, self.readout.width)
         return jnp.asarray(np.linspace(*self.bounds, self.readout.width, dtype=np.float32))
 
     def atoms(self, features: Features, levels: Any) -> Atoms:
@@ -94,11 +110,12 @@ class TableHead(Head):
     """QR-DQN (Dabney et al. 2018): learned values at fixed, even levels."""
 
     readout: Readout
-    kappa: float = eqx.field(static=True)
+    kappa: Threshold
+    mean_weight: float = eqx.field(static=True)
 
     def __init__(self, features: int, actions: int, settings: LearnerSettings, initializer: Initializer) -> None:
         self.readout = Readout(features, actions, settings.quantiles, settings, initializer)
-        self.kappa = settings.kappa
+        self.kappa, self.mean_weight = settings.kappa, settings.mean_weight
 
     def atoms(self, features: Features, levels: Any) -> Atoms:
         return Atoms.equal(self.readout(features))
@@ -106,4 +123,5 @@ class TableHead(Head):
     def losses(self, features: Features, levels: Any, action: Actions, target: Atoms) -> dict[str, Loss]:
         taus = jnp.asarray(midpoints(self.readout.width))[None, :]
         predicted = chosen(self.readout(features), action)
-        return {"quantile": Loss(quantile_loss(predicted, taus, target, self.kappa), td=True)}
+        losses = {"quantile": Loss(quantile_loss(predicted, taus, target, self.kappa), td=True)}
+        return losses | mean_losses(Atoms.equal(predicted), target, self.mean_weight)

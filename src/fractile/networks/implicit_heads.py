@@ -17,10 +17,10 @@ from fractile.maths.control import stored
 from fractile.maths.fractions import fraction_edges, fraction_entropy, fraction_middles, wasserstein_slope
 from fractile.maths.loss import Loss
 from fractile.maths.randomness import uniform
-from fractile.maths.regression import quantile_loss
+from fractile.maths.regression import Threshold, quantile_loss
 from fractile.maths.risk import distort
 from fractile.networks.dense import Dense
-from fractile.networks.heads import Actions, Head
+from fractile.networks.heads import Actions, Head, mean_losses
 from fractile.networks.initializers import Initializer
 from fractile.networks.readout import Readout
 from fractile.networks.torsos import Features
@@ -41,6 +41,12 @@ def cos_pi(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return angle * series
 
 
+def _near_one(embedding: Dense) -> Dense:
+    """A random embedding switches off another half of the features at each level, so levels share little at first."""
+    start = embedding.weight * np.float32(0.1), np.ones_like(embedding.bias)
+    return eqx.tree_at(lambda layer: (layer.weight, layer.bias), embedding, start)
+
+
 class QuantileFunction(eqx.Module):
     """Each action's return at any level (Dabney et al. 2018)."""
 
@@ -49,7 +55,8 @@ class QuantileFunction(eqx.Module):
     first_cosine: int = eqx.field(static=True)
 
     def __init__(self, features: int, actions: int, settings: LearnerSettings, initializer: Initializer) -> None:
-        self.embedding = Dense(settings.cosines, features, initializer, settings.precision)
+        embedding = Dense(settings.cosines, features, initializer, settings.precision)
+        self.embedding = _near_one(embedding) if settings.neutral_embedding else embedding
         self.readout = Readout(features, actions, 1, settings, initializer)
         self.first_cosine = settings.first_cosine
 
@@ -63,18 +70,23 @@ class ImplicitHead(Head):
     """IQN: equal atoms at levels drawn afresh each time. A policy uses fixed, even levels."""
 
     function: QuantileFunction
+    kappa: Threshold
     settings: LearnerSettings = eqx.field(static=True)
 
     def __init__(self, features: int, actions: int, settings: LearnerSettings, initializer: Initializer) -> None:
         self.function = QuantileFunction(features, actions, settings, initializer)
-        self.settings = settings
+        self.kappa, self.settings = settings.kappa, settings
 
     def levels(self, features: Features, key: Array | None, purpose: str) -> Taus:
         if key is None:
             return jnp.asarray(midpoints(POLICY_LEVELS))[None, :]
         settings = self.settings
         count = {"target": settings.target_quantiles, "choose": settings.acting_quantiles}.get(purpose)
-        return uniform(key, (1 if settings.shared_levels else len(features), count or settings.quantiles))
+        count = count or settings.quantiles
+        if settings.stratified_levels and purpose == "choose":
+            return jnp.asarray(midpoints(count))[None, :]
+        draws = uniform(key, (1 if settings.shared_levels else len(features), count))
+        return (jnp.arange(count, dtype=jnp.float32)[None, :] + draws) / count if settings.stratified_levels else draws
 
     def atoms(self, features: Features, levels: Taus) -> Atoms:
         return Atoms.equal(self.function(features, levels))
@@ -84,7 +96,7 @@ class ImplicitHead(Head):
 
     def losses(self, features: Features, levels: Taus, action: Actions, target: Atoms) -> dict[str, Loss]:
         predicted = chosen(self.function(features, levels), action)
-        return {"quantile": Loss(quantile_loss(predicted, levels, target, self.settings.kappa), td=True)}
+        return {"quantile": Loss(quantile_loss(predicted, levels, target, self.kappa), td=True)}
 
 
 class ProposedHead(Head):
@@ -92,13 +104,14 @@ class ProposedHead(Head):
 
     function: QuantileFunction
     proposal: Dense
+    kappa: Threshold
     settings: LearnerSettings = eqx.field(static=True)
 
     def __init__(self, features: int, actions: int, settings: LearnerSettings, initializer: Initializer) -> None:
         self.function = QuantileFunction(features, actions, settings, initializer)
         proposal = Dense(features, settings.quantiles, Initializer("glorot", initializer.generator))
         self.proposal = eqx.tree_at(lambda layer: layer.weight, proposal, proposal.weight * np.float32(0.01))
-        self.settings = settings
+        self.kappa, self.settings = settings.kappa, settings
 
     def levels(self, features: Features, key: Array | None, purpose: str) -> Logits:
         return self.proposal(stop_gradient(features))
@@ -115,7 +128,7 @@ class ProposedHead(Head):
         at_edges = chosen(self.function(features, edges), action)
         slope = stop_gradient(wasserstein_slope(at_edges, predicted, self.settings.fraction_rule == "signed"))
         return {
-            "quantile": Loss(quantile_loss(predicted, middles, target, self.settings.kappa), td=True),
+            "quantile": Loss(quantile_loss(predicted, middles, target, self.kappa), td=True),
             "fraction": Loss(jnp.sum(slope * edges, axis=1)),
             "fraction_entropy": Loss(fraction_entropy(levels), -self.settings.fraction_entropy),
-        }
+        } | mean_losses(Atoms(predicted, stop_gradient(widths)), target, self.settings.mean_weight)

@@ -17,6 +17,7 @@ from fractile.networks.encoder import Encoder
 from fractile.networks.heads import CategoricalHead, Head, ScalarHead, TableHead
 from fractile.networks.implicit_heads import ImplicitHead, ProposedHead
 from fractile.networks.initializers import Initializer
+from fractile.networks.prior import Prior
 from fractile.networks.scales import Moments, Scales
 from fractile.networks.torsos import Features, Torso, UserTorso, feature_count
 from fractile.settings.learner import LearnerSettings
@@ -25,6 +26,7 @@ from fractile.spaces.task import Task
 from fractile.timestep import Leaves
 
 Params = dict[str, Any]
+GRID_ENDS = "head.ends"
 
 _HEADS: dict[str, Callable[..., Head]] = {
     "scalar": ScalarHead,
@@ -39,14 +41,16 @@ class Network(eqx.Module):
     torso: Any
     head: Head
     ensemble: ScalarHead | None  # Its arrays have a leading axis of members.
+    prior: Prior | None
     scales: Scales
     encoder: Encoder = eqx.field(static=True)
 
     def features(self, stacks: Leaves) -> Features:
         return self.torso(self.encoder(stacks, self.scales.obs))
 
-    def members(self, features: Features) -> Float[Array, "member batch action"]:
-        return jax.vmap(lambda head: head.means(features, None))(self.ensemble)
+    def members(self, stacks: Leaves, features: Features) -> Float[Array, "member batch action"]:
+        learned = jax.vmap(lambda head: head.means(features, None))(self.ensemble)
+        return learned if self.prior is None else learned + self.prior(self.encoder(stacks, self.scales.obs))
 
 
 def named_arrays(tree: Any, prefix: str = "") -> Params:
@@ -89,11 +93,17 @@ class Architecture:
     def shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
         return named_arrays(self._skeleton)
 
+    @property
+    def lowers_kappa(self) -> bool:
+        has_kappa = self.head is None and self.settings.head in ("table", "implicit", "proposed")
+        return has_kappa and self.settings.kappa_decay_steps > 0
+
     def group(self, name: str) -> str:
         """What changes an array: the optimiser of "values" or of "fractions", "scales", or else no optimiser."""
         if name.startswith("scales."):
             return "scales"
-        if self._is_direction(name) or not np.issubdtype(self.shapes[name].dtype, np.floating):
+        untrained = self._is_direction(name) or name.startswith("prior.") or (self.head is None and name == GRID_ENDS)
+        if untrained or not np.issubdtype(self.shapes[name].dtype, np.floating):
             return "fixed"
         return "fractions" if self.head is None and name.startswith("head.proposal.") else "values"
 
@@ -101,7 +111,8 @@ class Architecture:
         """The names of each layer's arrays, from the input on, without the outputs."""
         layers: dict[str, list[str]] = {}
         for name in self.shapes:
-            if self.group(name) in ("values", "fixed") and ".output." not in name:
+            in_layer = self.group(name) in ("values", "fixed") and name != GRID_ENDS and not name.startswith("prior.")
+            if in_layer and ".output." not in name:
                 layers.setdefault(name.rpartition(".")[0], []).append(name)
         return list(layers.values())
 
@@ -130,6 +141,7 @@ class Architecture:
         scales = Scales(
             obs=encoder.empty_moments() if settings.normalize_observations else (None,) * len(spec.leaves),
             reward=Moments.empty(1) if settings.normalize_rewards else None,
+            least_unit=settings.min_reward_scale,
         )
         example = tuple(jax.ShapeDtypeStruct((1, self.stacking.size, *leaf.shape), leaf.dtype) for leaf in spec.leaves)
         inputs = jax.eval_shape(lambda stacks: encoder(stacks, scales.obs), example)
@@ -148,9 +160,11 @@ class Architecture:
             head = _HEADS[settings.head](features, actions, settings, initializer)
         elif not isinstance(head := self.head(features, actions, key()), Head):
             raise FractileError(f"A head must be a subclass of fractile.parts.Head, and {type(head).__name__} is not.")
-        ensemble = None
+        ensemble = prior = None
         if settings.exploration == "information":
             plain = replace(settings, scalar_loss="huber", loss="auto")
             members = [ScalarHead(features, actions, plain, initializer) for _ in range(settings.ensemble)]
             ensemble = jax.tree.map(lambda *arrays: np.stack(arrays), *members)
-        return Network(torso, head, ensemble, scales, encoder)
+            if settings.ensemble_prior:
+                prior = Prior(shapes, settings.ensemble, actions, settings.ensemble_prior, initializer)
+        return Network(torso, head, ensemble, prior, scales, encoder)

@@ -41,7 +41,8 @@ class Scales(eqx.Module):
 
     obs: tuple[Moments | None, ...]
     reward: Moments | None
+    least_unit: float = eqx.field(static=True, default=0.0)
 
     def reward_unit(self) -> Float[Array, ""]:
         """What a learned value of 1 is worth in the environment's rewards."""
-        return jnp.float32(1) if self.reward is None else self.reward.spread(1)[0]
+        return jnp.float32(1) if self.reward is None else jnp.maximum(self.reward.spread(1)[0], self.least_unit)

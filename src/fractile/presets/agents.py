@@ -17,7 +17,7 @@ _BTR = {"dueling": True, "noisy": True, "prioritized": True, "n_step": 3, "torso
 
 PRESETS = {
     "dqn": Preset("The mean return alone (Mnih et al. 2015)", {"head": "scalar"}),
-    "c51": Preset("Probabilities on a fixed grid of returns (Bellemare et al. 2017)", {"head": "categorical"}),
+    "c51": Preset("Probabilities on a grid of returns (Bellemare et al. 2017)", {"head": "categorical"}),
     "qrdqn": Preset("Quantiles at fixed levels (Dabney et al. 2018)", {"head": "table"}),
     "iqn": Preset("Quantiles at any level (Dabney et al. 2018)", _IQN),
     "fqf": Preset("Quantiles at levels that it learns (Yang et al. 2019)", {"head": "proposed"}),

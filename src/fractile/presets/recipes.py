@@ -8,17 +8,26 @@ from typing import Any
 
 from fractile.networks.encoder import image_layout
 from fractile.settings.fields import default_of
-from fractile.settings.flat import FIELDS, cleaned
+from fractile.settings.flat import FIELDS, Settings, cleaned
 from fractile.spaces.task import Task
 
 _DEFAULTS = {name: default_of(field) for name, field in FIELDS.items()}
+_LARGE_IMAGE_SIDE = 36
+_REASONS = {
+    "atari": "the id names an Atari game",
+    "minatar": "the id names a MinAtar game",
+    "image": f"the observation has an image of {_LARGE_IMAGE_SIDE} pixels a side or more",
+    "grid": f"the observation has an image of under {_LARGE_IMAGE_SIDE} pixels a side",
+    "vector": "the observation has numbers and no image",
+    "discrete": "the observation has only categories and flags",
+}
 
 
 def kind_of(task: Task, channels: str) -> str:
     """The kind of observation, which chooses the recipe of an environment that has none of its own."""
     leaves = [leaf for index, leaf in enumerate(task.observations.leaves) if index != task.observations.mask_leaf]
     if images := [leaf for leaf in leaves if image_layout(leaf, channels)]:
-        return "image" if any(sorted(leaf.shape)[-2] >= 36 for leaf in images) else "grid"
+        return "image" if any(sorted(leaf.shape)[-2] >= _LARGE_IMAGE_SIDE for leaf in images) else "grid"
     return "vector" if any(leaf.kind == "number" for leaf in leaves) else "discrete"
 
 
@@ -33,6 +42,18 @@ def recipe_values(recipe: str, kind: str, chosen: Mapping[str, Any]) -> dict[str
             values |= {name: value for name, value in rule.items() if name != "when"}
     steps = (_DEFAULTS | values | dict(chosen))["steps"]
     return cleaned({name: _in_steps(value, steps) for name, value in values.items()})
+
+
+def recipe_note(kind: str, settings: Settings, given: Mapping[str, Any]) -> str:
+    """Which recipe a new run took, and why."""
+    run = settings.run
+    note = f"It takes the {run.recipe} recipe for the kind {kind}, since {_REASONS[kind]}."
+    if run.recipe != "default" or "steps_per_update" in given:
+        return note
+    usual = recipe_values(run.recipe, kind, settings.flat())
+    if (speed_up := usual["steps_per_update"] / run.steps_per_update) > 1:
+        note += f" That recipe is for {usual['steps']:,} steps, so this short run updates {speed_up:g} times as often."
+    return note
 
 
 def _in_steps(value: Any, steps: int) -> Any:

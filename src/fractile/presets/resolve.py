@@ -7,6 +7,7 @@ from typing import Any
 from fractile.errors import FractileError
 from fractile.presets.agents import preset_settings
 from fractile.presets.recipes import recipe_values
+from fractile.presets.short_runs import shortened
 from fractile.settings.flat import FIELDS, LEARNER_FIELDS, PASSIVE, Settings, cleaned, learner_values
 from fractile.settings.learner import DOUBLE_LOSSES, DistributionSettings, LearnerSettings
 
@@ -23,8 +24,10 @@ def fresh_settings(given: Values, kind: str, fitting: Values) -> Settings:
     recipe = given.get("recipe", "default")
     agent = given.get("agent") or recipe_values(recipe, kind, given)["agent"]
     firm = _firm(agent, given)
-    soft = recipe_values(recipe, kind, fitting | firm | {"agent": agent}) | fitting
-    values = _yielding(soft, firm) | {"agent": agent}
+    soft = recipe_values(recipe, kind, fitting | firm | {"agent": agent})
+    if recipe == "default":
+        soft |= shortened(soft, firm)
+    values = _yielding(soft | fitting, firm) | {"agent": agent}
     if recipe == "default" and "warmup_steps" not in given:
         values["warmup_steps"] = min(values["warmup_steps"], values["steps"] // 2)
     if values.get("passive_agent"):
@@ -53,7 +56,7 @@ def resumed_settings(given: Values, stored: Settings, folder: str) -> Settings:
 
 def _passive_values(active: Values, given: Values, kind: str) -> Values:
     followed = {name: value for name, value in learner_values(active).items() if name not in _NOT_FOLLOWED}
-    followed |= learner_values(given)
+    followed |= _held_fixed(given) | learner_values(given)
     firm = learner_values(_firm(active["passive_agent"], learner_values(given, PASSIVE)))
     run = {name: value for name, value in active.items() if name not in LEARNER_FIELDS}
     recipe = recipe_values(
@@ -67,7 +70,13 @@ def _firm(agent: str, given: Mapping[str, Any]) -> Values:
     """What the preset and the user ask for. A loss that the user names brings its own target, and for qr its head."""
     loss = given.get("loss", "auto")
     implied = {} if loss == "auto" else {"double": loss in DOUBLE_LOSSES} | ({"head": "table"} if loss == "qr" else {})
-    return cleaned(preset_settings(agent)) | implied | dict(given)
+    return cleaned(preset_settings(agent)) | implied | _held_fixed(given) | dict(given)
+
+
+def _held_fixed(given: Mapping[str, Any]) -> Values:
+    """Whoever names an end of the grid, or kappa alone, wants it to stay there."""
+    grid = {"adaptive_grid": False} if "value_min" in given or "value_max" in given else {}
+    return grid | ({"kappa_decay_steps": 0} if "kappa" in given and "kappa_start" not in given else {})
 
 
 def _yielding(soft: Values, firm: Values) -> Values:

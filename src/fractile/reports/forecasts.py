@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from fractile.agents.caveats import return_caveats
 from fractile.agents.policy import Policy, PolicyFunctions
 from fractile.errors import FractileError
 from fractile.maths.atoms import Atoms, midpoints
@@ -28,6 +29,7 @@ class Forecast(NamedTuple):
     values: Float[np.ndarray, "lane action"]
     variances: Float[np.ndarray, "lane action"]
     taken_quantiles: Float[np.ndarray, "lane level"]  # Of the action taken, at CHECKED_LEVELS.
+    outermost_levels: Float[np.ndarray, "lane action 2"]
 
 
 @dataclass(frozen=True)
@@ -81,11 +83,11 @@ class Forecaster:
 def _forecast(functions: PolicyFunctions, params: Params, stacks: Leaves, taken: Any) -> tuple[Any, ...]:
     atoms: Any = functions.atoms(params, stacks)
     values: Any = functions.q_values(params, stacks)
-    return Forecast(atoms, values, atoms.variance(), atoms.of(taken).quantiles(jax.numpy.asarray(CHECKED_LEVELS)))
+    taken_quantiles = atoms.of(taken).quantiles(jax.numpy.asarray(CHECKED_LEVELS))
+    return Forecast(atoms, values, atoms.variance(), taken_quantiles, atoms.outermost_levels())
 
 
 def return_label(policy: Policy) -> str:
     """What the policy's values are values of."""
-    settings = policy._architecture.settings
-    caveats = ["clipped rewards"] * settings.clip_rewards + ["with Munchausen's bonus"] * settings.munchausen
+    caveats = return_caveats(policy._architecture.settings, policy._kappa)
     return "discounted return" + (f"\n({', '.join(caveats)})" if caveats else "")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from fractile.agents.policy import Policy
 from fractile.envs.bank import Bank
@@ -35,6 +36,7 @@ class Trial:
     calibration: Calibration
     moments: list[Moment]
     actions: dict[int, list[int]]  # By episode.
+    outermost_levels: Float[np.ndarray, "moment action 2"]
 
     @property
     def mean_only(self) -> bool:
@@ -79,7 +81,8 @@ def play_trial(policy: Policy, bank: Bank, seed: int = 0, episodes: int | None =
     settings = policy._architecture.settings
     played = [Episode(*map(np.array, zip(*rows))) for rows in steps.values()]
     calibration = Calibration.of(played, settings.gamma, settings.clip_rewards)
-    return Trial(protocol, calibration, list(moments.values()), actions)
+    outermost = [forecast.outermost_levels[lane] for _, _, forecast, lane, _ in leaders.values()]
+    return Trial(protocol, calibration, list(moments.values()), actions, np.stack(outermost))
 
 
 def _interests(forecast: Forecast, move: Move) -> dict[str, np.ndarray]:

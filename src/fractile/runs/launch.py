@@ -91,6 +91,8 @@ def launch(request: Request, progress: Progress, stack: contextlib.ExitStack) ->
         f"{run.agent} on {run.env or 'your environment'} for {run.steps:,} steps. "
         f"The replay takes {memory.size_text(memory.replay_bytes(agent))}."
     )
+    if plan.recipe_note:
+        progress.note(plan.recipe_note)
     if folder and not checkpoint and folder.has_begun:
         progress.note(f"The run in {folder.path} stopped before its first checkpoint, so it starts again.")
     state = agent.init(run.seed, params)

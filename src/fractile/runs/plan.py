@@ -11,7 +11,7 @@ from fractile.envs.sources import JaxSource, Source, open_source, stored_env
 from fractile.errors import FractileError, warn
 from fractile.presets.agents import preset_settings
 from fractile.presets.build import build_agent
-from fractile.presets.recipes import kind_of
+from fractile.presets.recipes import kind_of, recipe_note
 from fractile.presets.resolve import Values, fresh_settings, resumed_settings
 from fractile.runs import memory
 from fractile.runs.folder import RunFolder
@@ -26,6 +26,7 @@ class Plan:
     agent: Agent
     source: Source
     dataset: Dataset | None = None  # To be read into the replay. A resumed run has it there already.
+    recipe_note: str = ""  # A resumed run takes no recipe.
 
 
 def fresh_plan(env: Any, given: Values, parts: blueprint.Agent | None, stack: contextlib.ExitStack) -> Plan:
@@ -59,7 +60,7 @@ def fresh_plan(env: Any, given: Values, parts: blueprint.Agent | None, stack: co
         warn(f"This run ends before it learns anything, since warmup_steps is {settings.run.warmup_steps:,}.")
     if settings.run.fork_step >= settings.run.steps:
         warn(f"This run ends before its learners fork, since fork_step is {settings.run.fork_step:,}.")
-    return _checked_lanes(Plan(settings, agent, source, dataset))
+    return _checked_lanes(Plan(settings, agent, source, dataset, recipe_note(kind, settings, given)))
 
 
 def resumed_plan(

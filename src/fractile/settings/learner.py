@@ -58,10 +58,24 @@ class DistributionSettings:
     target_quantiles: int = setting(0, "Levels that IQN draws for a target. 0: as many as quantiles.", 0, MAX_ATOMS)
     acting_quantiles: int = setting(0, "Levels that IQN draws to choose. 0: as many as quantiles.", 0, MAX_ATOMS)
     kappa: float = setting(1.0, "Huber threshold. 0 is pure quantile regression.", 0, 1e6)
+    kappa_start: float = setting(1.0, "Huber threshold when warm-up ends, if it falls to kappa.", 0, 1e6)
+    kappa_decay_steps: int = setting(0, "Steps after warm-up over which it falls, linearly. 0: none.", 0, MAX_STEPS)
+    mean_weight: float = setting(
+        0.0, "Weight, for each quantile of QR-DQN and FQF, of a squared loss on their mean. 0: none.", 0, 1e6
+    )
     scalar_loss: str = setting("huber", "How a scalar head fits the target's mean.", choices=("huber", "squared"))
     cosines: int = setting(64, "Size of the cosine embedding of a level, for IQN and FQF.", 1, MAX_ATOMS)
     first_cosine: int = setting(1, "Lowest frequency of that embedding.", 0, 1)
     shared_levels: bool = setting(False, "IQN draws one set of levels for a whole batch: faster, and noisier.")
+    stratified_levels: bool = setting(
+        False, "IQN draws one level from each of equal strata, and chooses actions at their midpoints."
+    )
+    neutral_embedding: bool = setting(
+        False, "The embedding of a level starts near 1, so that IQN and FQF first see the features unchanged."
+    )
+    adaptive_grid: bool = setting(
+        False, "The categorical head's grid follows the returns, in place of value_min and value_max."
+    )
     value_min: float = setting(-10.0, "Lowest atom of the categorical head, in rewards as learned.", -1e9, 1e9)
     value_max: float = setting(10.0, "Highest atom of the categorical head, in rewards as learned.", -1e9, 1e9)
     fraction_learning_rate: float = setting(1e-4, "RMSProp's rate for FQF's fractions.", 0, 10)
@@ -94,6 +108,7 @@ class TargetSettings:
     )
     clip_rewards: bool = setting(False, "Learn from rewards clipped to [-1, 1]. Scores stay unclipped.")
     normalize_rewards: bool = setting(False, "Learn from rewards divided by their running scale.")
+    min_reward_scale: float = setting(0.0, "That scale stays above this, so that small rewards stay small.", 0, 1e9)
     munchausen: bool = setting(False, "Munchausen's log-policy bonus and soft bootstrap.")
     munchausen_temperature: float = setting(0.03, "Temperature of its softmax, in rewards as learned.", 1e-12, 1e6)
     munchausen_scale: float = setting(0.9, "Share of the log-policy added to the reward.", 0, 1)
@@ -134,6 +149,10 @@ class ExplorationSettings:
     epsilon_end: float = setting(0.01, "Final chance of a random action.", 0, 1)
     epsilon_decay_steps: int = setting(10_000, "Steps after warm-up over which it falls, linearly.", 0, MAX_STEPS)
     ensemble: int = setting(10, "Scalar heads for information-directed exploration.", 2, 128)
+    ensemble_prior: float = setting(
+        0.0, "Size of a fixed random function added to each of them, in rewards as learned. 0: none.", 0, 1e6
+    )
+    ensemble_confidence: float = setting(0.1, "Standard deviations of the ensemble that bound a regret.", 0, 100)
 
 
 @dataclass(frozen=True)
@@ -167,7 +186,7 @@ class LearnerSettings(
     def reading(self) -> dict[str, object]:
         """The settings that give a head's weights their meaning, where the shapes do not show it."""
         names = {
-            "categorical": ("value_min", "value_max"),
+            "categorical": ("adaptive_grid", *(() if self.adaptive_grid else ("value_min", "value_max"))),
             "implicit": ("first_cosine",),
             "proposed": ("first_cosine",),
         }
@@ -177,7 +196,8 @@ class LearnerSettings(
     def layout(self) -> dict[str, object]:
         """The settings that another network must share to use this one's arrays."""
         names = [field.name for field in fields(NetworkSettings) if field.name not in ("initializer", "precision")]
-        names += ["normalize_rewards", "cosines", "ensemble", *(["quantiles"] if self.head != "implicit" else [])]
+        names += ["normalize_rewards", "min_reward_scale", "cosines", "ensemble", "ensemble_prior"]
+        names += ["quantiles"] if self.head != "implicit" else []
         return {name: getattr(self, name) for name in names} | self.reading
 
     def __post_init__(self) -> None:

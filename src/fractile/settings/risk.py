@@ -53,9 +53,13 @@ def check_risk(risk: Risk, head: str, exploration: str) -> None:
         )
 
 
+def understates_spread(head: str, kappa: float) -> bool:
+    return head not in ("scalar", "categorical") and kappa >= 0.1
+
+
 def warn_if_spread_is_understated(risk: Risk, head: str, kappa: float) -> None:
-    if risk != MEAN and head != "categorical" and kappa >= 0.5:
+    if risk != MEAN and understates_spread(head, kappa):
         warn(
-            f"kappa = {kappa:g} understates the spread of returns that differ by less than that, "
+            f"kappa = {kappa:.2g} understates the spread of returns that differ by less than that, "
             f"so {risk} will see too little risk. Train with kappa = 0 when risk matters."
         )

@@ -13,7 +13,7 @@ from fractile.reports.calibration import SLACK
 from fractile.reports.calibration_plots import draw_episodes, draw_reliability, draw_values
 from fractile.reports.cameras import Camera, fitted, rendering_source
 from fractile.reports.curves import EVALUATION, Line
-from fractile.reports.forecasts import MAX_SHOWN_ACTIONS, return_label
+from fractile.reports.forecasts import CHECKED_LEVELS, MAX_SHOWN_ACTIONS, return_label
 from fractile.reports.outlook_plots import OutlookChart, chart_height, draw_fractions
 from fractile.reports.page.panels import Panel, curve_panel, png_uri, svg_uri
 from fractile.reports.records import Record
@@ -173,12 +173,8 @@ def _facts(trial: Trial) -> list[tuple[str, str]]:
 
 
 def _caveats(policy: Policy, trial: Trial) -> list[str]:
-    settings, calibration, notes = policy._architecture.settings, trial.calibration, []
-    if settings.munchausen:
-        notes.append(
-            "The predictions include Munchausen's bonus, and the returns that followed do not. "
-            "They differ by it even where learning is perfect."
-        )
+    settings, calibration = policy._architecture.settings, trial.calibration
+    notes = list(policy._caveats(CHECKED_LEVELS.tolist(), trial.outermost_levels).values())
     if not len(calibration.checked()[0]):
         notes.append(calibration.why_nothing_counts())
     elif calibration.favours_endings:
@@ -194,10 +190,6 @@ def _caveats(policy: Policy, trial: Trial) -> list[str]:
             f"Each target copy lets the values see {counted(settings.n_step, 'step')} further, so they now see about "
             f"{counted(reach, 'step')} ahead. Later rewards carry {unseen:.0%} of the discount and are not in them yet."
         )
-    if settings.clip_rewards:
-        notes.append("Rewards are clipped to [-1, 1] here, as in training. The scores above are not.")
-    if settings.kappa >= 0.5 and settings.head != "categorical" and not trial.mean_only:
-        notes.append(f"kappa = {settings.kappa:g} narrows the learned spread. kappa = 0 learns true quantiles.")
     return notes
 
 

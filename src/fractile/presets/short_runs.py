@@ -1,0 +1,25 @@
+"""A recipe, fitted to a run that is shorter than the recipe's own."""
+
+from typing import Any
+
+_ENOUGH_UPDATES = 4_000
+_MAX_SPEED_UP = 8  # Beyond it, a run would mostly fit the same few transitions again.
+_SMALLEST_REPLAY = 20_000
+
+
+def shortened(recipe: dict[str, Any], firm: dict[str, Any]) -> dict[str, Any]:
+    """The recipe's values that change. `firm` holds what the user and the preset ask for."""
+    values, changes = recipe | firm, {}
+    if values["steps"] >= recipe["steps"]:
+        return {}
+    if "steps_per_update" not in firm:
+        speed_up = 1
+        while speed_up < _MAX_SPEED_UP and values["steps"] * speed_up / recipe["steps_per_update"] < _ENOUGH_UPDATES:
+            speed_up *= 2
+        changes["steps_per_update"] = recipe["steps_per_update"] / speed_up
+        changes["target_period_steps"] = recipe["target_period_steps"] // speed_up
+    if values["n_step"] > 1 and values.get("exploration", "epsilon") == "epsilon":
+        # An n-step return holds the random actions within it, so their steps must have left the replay by the end.
+        after_exploring = max(_SMALLEST_REPLAY, values["steps"] - values["epsilon_decay_steps"])
+        changes["replay_capacity"] = min(recipe["replay_capacity"], after_exploring)
+    return changes

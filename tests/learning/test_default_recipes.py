@@ -1,0 +1,78 @@
+"""What users get with no setting but `steps`: true quantiles, learning from pixels, and deep exploration."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Discrete
+
+import fractile
+from benchmarks.lotteries import CONTINUOUS, Lotteries, calibration
+from fractile.runs import compiling
+
+QUIET = {"progress": False, "eval_episodes": 0}
+
+
+@pytest.fixture(autouse=True)
+def optimized_loops(monkeypatch):
+    """The other tests compile plainly, which is far too slow for thousands of updates of a recipe's network."""
+    monkeypatch.setitem(compiling._ALWAYS, "xla_backend_optimization_level", 2)
+
+
+@pytest.mark.filterwarnings("ignore:.*beyond the outermost")
+@pytest.mark.parametrize(("agent", "unit"), [("qrdqn", 0.001), ("iqn", 1_000), ("fqf", 1), ("c51", 0.001)])
+def test_every_head_learns_known_distributions(agent, unit):
+    """The bounds are a little wider than a whole recipe reaches. With kappa = 1, errors are over 10%."""
+    env = Lotteries(unit)
+    figures = calibration(fractile.train(env, agent, steps=32_000, **QUIET).policy, env)
+    for game in CONTINUOUS:
+        assert figures[game]["error"] < 0.05, figures
+        assert 0.83 < figures[game]["held"] < 0.97, figures
+
+
+class Catch:
+    """A ball falls down a 6 x 6 picture, and pays 1 if the paddle is under it. Standing still catches one in six."""
+
+    observation_space, action_space = Box(0, 255, (6, 6, 1), np.uint8), Discrete(3, start=-1)
+
+    def reset(self, key):
+        state = (jnp.int32(0), *jax.random.randint(key, (2,), 0, 6))
+        return state, fractile.TimeStep(self.picture(*state))
+
+    def step(self, state, action, key):
+        row, column, paddle = state = state[0] + 1, state[1], jnp.clip(state[2] + action, 0, 5)
+        return state, fractile.TimeStep(self.picture(*state), (row == 5) & (paddle == column), row == 5)
+
+    def picture(self, row, column, paddle):
+        return jnp.zeros((6, 6, 1), jnp.uint8).at[row, column].set(255).at[5, paddle].set(255)
+
+
+def test_a_short_run_learns_from_pixels():
+    run = fractile.train(Catch(), steps=20_000, **QUIET)
+    assert any(name.startswith("torso.images.") for name in run.policy._params)
+    assert fractile.evaluate(run.policy, Catch(), 100).mean > 0.9
+
+
+class Sea:
+    """Only 14 moves to the right in a row reach the treasure, and each costs a little. Chance needs 16,000 episodes."""
+
+    SIZE = 14
+    RIGHT = np.random.default_rng(0).integers(2, size=(SIZE, SIZE))
+    observation_space, action_space = Discrete(SIZE * SIZE), Discrete(2)
+
+    def reset(self, key):
+        return (jnp.int32(0), jnp.int32(0)), fractile.TimeStep(jnp.int32(0))
+
+    def step(self, state, action, key):
+        (row, column), last = state, self.SIZE - 1
+        right = action == jnp.asarray(self.RIGHT)[row, column]
+        reward = right * ((column == last) - 0.01 / self.SIZE)
+        state = jnp.minimum(row + 1, last), jnp.clip(column + 2 * right - 1, 0, last)
+        return state, fractile.TimeStep(state[0] * self.SIZE + state[1], reward, row == last)
+
+
+def test_information_directed_exploration_finds_a_treasure_that_chance_would_miss():
+    run = fractile.train(Sea(), "ids", steps=32_000, **QUIET)
+    assert fractile.evaluate(run.policy, Sea(), 1).mean == pytest.approx(0.99)
+    prior = {name: array for name, array in run.policy._params.items() if name.startswith("prior.")}
+    assert prior and all(run.policy._architecture.group(name) == "fixed" for name in prior)
