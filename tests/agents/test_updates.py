@@ -34,7 +34,7 @@ CASES = {
     "qrdqn, mean, falling kappa": {"head": "table", "mean_weight": 0.4, **FALLING},
     "iqn": IQN,
     "iqn, stratified, falling kappa": IQN | FALLING | {"stratified_levels": True},
-    "fqf, mean, falling kappa": {"head": "proposed", "mean_weight": 0.4, **FALLING},
+    "fqf, falling kappa": {"head": "proposed", **FALLING},
     "iqn, shared levels": IQN | {"shared_levels": True, "first_cosine": 0, "double": True, "cql": 1, "dueling": True},
     "ksme-m-iqn, risk": IQN | SOFT | KSME | {"risk": "pow:-2", "masked": True},
     "fqf": {"head": "proposed", "fraction_entropy": 0.3, "masked": True},

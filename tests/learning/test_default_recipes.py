@@ -58,17 +58,20 @@ class Sea:
 
     SIZE = 14
     RIGHT = np.random.default_rng(0).integers(2, size=(SIZE, SIZE))
-    observation_space, action_space = Discrete(SIZE * SIZE), Discrete(2)
+    observation_space, action_space = Box(0, 1, (SIZE * SIZE,)), Discrete(2)
 
     def reset(self, key):
-        return (jnp.int32(0), jnp.int32(0)), fractile.TimeStep(jnp.int32(0))
+        return (jnp.int32(0), jnp.int32(0)), fractile.TimeStep(self.seen(0, 0))
 
     def step(self, state, action, key):
         (row, column), last = state, self.SIZE - 1
         right = action == jnp.asarray(self.RIGHT)[row, column]
         reward = right * ((column == last) - 0.01 / self.SIZE)
         state = jnp.minimum(row + 1, last), jnp.clip(column + 2 * right - 1, 0, last)
-        return state, fractile.TimeStep(state[0] * self.SIZE + state[1], reward, row == last)
+        return state, fractile.TimeStep(self.seen(*state), reward, row == last)
+
+    def seen(self, row, column):
+        return jax.nn.one_hot(row * self.SIZE + column, self.SIZE**2)
 
 
 def test_information_directed_exploration_finds_a_treasure_that_chance_would_miss():

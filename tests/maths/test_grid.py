@@ -30,6 +30,12 @@ def test_it_widens_in_far_fewer_updates_than_it_narrows():
     assert low < -0.9 and high > 49
 
 
+def test_it_comes_to_rest_sooner_than_the_learning_rate():
+    target = Atoms.equal(jnp.array([[-1.0, 101.0]]))
+    full, late = (followed_ends(START, target, None, share)[1] - 1 for share in (1.0, 0.1))
+    assert late == pytest.approx(full / 100, rel=1e-3)
+
+
 def test_negligible_atoms_and_unusable_transitions_do_not_count():
     values = jnp.array([[-1.0, 1.0, 500.0], [-900.0, 0.0, 0.0]])
     target = Atoms(values, jnp.array([[0.5, 0.499, 0.001], [0.5, 0.25, 0.25]]))

@@ -128,7 +128,7 @@ class Learner:
             trained = {name: array for group in groups.values() for name, array in group.items()}
             context = self.context(state._replace(params=params | trained), batch, stream, other, elapsed_steps)
             means, priorities = self.losses(context)
-            return means["total"], (priorities, self._followed_grid(context, params))
+            return means["total"], (priorities, self._followed_grid(context, params, elapsed_steps))
 
         gradients, (priorities, grid) = jax.grad(objective, has_aux=True)(groups)
         gradients = stored(gradients)  # All before any step, or each weight is copied for the gradients that read it.
@@ -156,10 +156,13 @@ class Learner:
     def _group(self, params: Params, group: str) -> Params:
         return {name: array for name, array in params.items() if self.architecture.group(name) == group}
 
-    def _followed_grid(self, context: Context, params: Params) -> Params:
+    def _followed_grid(self, context: Context, params: Params, elapsed_steps: Array) -> Params:
         if self.architecture.head is not None or GRID_ENDS not in params:
             return {}
-        return {GRID_ENDS: followed_ends(params[GRID_ENDS], self.target(context), self.target.usable(context.batch))}
+        settings, usable = self.settings, self.target.usable(context.batch)
+        length = settings.learning_rate_decay_steps
+        share = linear(1, settings.learning_rate_decay, length, elapsed_steps) if length else 1.0
+        return {GRID_ENDS: followed_ends(params[GRID_ENDS], self.target(context), usable, share)}
 
     def _observed_scales(self, params: Params, batch: Batch) -> Params:
         network = self.architecture.bind(params)

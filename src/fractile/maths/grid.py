@@ -19,8 +19,14 @@ def even_grid(ends: Ends, atoms: int) -> Float[Array, " atom"]:
     return ends[0] + (ends[1] - ends[0]) * np.linspace(0, 1, atoms, dtype=np.float32)
 
 
-def followed_ends(ends: Ends, target: Atoms, usable: Bool[Array, " batch"] | None = None) -> Ends:
-    """The ends, moved towards the lowest and highest atoms of a batch of targets."""
+def followed_ends(
+    ends: Ends, target: Atoms, usable: Bool[Array, " batch"] | None = None, rate_share: Float[Array, ""] | float = 1.0
+) -> Ends:
+    """The ends, moved towards the lowest and highest atoms of a batch of targets.
+
+    Every move shifts all predictions until the weights catch up. So as the learning rate falls to `rate_share` of its
+    start, the grid must come to rest sooner still.
+    """
     counted = target.probabilities >= _NEGLIGIBLE / target.values.shape[-1]
     if usable is not None:
         counted &= usable[:, None]
@@ -28,7 +34,7 @@ def followed_ends(ends: Ends, target: Atoms, usable: Bool[Array, " batch"] | Non
     highest = jnp.max(target.values, where=counted, initial=-jnp.inf)
     gaps = jnp.where(counted.any(), jnp.stack([lowest, highest]) - ends, 0)
     outward = jnp.array([-1.0, 1.0])
-    moved = ends + gaps * jnp.where(gaps * outward > 0, _OUTWARD, _INWARD)
+    moved = ends + rate_share**2 * gaps * jnp.where(gaps * outward > 0, _OUTWARD, _INWARD)
     # Where every return is the same, the atoms must still differ in float32.
     shortfall = jnp.maximum(0, 1e-6 + 1e-3 * jnp.abs(moved).max() - (moved[1] - moved[0]))
     return moved + outward * shortfall / 2

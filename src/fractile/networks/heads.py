@@ -50,14 +50,6 @@ class Head(eqx.Module):
         return self.means(features, levels) if risk == MEAN else risk_score(risk, self.atoms(features, levels))
 
 
-def mean_losses(predicted: Atoms, target: Atoms, weight: float) -> dict[str, Loss]:
-    """Keeps the mean of a few quantiles right. Alone they round every chance to a whole atom, and miss rare returns."""
-    if not weight:
-        return {}
-    error = target.mean() - predicted.mean()
-    return {"mean": Loss(error**2 / 2, weight * predicted.values.shape[-1], td=True)}
-
-
 class ScalarHead(Head):
     """DQN (Mnih et al. 2015): one atom."""
 
@@ -124,4 +116,7 @@ class TableHead(Head):
         taus = jnp.asarray(midpoints(self.readout.width))[None, :]
         predicted = chosen(self.readout(features), action)
         losses = {"quantile": Loss(quantile_loss(predicted, taus, target, self.kappa), td=True)}
-        return losses | mean_losses(Atoms.equal(predicted), target, self.mean_weight)
+        if self.mean_weight:  # Alone, the quantiles round every chance to a whole atom, which can hide the best action.
+            error = target.mean() - predicted.mean(axis=1)
+            losses["mean"] = Loss(error**2 / 2, self.mean_weight * self.readout.width, td=True)
+        return losses

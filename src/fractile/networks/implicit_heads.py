@@ -20,7 +20,7 @@ from fractile.maths.randomness import uniform
 from fractile.maths.regression import Threshold, quantile_loss
 from fractile.maths.risk import distort
 from fractile.networks.dense import Dense
-from fractile.networks.heads import Actions, Head, mean_losses
+from fractile.networks.heads import Actions, Head
 from fractile.networks.initializers import Initializer
 from fractile.networks.readout import Readout
 from fractile.networks.torsos import Features
@@ -131,4 +131,4 @@ class ProposedHead(Head):
             "quantile": Loss(quantile_loss(predicted, middles, target, self.kappa), td=True),
             "fraction": Loss(jnp.sum(slope * edges, axis=1)),
             "fraction_entropy": Loss(fraction_entropy(levels), -self.settings.fraction_entropy),
-        } | mean_losses(Atoms(predicted, stop_gradient(widths)), target, self.settings.mean_weight)
+        }

@@ -61,7 +61,7 @@ class DistributionSettings:
     kappa_start: float = setting(1.0, "Huber threshold when warm-up ends, if it falls to kappa.", 0, 1e6)
     kappa_decay_steps: int = setting(0, "Steps after warm-up over which it falls, linearly. 0: none.", 0, MAX_STEPS)
     mean_weight: float = setting(
-        0.0, "Weight, for each quantile of QR-DQN and FQF, of a squared loss on their mean. 0: none.", 0, 1e6
+        0.0, "Weight, for each quantile of QR-DQN, of a squared loss on their mean. 0: none.", 0, 1e6
     )
     scalar_loss: str = setting("huber", "How a scalar head fits the target's mean.", choices=("huber", "squared"))
     cosines: int = setting(64, "Size of the cosine embedding of a level, for IQN and FQF.", 1, MAX_ATOMS)
