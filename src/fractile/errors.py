@@ -21,8 +21,8 @@ class FractileWarning(UserWarning):
     """Something that the user should know, though the work goes on."""
 
 
-def warn(message: str) -> None:
-    warnings.warn(message, FractileWarning, stacklevel=2)
+def warn(message: str, stacklevel: int = 1) -> None:
+    warnings.warn(message, FractileWarning, stacklevel=stacklevel + 1)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -67,10 +67,16 @@ def test_it_warns_once_of_a_level_beyond_the_outermost_atom(agent, within, beyon
     assert said(policy, [1 - beyond]) == []
 
 
-def test_only_a_fixed_grid_can_hide_a_tail():
-    (message,) = said(policy_with("c51", adaptive_grid=False), [0, 1])
-    assert "The levels 0, 1 lie beyond" in message and "value_min" in message
-    assert said(policy_with("c51", adaptive_grid=True), [0, 1]) == []
+@pytest.mark.parametrize("adaptive", [False, True])
+def test_a_grid_whose_ends_hold_mass_may_hide_a_tail(adaptive):
+    (message,) = said(policy_with("c51", adaptive_grid=adaptive), [0, 1])
+    assert "The levels 0, 1 lie beyond" in message and ("value_min" in message) != adaptive
+
+
+def test_the_warning_points_at_the_users_line():
+    with pytest.warns(FractileWarning) as caught:
+        policy_with(kappa=1).quantiles(OBS, [0.5])
+    assert caught[0].filename == __file__
 
 
 def test_an_exported_file_carries_them(tmp_path):

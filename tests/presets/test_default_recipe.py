@@ -45,11 +45,11 @@ def test_a_published_recipe_is_never_scaled():
 
 def test_the_note_names_the_recipe_the_reason_and_the_scaling():
     assert note("discrete") == (
-        "It takes the default recipe for the kind discrete, since the observation has only categories and flags."
+        "It takes the default recipe for discrete tasks, since the observation has only categories and flags."
     )
-    assert note("grid", steps=30_000).endswith("is for 2,000,000 steps, so this short run updates 8 times as often.")
-    assert "short run" not in note("grid", steps=30_000, steps_per_update=1)
-    assert "published recipe for the kind atari" in note("atari", recipe="published", steps=1_000)
+    assert note("grid", steps=30_000).endswith("is 2,000,000 steps, so this run updates 8 times as often.")
+    assert "as often" not in note("grid", steps=30_000, steps_per_update=1)
+    assert "published recipe for atari tasks" in note("atari", recipe="published", steps=1_000)
 
 
 @pytest.mark.parametrize("end", ["value_min", "value_max"])
@@ -67,3 +67,11 @@ def test_kappa_falls_to_zero_unless_it_is_named_or_risk_is_trained_for():
         assert resolved("vector", **given)["kappa_decay_steps"] == 0
     assert resolved("vector", kappa=0.01, kappa_start=2)["kappa_decay_steps"] == usual["kappa_decay_steps"]
     assert resolved("vector", kappa=0, passive_agent="iqn")["passive_kappa_decay_steps"] == 0
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("steps", [10, 1_500, 4_000, 30_000])
+def test_kappa_has_fallen_before_even_a_short_run_ends(kind, steps):
+    run = resolved(kind, steps=steps, passive_agent="iqn")
+    for name in ("kappa_decay_steps", "passive_kappa_decay_steps"):
+        assert run["warmup_steps"] + run[name] < steps

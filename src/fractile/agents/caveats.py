@@ -13,7 +13,6 @@ Caveats = dict[str, str]  # Sentences, by a label that is short enough for an ax
 
 _SLACK = 1e-4  # A level that is typed with four decimals counts as the atom's own.
 _MAX_NAMED_LEVELS = 4
-_REMEDIES = {"categorical": " A wider value_min and value_max would show it.", "implicit": ""}
 
 
 def return_caveats(settings: LearnerSettings, kappa: float) -> Caveats:
@@ -31,8 +30,7 @@ def return_caveats(settings: LearnerSettings, kappa: float) -> Caveats:
         caveats["narrowed by kappa"] = (
             f"kappa = {settings.kappa:g} narrows the learned spread. kappa = 0 learns true quantiles."
             if understates_spread(settings.head, settings.kappa)
-            else f"This policy is from before kappa fell to {settings.kappa:g}, so its spread is too narrow. "
-            "The run's final policy has truer quantiles."
+            else f"This policy is from before kappa fell to {settings.kappa:g}, so its spread is too narrow."
         )
     return caveats
 
@@ -46,12 +44,13 @@ def level_caveats(
     if lowest == highest == 0.5 and head in ("scalar", None):
         return {"the mean alone": "This agent learns the mean alone, so every level gives the mean."}
     beyond = [f"{level:g}" for level in levels if not lowest - _SLACK <= level <= highest + _SLACK]
-    # A grid that follows the returns ends where they do, so nothing lies beyond it.
-    if not beyond or (head == "categorical" and architecture.settings.adaptive_grid):
+    if not beyond:
         return {}
     named = ", ".join(beyond[:_MAX_NAMED_LEVELS]) + (" and more" if len(beyond) > _MAX_NAMED_LEVELS else "")
     subject = f"The level {named} lies" if len(beyond) == 1 else f"The levels {named} lie"
-    remedy = _REMEDIES.get(head, " More quantiles reach further.") if head else ""
+    remedy = " More quantiles reach further." if head in ("table", "proposed") else ""
+    if head == "categorical" and not architecture.settings.adaptive_grid:
+        remedy = " A wider value_min and value_max would show it."
     return {
         "tails cut": f"{subject} beyond the outermost atoms, at {lowest:.3g} and {highest:.3g}. Such a level gets that "
         f"atom's value, and the true tail may be longer.{remedy}"

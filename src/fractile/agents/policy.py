@@ -105,7 +105,7 @@ class Policy:
         quantiles, caveats = self._quantiles(stacks, taus)
         for topic in [topic for topic in caveats if topic not in self._warned_of]:
             self._warned_of.add(topic)
-            warn(caveats[topic])
+            warn(caveats[topic], stacklevel=2)
         return quantiles if batched else quantiles[0]
 
     def variance(self, obs: Any, normalized: bool = False) -> Float[np.ndarray, "*batch action"]:

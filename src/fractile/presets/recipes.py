@@ -47,12 +47,12 @@ def recipe_values(recipe: str, kind: str, chosen: Mapping[str, Any]) -> dict[str
 def recipe_note(kind: str, settings: Settings, given: Mapping[str, Any]) -> str:
     """Which recipe a new run took, and why."""
     run = settings.run
-    note = f"It takes the {run.recipe} recipe for the kind {kind}, since {_REASONS[kind]}."
+    note = f"It takes the {run.recipe} recipe for {kind} tasks, since {_REASONS[kind]}."
     if run.recipe != "default" or "steps_per_update" in given:
         return note
     usual = recipe_values(run.recipe, kind, settings.flat())
     if (speed_up := usual["steps_per_update"] / run.steps_per_update) > 1:
-        note += f" That recipe is for {usual['steps']:,} steps, so this short run updates {speed_up:g} times as often."
+        note += f" The usual length here is {usual['steps']:,} steps, so this run updates {speed_up:g} times as often."
     return note
 
 

@@ -23,3 +23,11 @@ def shortened(recipe: dict[str, Any], firm: dict[str, Any]) -> dict[str, Any]:
         after_exploring = max(_SMALLEST_REPLAY, values["steps"] - values["epsilon_decay_steps"])
         changes["replay_capacity"] = min(recipe["replay_capacity"], after_exploring)
     return changes
+
+
+def kappa_in_time(values: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Kappa's fall starts after warm-up, which may be half of a short run. It must still end before the run does."""
+    if "kappa_decay_steps" in given or not values["kappa_decay_steps"]:
+        return {}
+    learning_steps = values["steps"] - values["warmup_steps"]
+    return {"kappa_decay_steps": max(0, min(values["kappa_decay_steps"], learning_steps * 4 // 5))}
