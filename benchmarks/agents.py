@@ -12,7 +12,7 @@ import time
 from functools import partial
 
 from original_minatar import OriginalGame
-from pages import late_training_return, measure_missing, read_results, use_compilation_cache, write_table
+from pages import late_training_return, measure_missing, outdated_mark, read_results, use_compilation_cache, write_table
 from scipy import stats
 
 import fractile
@@ -56,7 +56,7 @@ def summary(results, figure="score"):
     if len(scores) < 2:
         return "".join(f"{score:.1f}" for score in scores)
     listed = ", ".join(f"{score:.1f}" for score in scores)
-    return f"**{statistics.mean(scores):.1f}** ± {statistics.stdev(scores):.1f} ({listed})"
+    return f"**{statistics.mean(scores):.1f}** ± {statistics.stdev(scores):.1f} ({listed}){outdated_mark(results)}"
 
 
 def seconds_for_a_million_steps(results):
@@ -97,6 +97,7 @@ def write_tables():
     rows = [
         (game, f"{steps:,}", summary(found("qrdqn", game)), summary(found("qrdqn", game), "original"))
         for game, steps in STEPS.items()
+        if found("qrdqn", game)
     ]
     write_table("results.md", "original", ("Game", "Steps", "In pgx's port", "In the original"), rows)
 

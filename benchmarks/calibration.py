@@ -36,14 +36,16 @@ def measured(row, seed):
 
 
 def write_tables():
-    results = sorted(read_results("calibration"), key=lambda result: result["seed"])
+    results = sorted(read_results("calibration"), key=lambda row: (list(ROWS).index(row["row"]), row["seed"]))
 
     def cell(row, game, figure):
-        return ", ".join(f"{100 * result[game][figure]:.1f}" for result in results if result["row"] == row)
+        return f"{100 * row[game][figure]:.1f}"
 
     for figure, games in (("error", GAMES), ("held", CONTINUOUS)):
-        rows = [(row, *(cell(row, game, figure) for game in games)) for row in ROWS]
-        write_table("calibration.md", figure, ("Agent", *games), rows)
+        rows = [
+            (row["row"], f"{UNITS[row['seed']]:,}", *(cell(row, game, figure) for game in games)) for row in results
+        ]
+        write_table("calibration.md", figure, ("Agent", "Rewards times", *games), rows)
 
 
 if __name__ == "__main__":

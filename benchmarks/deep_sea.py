@@ -53,9 +53,14 @@ def table_row(agent, size, results):
     return f"`{agent}`", size, scores, ", ".join(f"{row['episodes']:,}" if row["episodes"] else "never" for row in own)
 
 
+def write_tables():
+    rows = [table_row(agent, size, read_results("deep_sea")) for size in SIZES for agent in AGENTS]
+    header = "Agent", "Size", "Scores", "Episodes until solved"
+    write_table("results.md", "deep-sea", header, [row for row in rows if row[2]])
+
+
 if __name__ == "__main__":
     use_compilation_cache()
     cells = [(agent, size, seed) for size, agent, seed in itertools.product(SIZES, AGENTS, SEEDS)]
     measure_missing("deep_sea", ("agent", "size", "seed"), cells, measured)
-    rows = [table_row(agent, size, read_results("deep_sea")) for size in SIZES for agent in AGENTS]
-    write_table("results.md", "deep-sea", ("Agent", "Size", "Scores", "Episodes until solved"), rows)
+    write_tables()

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import gymnasium
 from held_out import HELD_OUT
-from pages import ROOT, late_training_return, measure_missing, read_results, write_results, write_table
+from pages import ROOT, late_training_return, measure_missing, outdated_mark, read_results, write_results, write_table
 
 import fractile
 from fractile.presets.agents import PRESETS
@@ -110,7 +110,7 @@ def table_row(group, name, results):
     timed = [row["seconds"] for row in results if row["seconds"]]
     listed = f" ({', '.join(f'{score:g}' for score in scores)})" if len(scores) > 1 else ""
     cells = {
-        "Task": name + " †" * any("recipes_of" in row for row in results),
+        "Task": name + outdated_mark(results),
         "Pass mark": "" if mark is None else f"{mark:g}",
         "Score": f"**{float(f'{average(scores):.4g}'):g}**{listed}",
         "Steps": f"{results[0]['steps']:,}",

@@ -50,6 +50,11 @@ def write_table(page, name, header, rows):
     path.write_text(pattern.sub(lambda found: f"{found[1]}{table}\n{found[2]}", path.read_text("utf-8")), "utf-8")
 
 
+def outdated_mark(results):
+    """A result that today's recipes would not give names the commit whose recipes did."""
+    return " †" if any("recipes_of" in row for row in results) else ""
+
+
 def late_training_return(rows):
     """The mean return of the training episodes that ended in the last tenth of a run."""
     late = [row for row in rows if row["step"] > 0.901 * rows[-1]["step"] and "train/return" in row]

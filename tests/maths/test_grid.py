@@ -32,7 +32,7 @@ def test_it_widens_in_far_fewer_updates_than_it_narrows():
 
 def test_it_comes_to_rest_sooner_than_the_learning_rate():
     target = Atoms.equal(jnp.array([[-1.0, 101.0]]))
-    full, late = (followed_ends(START, target, None, share)[1] - 1 for share in (1.0, 0.1))
+    full, late = (float(followed_ends(START, target, None, share)[1]) - 1 for share in (1.0, 0.1))
     assert late == pytest.approx(full / 100, rel=1e-3)
 
 
