@@ -20,7 +20,7 @@ def test_a_trained_tandem_gets_every_section(command, tandem_run, tmp_path):
         "It learns only the mean",
         "The fractions that FQF proposes",
         "The predictions include Munchausen's bonus",
-        "Rewards are clipped",
+        "rewards clipped to [-1, 1]",
         "A Old 123 training",
         "does not say whether B came from evaluation or from training",
     ):
