@@ -9,7 +9,7 @@ from fractile import Agent
 from fractile.maths.randomness import Stream
 from fractile.networks.network import Architecture
 from fractile.presets.build import build_agent
-from fractile.replay.windows import Batch
+from fractile.replay.readers import Batch
 from fractile.settings.flat import LEARNER_FIELDS, PASSIVE, Settings, cleaned
 from fractile.settings.learner import LearnerSettings
 from fractile.spaces.task import Task

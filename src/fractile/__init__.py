@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fractile.blueprint import Agent
+from fractile.agent_spec import Agent
 from fractile.errors import FractileError
 from fractile.timestep import TimeStep
 

@@ -72,8 +72,8 @@ def collect(
                     returns.append(float(fields["rewards"].sum()))
                 on_progress(written, steps, returns[-1] if returns else None)
 
-        with contextlib.closing(source.evaluation_bank(_lanes(policy, steps, protocol), run)) as bank:
-            storage.update_episodes(buffers(moves(policy, bank, protocol)))
+        with contextlib.closing(source.evaluation_env(_lanes(policy, steps, protocol), run)) as vector_env:
+            storage.update_episodes(buffers(moves(policy, vector_env, protocol)))
         episodes = storage.total_episodes
     return Collected(minari.storage.get_dataset_path(dataset_id), steps, episodes, returns)
 

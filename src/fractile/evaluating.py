@@ -38,9 +38,9 @@ def evaluate(
     episodes = checked_number("episodes", episodes, int, Rule("", 1, 10_000_000))
     protocol = protocol_for(policy, seed, risk, epsilon, max_steps)
     with source_for(policy, env, env_kwargs) as source:
-        bank = source.evaluation_bank(episodes, policy._settings.run)
-        with contextlib.closing(bank):
-            result = scored(moves(policy, bank, protocol, episodes), episodes)
+        vector_env = source.evaluation_env(episodes, policy._settings.run)
+        with contextlib.closing(vector_env):
+            result = scored(moves(policy, vector_env, protocol, episodes), episodes)
     if result.cut_short:
         warn(f"{result.cut_short} of {episodes} episodes were cut short at max_steps = {protocol.max_steps:,}.")
     return result

@@ -2,12 +2,12 @@
 
 import jax
 
+from fractile.agent_spec import Agent, named_agent, part_names
 from fractile.agents.policy import Policy, PolicyFunctions
-from fractile.blueprint import Agent, named_agent, part_names
 from fractile.errors import FractileError, Location, suggestion
 from fractile.presets.build import build_architecture
-from fractile.runs.checkpoint import Checkpoint, stored_params
-from fractile.runs.folder import RunFolder
+from fractile.storage.checkpoint import Checkpoint, stored_params
+from fractile.storage.folder import RunFolder
 
 
 def load(run: Location, *, learner: str = "active", best: bool = False, agent: Agent | str | None = None) -> Policy:

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from fractile.agent_spec import Agent, part_names
 from fractile.agents.policy import Policy
-from fractile.blueprint import Agent, part_names
 from fractile.errors import FractileError, Location
 from fractile.runs.launch import Request, launch
-from fractile.runs.logs import Row
 from fractile.runs.metrics import still_improving
 from fractile.runs.progress import Progress, ProgressBar
 from fractile.runs.trainer import Callback
+from fractile.storage.logs import Row
 
 
 @dataclass(frozen=True)

@@ -83,8 +83,8 @@ def test_dueling_with_munchausen_survives_a_lone_legal_action_and_an_empty_final
         following = context.target_next.means()
         return learner.target(context).mean(), following, learner.update(state, batch, 0, STREAM)
 
-    target, following, (state, lesson) = jax.device_get(update(params))
-    assert all(np.isfinite(array).all() for array in (lesson.priorities, *state.params.values()))
+    target, following, (state, result) = jax.device_get(update(params))
+    assert all(np.isfinite(array).all() for array in (result.priorities, *state.params.values()))
     assert_allclose(target, batch.reward + batch.discount * following[:, 0], atol=1e-5)  # No bonus and no entropy.
 
     # The value stream makes up for the mean advantage, so only the illegal last action's outputs move.

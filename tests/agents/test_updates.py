@@ -78,8 +78,8 @@ def one_update(masked=False, all_legal=False, **settings):
         context = learner.context(state, batch, stream, elapsed_steps=0)
         drawn = DRAWS if learner.settings.head == "implicit" else []
         draws = {(name, purpose): getattr(context, name).levels(purpose) for name, purpose in drawn}
-        state, lesson = learner.update(state, batch, 0, stream)
-        return state.params, learner.losses(context)[0], lesson.priorities, draws
+        state, result = learner.update(state, batch, 0, stream)
+        return state.params, learner.losses(context)[0], result.priorities, draws
 
     after, logged, priorities, draws = jax.device_get(jax.jit(update)(params, target, batch, STREAM.seed))
     reference = NumpyLearner(

@@ -18,30 +18,30 @@ FIRE = 1
 
 
 def breakout(**settings):
-    return contextlib.closing(open_source("ALE/Breakout-v5", {}).bank(1, RunSettings(**settings)))
+    return contextlib.closing(open_source("ALE/Breakout-v5", {}).vector_env(1, RunSettings(**settings)))
 
 
 def test_a_lost_life_cuts_the_discount_and_the_game_goes_on():
-    with breakout(life_loss_terminal=True) as bank:
-        bank.reset(partial(derived_seed, 0))
-        lives, cuts = [int(bank._lives[0])], 0
-        while not (tick := bank.step(np.array([FIRE]))).ended[0]:
+    with breakout(life_loss_terminal=True) as vector_env:
+        vector_env.reset(partial(derived_seed, 0))
+        lives, cuts = [int(vector_env._lives[0])], 0
+        while not (tick := vector_env.step(np.array([FIRE]))).ended[0]:
             assert not tick.restarted[0]
             cuts += int(tick.cut[0])
-            lives.append(int(bank._lives[0]))
+            lives.append(int(vector_env._lives[0]))
         assert ([life for life, _ in itertools.groupby(lives)], cuts, tick.cut[0]) == ([5, 4, 3, 2, 1], 4, True)
-        while not bank.step(np.array([FIRE])).cut[0]:
+        while not vector_env.step(np.array([FIRE])).cut[0]:
             pass
-        assert bank._lives[0] == 4
-        bank.reset(partial(derived_seed, 0))
-        assert bank._lives[0] == 5
+        assert vector_env._lives[0] == 4
+        vector_env.reset(partial(derived_seed, 0))
+        assert vector_env._lives[0] == 5
 
 
 def test_the_frame_cap_truncates_and_keeps_the_last_frame():
-    with breakout(max_episode_frames=80, noop_max=0, full_action_space=True, frame_size=42) as bank:
-        first = bank.reset(partial(derived_seed, 0))
-        ticks = [bank.step(np.array([3])) for _ in range(20)]
-    assert (bank.task.actions.count, first.obs[0].shape, first.obs[0].dtype) == (18, (1, 42, 42), np.uint8)
+    with breakout(max_episode_frames=80, noop_max=0, full_action_space=True, frame_size=42) as vector_env:
+        first = vector_env.reset(partial(derived_seed, 0))
+        ticks = [vector_env.step(np.array([3])) for _ in range(20)]
+    assert (vector_env.task.actions.count, first.obs[0].shape, first.obs[0].dtype) == (18, (1, 42, 42), np.uint8)
     assert [bool(tick.ended[0]) for tick in ticks] == [False] * 19 + [True]
     assert not any(tick.cut[0] for tick in ticks)
     assert not np.array_equal(ticks[-1].next_obs[0], first.obs[0])  # The paddle has moved.

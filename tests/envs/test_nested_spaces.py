@@ -11,10 +11,10 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from hardy import TINY, Sampled, stored_arrays
 
 import fractile
-from fractile.envs.gym_bank import GymBank
+from fractile.envs.serial import SerialEnvs
+from fractile.replay.readers import NStepReader
 from fractile.replay.replay import Replay
 from fractile.replay.ring import Ring
-from fractile.replay.windows import Window
 from fractile.seeds import derived_seed
 from fractile.spaces.stacking import Stacking
 from fractile.spaces.task import Task
@@ -66,13 +66,17 @@ def test_sampled_stacks_are_the_ones_that_the_environment_showed(seed):
     generator = np.random.default_rng(seed)
     env, frames = Sampled(random_space(generator, 3)), int(generator.integers(1, 4))
     task = Task.of(env.observation_space, env.action_space)
-    bank, replay, zero = GymBank([env], task), Replay(Ring(task, Stacking(frames), 1, 16)), np.zeros(1, np.int32)
-    ticks = [bank.reset(partial(derived_seed, seed))] + [bank.step(zero) for _ in range(6)]
+    vector_env, replay, zero = (
+        SerialEnvs([env], task),
+        Replay(Ring(task, Stacking(frames), 1, 16)),
+        np.zeros(1, np.int32),
+    )
+    ticks = [vector_env.reset(partial(derived_seed, seed))] + [vector_env.step(zero) for _ in range(6)]
 
     @jax.jit
     def sampled(ticks):
         state, _ = jax.lax.scan(lambda state, tick: (replay.add(state, tick, zero, zero), None), replay.init(), ticks)
-        return replay.batch(state, Window(0.9), *replay.sample(state, jax.random.key(0), 64, 1.0))
+        return replay.batch(state, NStepReader(0.9), *replay.sample(state, jax.random.key(0), 64, 1.0))
 
     batch = jax.device_get(sampled(jax.tree.map(lambda *arrays: np.stack(arrays), *ticks)))
 

@@ -31,7 +31,7 @@ def test_every_head_learns_known_distributions(agent, unit):
 
 
 class Catch:
-    """A ball falls down a 6 x 6 picture, and pays 1 if the paddle is under it. Standing still catches one in six."""
+    """A ball falls down a 6 x 6 picture, and pays 1 if the paddle is under it. RunStatus still catches one in six."""
 
     observation_space, action_space = Box(0, 255, (6, 6, 1), np.uint8), Discrete(3, start=-1)
 

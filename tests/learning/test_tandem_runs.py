@@ -29,7 +29,7 @@ def test_a_passive_learner_leaves_the_active_one_unchanged_bit_for_bit():
         with trainer_for(Wander(), "iqn", **settings) as trainer:
             trainer.loop.advance(END)
             state = trainer.loop.state
-        return named_arrays((state.learners["active"], state.replays["active"], state.scoreboard))
+        return named_arrays((state.learners["active"], state.replays["active"], state.episode_stats))
 
     assert not differing(active_side(), active_side(passive_agent="m-iqn", passive_updates=2, passive_own_share=0.25))
 

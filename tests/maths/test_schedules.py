@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fractile.maths.schedules import Pace, linear
+from fractile.maths.schedules import UpdateSchedule, linear
 
 
 def test_a_line_holds_its_ends_and_one_of_no_length_is_at_its_end():
@@ -17,8 +17,8 @@ def test_a_line_holds_its_ends_and_one_of_no_length_is_at_its_end():
 
 @pytest.mark.parametrize("ratio", [Fraction(4), Fraction(5, 2), Fraction(2, 3), Fraction(2_559_999, 256)], ids=str)
 def test_updates_are_counted_exactly_in_32_bits_up_to_the_longest_run(ratio):
-    pace, steps = Pace(float(ratio), 100), [0, 100, 101, 104, 105, 12_345, 2**24 + 1, 10**9]
+    schedule, steps = UpdateSchedule(float(ratio), 100), [0, 100, 101, 104, 105, 12_345, 2**24 + 1, 10**9]
     updates = [max(math.floor((step - 100) / ratio), 0) for step in steps]
-    assert [pace.updates_due(step) for step in steps] == updates
-    assert jax.jit(pace.updates_due)(np.int32(steps)).tolist() == updates
-    assert jax.jit(pace.steps_after_warmup)(np.int32(updates)).tolist() == [math.floor(n * ratio) for n in updates]
+    assert [schedule.updates_due(step) for step in steps] == updates
+    assert jax.jit(schedule.updates_due)(np.int32(steps)).tolist() == updates
+    assert jax.jit(schedule.steps_after_warmup)(np.int32(updates)).tolist() == [math.floor(n * ratio) for n in updates]

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from numpy_learner import NumpyNetwork, shaken
 from tiny_agents import architecture_for
 
+from fractile.kernels.cosine import cos_pi
 from fractile.maths.randomness import Stream
-from fractile.networks.implicit_heads import cos_pi
 
 SPACE = spaces.Box(-1, 1, (5,))
 OBS = np.random.default_rng(0).normal(size=(2, 5))

@@ -4,7 +4,7 @@ import pytest
 from device_forms import DEVICES, form_for
 from numpy.testing import assert_allclose
 
-from fractile.networks.pooling import halving_max_pool
+from fractile.kernels.pooling import halving_max_pool
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from replay_oracle import EVENTS, TASK, Oracle, Transition, action_of, leaves_of, mask_of
 
+from fractile.replay.readers import NStepReader
 from fractile.replay.replay import Replay
 from fractile.replay.ring import Ring
 from fractile.replay.samplers import Prioritized
-from fractile.replay.windows import Window
 from fractile.spaces.stacking import Stacking
 from fractile.spaces.task import Task
 
@@ -48,7 +48,7 @@ LAYOUTS = [
 
 @cache
 def compiled(layout):
-    window = Window(0.5, layout.n_step, layout.clip_rewards, "return")
+    window = NStepReader(0.5, layout.n_step, layout.clip_rewards, "return")
     ring = Ring(TASK, Stacking(layout.stack, layout.padding), layout.lanes, layout.capacity)
     replay = Replay(ring, Prioritized(0.5) if layout.prioritized else None, (window,))
 

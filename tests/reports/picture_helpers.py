@@ -10,13 +10,13 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from fractile.blueprint import Agent, part_names
+from fractile.agent_spec import Agent, part_names
 from fractile.envs.sources import open_source
 from fractile.presets.build import build_architecture
-from fractile.runs.checkpoint import Standing, write_checkpoint
-from fractile.runs.folder import RunFolder
 from fractile.settings.flat import Settings, cleaned
 from fractile.spaces.task import Task
+from fractile.storage.checkpoint import RunStatus, write_checkpoint
+from fractile.storage.folder import RunFolder
 
 DIE, LAMP, BROKEN_LAMP = (f"{__name__}:{name}-v0" for name in ("Die", "Lamp", "BrokenLamp"))
 HOSTILE = "_$x^{$ <img src=x onerror=alert(1)> <script>alert(2) \"' &amp; {{7*7}}"
@@ -102,7 +102,7 @@ def stored_run(path, env, quantiles_by_action=None, parts=None, **settings):
     for name, array in params.items() if quantiles_by_action is not None else ():
         is_output = name.endswith("output.bias")
         params[name] = np.float32(quantiles_by_action).reshape(array.shape) if is_output else np.zeros_like(array)
-    write_checkpoint(folder, Standing(step=100), [("policy-active", params)])
+    write_checkpoint(folder, RunStatus(step=100), [("policy-active", params)])
     return path
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from fractile import FractileError
-from fractile.reports import sheets
-from fractile.reports.baselines import Baselines
+from fractile.reports.reading import csv_table
+from fractile.reports.reading.baselines import Baselines
 
 
 @pytest.fixture
@@ -126,6 +126,6 @@ def test_what_cannot_be_read_is_refused_with_the_cause(read, content, message):
 
 
 def test_the_size_is_limited(read, monkeypatch):
-    monkeypatch.setattr(sheets, "MAX_BYTES", 20)
+    monkeypatch.setattr(csv_table, "MAX_BYTES", 20)
     with pytest.raises(FractileError, match="larger than 20 bytes"):
         read("agent,env,mean\nA,Taxi-v3,1\n", "Taxi-v3")

@@ -2,8 +2,8 @@ import numpy as np
 from numpy import nan
 from numpy.testing import assert_allclose
 
-from fractile.reports.calibration import Calibration, Episode
-from fractile.reports.forecasts import CHECKED_LEVELS
+from fractile.reports.playing.forecasts import CHECKED_LEVELS
+from fractile.reports.statistics.calibration import Calibration, Episode
 
 
 def episode(rewards, cuts, value=0.0, quantiles=0.0):

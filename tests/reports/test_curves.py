@@ -3,9 +3,9 @@ import pytest
 from reports.picture_helpers import logged_run, return_rows
 
 from fractile import FractileError
-from fractile.reports import records as records_module
-from fractile.reports.curves import MAX_POINTS, combined, estimate, lines_of
-from fractile.reports.records import by_environment, groups_of, read_records
+from fractile.reports.reading import records as records_module
+from fractile.reports.reading.records import by_environment, groups_of, read_records
+from fractile.reports.statistics.curves import MAX_POINTS, combined, estimate, lines_of
 
 
 def test_the_interquartile_mean_drops_a_quarter_at_each_end():

@@ -10,7 +10,7 @@ from reports.picture_helpers import DIE, HOSTILE, LAMP, logged_run, return_rows,
 
 import fractile
 from fractile import FractileError, reports
-from fractile.reports.forecasts import CHECKED_LEVELS
+from fractile.reports.playing.forecasts import CHECKED_LEVELS
 
 
 def texts(artist):
@@ -78,7 +78,7 @@ def test_the_mark_follows_the_mask_and_the_risk_measure(die_policy):
 
 
 def test_of_many_actions_the_best_are_shown(tmp_path, monkeypatch):
-    monkeypatch.setattr("fractile.reports.forecasts.MAX_SHOWN_ACTIONS", 2)
+    monkeypatch.setattr("fractile.reports.playing.forecasts.MAX_SHOWN_ACTIONS", 2)
     policy = fractile.load(stored_run(tmp_path / "run", LAMP, [2, 1, 3], head="scalar"))
     means, _ = reports.plot_distributions(policy, [0, 0]).axes
     assert [text.get_text() for text in means.texts] == ["5", "▸ 7"]

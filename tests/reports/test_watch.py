@@ -9,10 +9,10 @@ from reports.picture_helpers import BROKEN_LAMP, DIE, LAMP, stored_run
 
 import fractile
 from fractile.envs.sources import open_source
-from fractile.reports.action_names import action_names
-from fractile.reports.cameras import Camera, FilmedBank, rendering_source
-from fractile.reports.sketches import sketch
-from fractile.reports.trials import play_trial, trial_bank
+from fractile.reports.playing.action_names import action_names
+from fractile.reports.playing.cameras import Camera, RecordedEnv, rendering_source
+from fractile.reports.playing.observation_pictures import observation_picture
+from fractile.reports.playing.rollouts import play_rollouts, rollout_env
 from fractile.seeds import derived_seed
 from fractile.spaces.actions import ActionSpec
 from fractile.spaces.observations import ObservationSpec
@@ -33,21 +33,21 @@ def marked_height(frame):
 
 def test_each_frame_shows_the_state_in_which_the_marked_action_was_chosen(command, die_run, tmp_path):
     assert command("watch", die_run, "--env", LAMP) == (0, "")
-    film = frames(tmp_path / "play.gif")
-    np.testing.assert_allclose(film[:, film.shape[1] // 2, 170, 0], [0, 60, 120, 180], atol=6)
-    assert (film[:, 0, 0] == 255).all()
+    video = frames(tmp_path / "play.gif")
+    np.testing.assert_allclose(video[:, video.shape[1] // 2, 170, 0], [0, 60, 120, 180], atol=6)
+    assert (video[:, 0, 0] == 255).all()
 
     # A taste for risk takes the third action, which is drawn below the second.
     assert command("watch", die_run, "--env", LAMP, "--risk", "wang:2", "--out", "bold.gif") == (0, "")
-    assert marked_height(frames(tmp_path / "bold.gif")[0]) > marked_height(film[0]) + 0.1
+    assert marked_height(frames(tmp_path / "bold.gif")[0]) > marked_height(video[0]) + 0.1
 
 
 def test_it_stops_at_the_step_limit_and_says_so(command, tandem_run, tmp_path):
     status, errors = command("watch", tandem_run.folder, "--learner", "passive", "--max-steps", 3)
-    film = frames(tmp_path / "play.gif")
-    assert (status, len(film)) == (0, 3)
+    video = frames(tmp_path / "play.gif")
+    assert (status, len(video)) == (0, 3)
     assert "cut short at 3 steps" in errors
-    assert (film[0][SCENE] == 0).all(axis=-1).sum() > 300  # The black cart.
+    assert (video[0][SCENE] == 0).all(axis=-1).sum() > 300  # The black cart.
 
 
 @pytest.mark.parametrize(("env", "steps", "warnings"), [(DIE, 1, 0), (BROKEN_LAMP, 4, 1)])
@@ -55,10 +55,10 @@ def test_an_environment_that_draws_nothing_is_shown_by_its_observation(
     command, die_run, tmp_path, env, steps, warnings
 ):
     status, errors = command("watch", die_run, "--env", env)
-    film = frames(tmp_path / "play.gif")
-    assert (status, len(film), errors.count("warning"), errors.count("no display")) == (0, steps, warnings, warnings)
-    assert (film[0][SCENE] < 128).any()
-    assert len({frame[SCENE].tobytes() for frame in film}) == steps
+    video = frames(tmp_path / "play.gif")
+    assert (status, len(video), errors.count("warning"), errors.count("no display")) == (0, steps, warnings, warnings)
+    assert (video[0][SCENE] < 128).any()
+    assert len({frame[SCENE].tobytes() for frame in video}) == steps
 
 
 def test_minatar_is_drawn_in_colour(command, tmp_path):
@@ -74,31 +74,34 @@ def test_ataris_colour_screen_is_the_game_that_the_policy_plays(tmp_path):
     policy = fractile.load(stored_run(tmp_path / "run", "ALE/Breakout-v5", **settings))
     seen, shown, generator = [], [], np.random.default_rng(0)
     with contextlib.closing(
-        FilmedBank(policy, open_source("ALE/Breakout-v5", {}).bank(1, policy._settings.run))
-    ) as bank:
-        tick = bank.reset(lambda *_: 12_345)
+        RecordedEnv(policy, open_source("ALE/Breakout-v5", {}).vector_env(1, policy._settings.run))
+    ) as vector_env:
+        tick = vector_env.reset(lambda *_: 12_345)
         for _ in range(60):
             seen.append(np.average(np.arange(5, 79) + 0.5, weights=tick.obs[0][0, 77, 5:79]) / 84)
-            tick = bank.step(generator.integers(2, 4, size=1))
-            shown.append(np.average(np.arange(10, 150), weights=np.asarray(bank.picture)[191, 10:150, 0]) / 160)
-    assert (bank.picture.size, bank.picture.mode) == ((160, 210), "RGB")
+            tick = vector_env.step(generator.integers(2, 4, size=1))
+            shown.append(np.average(np.arange(10, 150), weights=np.asarray(vector_env.picture)[191, 10:150, 0]) / 160)
+    assert (vector_env.picture.size, vector_env.picture.mode) == ((160, 210), "RGB")
     assert np.ptp(seen) > 0.3
     np.testing.assert_allclose(shown, seen, atol=0.03)  # Where the paddle is.
-    assert action_names("ALE/Breakout-v5", bank.task.actions) == ["noop (0)", "fire (1)", "right (2)", "left (3)"]
+    assert action_names("ALE/Breakout-v5", vector_env.task.actions) == ["noop (0)", "fire (1)", "right (2)", "left (3)"]
 
 
 def test_a_telling_state_is_found_and_pictured_as_it_was(tmp_path):
     policy = fractile.load(stored_run(tmp_path / "run", LAMP, quantiles=4))
-    with rendering_source(policy, LAMP, {}) as source, contextlib.closing(trial_bank(policy, source)) as bank:
-        trial, camera = play_trial(policy, bank, episodes=20), Camera(policy, bank)
-        for moment in trial.moments:
-            seed, actions = derived_seed(0, "episode", moment.episode), trial.actions[moment.episode][: moment.step]
-            picture = camera.picture_after(seed, actions, moment.obs)
-            assert picture.getpixel((0, 0)) == (*(240 * moment.obs[0]).astype(int), 0)
-        assert camera.picture_after(seed + 1, actions, moment.obs).size != picture.size
-    assert any(moment.step and moment.episode for moment in trial.moments)
-    (lowest,) = [moment for moment in trial.moments if "lowest value" in moment.title.lower()]
-    assert lowest.outlook.values.max() == trial.calibration.checked()[1].min()
+    with rendering_source(policy, LAMP, {}) as source, contextlib.closing(rollout_env(policy, source)) as vector_env:
+        rollouts, camera = play_rollouts(policy, vector_env, episodes=20), Camera(policy, vector_env)
+        for key_state in rollouts.key_states:
+            seed, actions = (
+                derived_seed(0, "episode", key_state.episode),
+                rollouts.actions[key_state.episode][: key_state.step],
+            )
+            picture = camera.picture_after(seed, actions, key_state.obs)
+            assert picture.getpixel((0, 0)) == (*(240 * key_state.obs[0]).astype(int), 0)
+        assert camera.picture_after(seed + 1, actions, key_state.obs).size != picture.size
+    assert any(key_state.step and key_state.episode for key_state in rollouts.key_states)
+    (lowest,) = [key_state for key_state in rollouts.key_states if "lowest value" in key_state.title.lower()]
+    assert lowest.state_forecast.values.max() == rollouts.calibration.checked()[1].min()
 
 
 @pytest.mark.parametrize("game", ["Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders"])
@@ -131,7 +134,7 @@ def test_minatars_action_names_are_the_games_own(game):
 def test_every_kind_of_observation_has_a_picture_that_depends_on_it(space):
     spec = ObservationSpec.of(space)
     space.seed(0)
-    first, second = (sketch(spec, spec.flatten(space.sample())) for _ in range(2))
+    first, second = (observation_picture(spec, spec.flatten(space.sample())) for _ in range(2))
     assert (first.mode, first.size) == ("RGB", second.size)
     assert first.tobytes() != second.tobytes()
     assert np.ptp(np.asarray(first)) > 100

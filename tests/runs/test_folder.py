@@ -9,10 +9,10 @@ from hardy import FIXTURES, checkpoint_file, contents, copy_of, manifest
 
 import fractile
 from fractile import FractileError
-from fractile.runs import checkpoint
-from fractile.runs.checkpoint import Checkpoint, write_checkpoint
-from fractile.runs.folder import RunFolder
-from fractile.runs.logs import Logs, read_rows
+from fractile.storage import checkpoint
+from fractile.storage.checkpoint import Checkpoint, write_checkpoint
+from fractile.storage.folder import RunFolder
+from fractile.storage.logs import Logs, read_rows
 
 
 @pytest.fixture
@@ -132,7 +132,7 @@ def test_a_checkpoint_cut_off_at_any_point_leaves_a_whole_one(run, tmp_path, mon
     old, copies = Checkpoint(RunFolder(run)), []
     files = [(name, old.read(name)) for name in old.files]
     monkeypatch.setattr(os, "fsync", lambda _: copies.append(shutil.copytree(run, tmp_path / str(len(copies)))))
-    write_checkpoint(RunFolder(run), checkpoint.Standing(step=64), files)
+    write_checkpoint(RunFolder(run), checkpoint.RunStatus(step=64), files)
     steps = []
     for copy in map(RunFolder, copies):
         copy.check_writable()
@@ -140,7 +140,7 @@ def test_a_checkpoint_cut_off_at_any_point_leaves_a_whole_one(run, tmp_path, mon
         found = Checkpoint(copy)
         assert [found.read(name).keys() for name in found.files] == [arrays.keys() for _, arrays in files]
         assert len(list(copy.path.glob("checkpoints/*"))) == 1
-        steps.append(found.standing.step)
+        steps.append(found.status.step)
     assert steps == [48] * (len(files) + 3) + [64]
 
 
@@ -150,7 +150,7 @@ def test_loading_follows_a_run_that_replaces_its_checkpoint_meanwhile(run, monke
 
     def read_too_late(self, *arguments):
         monkeypatch.undo()
-        write_checkpoint(RunFolder(run), checkpoint.Standing(step=64), files)
+        write_checkpoint(RunFolder(run), checkpoint.RunStatus(step=64), files)
         return read(self, *arguments)
 
     monkeypatch.setattr(Checkpoint, "read", read_too_late)
@@ -164,7 +164,7 @@ def test_the_log_is_cut_back_to_the_checkpoint(line_end, tail, run):
     rows, kept = read_rows(folder), events.read_bytes()
     log.write_bytes(log.read_bytes().replace(b"\n", line_end) + tail)
     events.write_bytes(kept + b"half an event")
-    logs = Logs(folder, Checkpoint(folder).standing)
+    logs = Logs(folder, Checkpoint(folder).status)
     assert events.read_bytes() == kept
     logs.append({"step": 64}, {})
     assert read_rows(folder) == [*rows, {"step": 64}]

@@ -13,9 +13,9 @@ from hardy import FIXTURES, copy_of, log_without_timings, stored_arrays
 
 import fractile
 from fractile.presets.resolve import fresh_settings
-from fractile.runs.folder import RunFolder
 from fractile.settings.files import settings_text
 from fractile.settings.flat import Settings
+from fractile.storage.folder import RunFolder
 
 KNOWN = json.loads((FIXTURES / "outputs.json").read_text())
 

@@ -20,9 +20,10 @@ from hardy import (
 
 import fractile
 from fractile.errors import FractileWarning
-from fractile.runs import state_files, trainer
+from fractile.runs import trainer
 from fractile.runs.launch import Request, launch
 from fractile.runs.progress import Progress
+from fractile.storage import state_files
 
 pytestmark = pytest.mark.filterwarnings("error::fractile.errors.FractileWarning")
 POLE = TINY | {"steps": 2_000, "envs": 3, "n_step": 3, "frame_stack": 2, "prioritized": True, "log_period_steps": 100}

@@ -10,18 +10,18 @@ from jax import Array, lax
 from jaxtyping import Int, UInt32
 
 from fractile.agents.context import Context
+from fractile.agents.episode_stats import EpisodeStats
 from fractile.agents.faults import Fault, tick_faults
 from fractile.agents.learner import Learner, LearnerState
-from fractile.agents.scoreboard import Scoreboard
 from fractile.agents.tandem import Tandem
+from fractile.kernels.control import when
 from fractile.maths.choice import Mask
-from fractile.maths.control import when
 from fractile.maths.randomness import Stream
-from fractile.maths.schedules import Pace, linear
+from fractile.maths.schedules import UpdateSchedule, linear
 from fractile.networks.network import Params
+from fractile.replay.readers import Batch
 from fractile.replay.replay import Replay, ReplayState
 from fractile.replay.ring import UNKNOWN_ACTION, PerLane, Slots
-from fractile.replay.windows import Batch
 from fractile.seeds import derived_seed
 from fractile.spaces.stacking import Stacking
 from fractile.spaces.task import Task
@@ -36,7 +36,7 @@ class AgentState(NamedTuple):
     updates: Int[Array, ""]
     learners: dict[str, LearnerState]
     replays: dict[str, ReplayState]
-    scoreboard: Scoreboard
+    episode_stats: EpisodeStats
     fault: Fault
 
 
@@ -53,7 +53,7 @@ class Agent:
     task: Task
     stacking: Stacking
     envs: int
-    pace: Pace
+    schedule: UpdateSchedule
     learners: dict[str, Learner]
     replays: dict[str, Replay]
     sources: dict[str, tuple[BatchShare, ...]]
@@ -79,7 +79,7 @@ class Agent:
             learners = {name: learner.init(params[name]) for name, learner in self.learners.items()}
             replays = {name: replay.init() for name, replay in self.replays.items()}
             zero = jnp.int32(0)
-            return AgentState(seed, zero, zero, learners, replays, Scoreboard.empty(self.envs), Fault(zero, zero))
+            return AgentState(seed, zero, zero, learners, replays, EpisodeStats.empty(self.envs), Fault(zero, zero))
 
         return jax.jit(fresh)(jnp.uint32(derived_seed(seed)), params)
 
@@ -91,7 +91,7 @@ class Agent:
         actions = []
         for name in self.actors:
             obs, legal = self._lanes_of(name, (stacks, mask))
-            elapsed = stream.counter - self.pace.warmup_steps
+            elapsed = stream.counter - self.schedule.warmup_steps
             actions.append(self.learners[name].act(params[name], obs, legal, elapsed, stream.within(name)))
         return jnp.concatenate(actions)
 
@@ -109,13 +109,13 @@ class Agent:
             replays[name] = replay.add(state.replays[name], *self._lanes_of(actor, (stored, action, last_action)))
         return state._replace(
             replays=replays,
-            scoreboard=state.scoreboard.observed(self._lanes_of("active", tick)),
+            episode_stats=state.episode_stats.observed(self._lanes_of("active", tick)),
             fault=state.fault.noted(state.steps, **tick_faults(self.task, tick)),
         )
 
     def catch_up(self, state: AgentState) -> AgentState:
         """Makes the updates that the step count calls for."""
-        due = self.pace.updates_due(state.steps)
+        due = self.schedule.updates_due(state.steps)
         return lax.while_loop(lambda state: state.updates < due, self.update, state)
 
     def update(self, state: AgentState) -> AgentState:
@@ -138,7 +138,7 @@ class Agent:
         batches, slots = [], []
         for source in self.sources[name]:
             owner = self.learners[name if source.sets_priorities else "active"].settings
-            elapsed = self.pace.steps_after_warmup(state.updates)
+            elapsed = self.schedule.steps_after_warmup(state.updates)
             importance = linear(owner.importance_start, owner.importance_end, owner.importance_steps, elapsed)
             replay, stored = self.replays[source.replay], state.replays[source.replay]
             drawn, weights = replay.sample(stored, stream.key(source.replay), source.count, importance)
@@ -156,18 +156,18 @@ class Agent:
 
     def _learn(self, name: str, stream: Stream, before: AgentState, state: AgentState) -> AgentState:
         batch, slots = self.sample(name, before, stream)
-        stream, elapsed = stream.within(name), self.pace.steps_after_warmup(state.updates)
+        stream, elapsed = stream.within(name), self.schedule.steps_after_warmup(state.updates)
         other = self.other_context(name, before, batch, stream)
-        learned, lesson = self.learners[name].update(state.learners[name], batch, elapsed, stream, other)
+        learned, result = self.learners[name].update(state.learners[name], batch, elapsed, stream, other)
         replays, start = dict(state.replays), 0
         for source, drawn in zip(self.sources[name], slots):
             if source.sets_priorities:
-                losses = lesson.priorities[start : start + source.count]
+                losses = result.priorities[start : start + source.count]
                 replays[source.replay] = self.replays[source.replay].reprioritized(
                     replays[source.replay], drawn, losses
                 )
             start += source.count
-        fault = state.fault.noted(state.steps, diverged=~lesson.finite)
+        fault = state.fault.noted(state.steps, diverged=~result.finite)
         return state._replace(learners=state.learners | {name: learned}, replays=replays, fault=fault)
 
     def _finish_tandem_update(self, tandem: Tandem, before: AgentState, state: AgentState) -> AgentState:
@@ -187,7 +187,7 @@ class Agent:
         learner, current = self.learners[name], state.learners[name]
         if not (period := learner.settings.target_period_steps):
             return current
-        earlier, later = (self.pace.steps_after_warmup(state.updates + done) // period for done in (0, 1))
+        earlier, later = (self.schedule.steps_after_warmup(state.updates + done) // period for done in (0, 1))
         return when(later > earlier, learner.synchronized, current)
 
     def _lanes_of(self, actor: str, tree: Any) -> Any:

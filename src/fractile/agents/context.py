@@ -12,7 +12,7 @@ from fractile.maths.choice import Scores
 from fractile.maths.randomness import Stream
 from fractile.networks.network import Network
 from fractile.networks.torsos import Features
-from fractile.replay.windows import Batch
+from fractile.replay.readers import Batch
 from fractile.settings.risk import Risk
 from fractile.timestep import Leaves
 

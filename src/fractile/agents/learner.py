@@ -16,8 +16,8 @@ from fractile.agents.optimizers import Optimizer
 from fractile.agents.targets import Target
 from fractile.agents.terms import LossTerm
 from fractile.errors import FractileError
+from fractile.kernels.control import materialize
 from fractile.maths.choice import Mask
-from fractile.maths.control import stored
 from fractile.maths.grid import followed_ends
 from fractile.maths.loss import Loss
 from fractile.maths.randomness import Stream
@@ -25,7 +25,7 @@ from fractile.maths.schedules import linear
 from fractile.networks.dense import with_noise
 from fractile.networks.network import GRID_ENDS, Architecture, Params, named_arrays
 from fractile.networks.scales import Scales
-from fractile.replay.windows import Batch, Window
+from fractile.replay.readers import Batch, NStepReader
 from fractile.settings.learner import LearnerSettings
 from fractile.settings.risk import parse_risk
 from fractile.timestep import Leaves
@@ -37,7 +37,7 @@ class LearnerState(NamedTuple):
     optimizers: dict[str, Any]
 
 
-class Lesson(NamedTuple):
+class UpdateResult(NamedTuple):
     """What an update reports."""
 
     priorities: Float[Array, " batch"]  # Each transition's TD loss. Infinite where it had no target.
@@ -52,7 +52,7 @@ def kappa_after(settings: LearnerSettings, elapsed_steps: Array | int) -> Float[
 @dataclass(frozen=True, eq=False)
 class Learner:
     architecture: Architecture
-    window: Window
+    window: NStepReader
     target: Target
     terms: tuple[LossTerm, ...]
     optimizers: dict[str, Optimizer]
@@ -120,7 +120,7 @@ class Learner:
 
     def update(
         self, state: LearnerState, batch: Batch, elapsed_steps: Array, stream: Stream, other: Context | None = None
-    ) -> tuple[LearnerState, Lesson]:
+    ) -> tuple[LearnerState, UpdateResult]:
         params = state.params | self._observed_scales(state.params, batch)
         groups = {group: self._group(params, group) for group in self.optimizers}
 
@@ -131,7 +131,9 @@ class Learner:
             return means["total"], (priorities, self._followed_grid(context, params, elapsed_steps))
 
         gradients, (priorities, grid) = jax.grad(objective, has_aux=True)(groups)
-        gradients = stored(gradients)  # All before any step, or each weight is copied for the gradients that read it.
+        gradients = materialize(
+            gradients
+        )  # All before any step, or each weight is copied for the gradients that read it.
         states = {}
         for group, rule in self.optimizers.items():
             stepped, states[group] = rule.step(groups[group], gradients[group], state.optimizers[group], elapsed_steps)
@@ -140,7 +142,7 @@ class Learner:
         # An error that is not finite reaches the gradient of the biases, which are small enough to check every time.
         biases = [gradient.ravel() for gradient in jax.tree.leaves(gradients) if gradient.ndim <= 1]
         finite = jnp.all(jnp.isfinite(jnp.concatenate([jnp.zeros(1), *biases])))
-        return LearnerState(params, state.target, states), Lesson(priorities, finite)
+        return LearnerState(params, state.target, states), UpdateResult(priorities, finite)
 
     def _named_losses(self, context: Context) -> dict[str, Loss]:
         losses: dict[str, Loss] = {}

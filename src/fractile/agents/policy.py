@@ -16,7 +16,7 @@ from fractile.agents.terms import metric_for
 from fractile.errors import FractileError, warn
 from fractile.maths.atoms import Atoms
 from fractile.maths.choice import Mask, Scores, greedy, normalized_variance
-from fractile.maths.kernels import Pairs
+from fractile.maths.metrics import Pairs
 from fractile.networks.network import Architecture, Params
 from fractile.settings.flat import Settings
 from fractile.settings.risk import Risk, check_risk, parse_risk, warn_if_spread_is_understated

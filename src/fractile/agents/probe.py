@@ -19,12 +19,12 @@ def metric_prefix(learner: str) -> str:
 
 def probe(agent: Agent, state: AgentState) -> dict[str, Array]:
     """Metrics by name, with a leading axis of batches. Variances have the further axes (batch, action)."""
-    elapsed_steps = agent.pace.steps_after_warmup(state.updates)
+    elapsed_steps = agent.schedule.steps_after_warmup(state.updates)
 
     def measure(index: Array) -> dict[str, Array]:
         stream = Stream(state.seed, state.updates * PROBE_BATCHES + index, "probe")
         metrics: dict[str, Any] = {
-            "epsilon": epsilon(agent.learners["active"].settings, state.steps - agent.pace.warmup_steps)
+            "epsilon": epsilon(agent.learners["active"].settings, state.steps - agent.schedule.warmup_steps)
         }
         for name, learner in agent.learners.items():
             batch, _ = agent.sample(name, state, stream)

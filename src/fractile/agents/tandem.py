@@ -8,7 +8,7 @@ from jax import Array
 
 from fractile.agents.learner import Learner, LearnerState
 from fractile.errors import FractileError
-from fractile.maths.control import when
+from fractile.kernels.control import when
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from jaxtyping import Bool
 from fractile.agents.context import Context, Pass
 from fractile.maths.atoms import Atoms, backup, chosen
 from fractile.maths.choice import greedy, soft_policy
+from fractile.replay.readers import Batch
 from fractile.replay.ring import UNKNOWN_ACTION
-from fractile.replay.windows import Batch
 from fractile.settings.learner import LearnerSettings
 
 

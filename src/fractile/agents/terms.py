@@ -11,8 +11,8 @@ from fractile.agents.context import Context
 from fractile.agents.targets import Target
 from fractile.maths.atoms import Atoms, backup, chosen
 from fractile.maths.choice import greedy, soft_maximum
-from fractile.maths.kernels import Ksme, Mico, Pairs
 from fractile.maths.loss import Loss
+from fractile.maths.metrics import Ksme, Mico, Pairs
 from fractile.maths.regression import huber
 from fractile.settings.learner import LearnerSettings
 

@@ -51,7 +51,7 @@ def flops_per_step(agent: Agent) -> float:
         acting = hidden + actions * output / (settings.quantiles if settings.head == "table" else 1)
         learning = acting + output + 3 * (hidden + output)
     update = settings.batch_size * (learning + 4 * sum(torso) - sum(torso[:1]))
-    return 2 * (sum(torso) + acting + update / agent.pace.steps_per_update)
+    return 2 * (sum(torso) + acting + update / agent.schedule.steps_per_update)
 
 
 def _is_weight(name: str, part: str) -> bool:

@@ -29,16 +29,16 @@ def run(arguments: argparse.Namespace) -> None:
     render_without_a_screen()
 
     from fractile.evaluating import protocol_for
-    from fractile.reports.film import record_film, write_gif
     from fractile.reports.output import checked_output
+    from fractile.reports.plots.video import record_video, write_gif
 
     path, policy = checked_output(arguments.out, (".gif",)), stored.stored_policy(arguments)
     protocol = protocol_for(policy, arguments.seed, arguments.risk, arguments.epsilon, max_steps)
-    film = record_film(policy, protocol, arguments.env, stored.env_kwargs(arguments))
-    write_gif(film, path)
-    if film.cut_short:
+    video = record_video(policy, protocol, arguments.env, stored.env_kwargs(arguments))
+    write_gif(video, path)
+    if video.cut_short:
         warn(f"The episode was cut short at {max_steps:,} steps. --max-steps can be up to {_MAX_STEPS:,}.")
-    print(f"Wrote {path}: {len(film.shots):,} steps, with a return of {film.score:.6g}")
+    print(f"Wrote {path}: {len(video.steps):,} steps, with a return of {video.score:.6g}")
 
 
 def render_without_a_screen() -> None:

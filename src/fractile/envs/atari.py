@@ -6,8 +6,8 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from fractile.envs.bank import SeedOf
-from fractile.envs.vector_bank import VectorBank
+from fractile.envs.gym_vector import GymVectorEnv
+from fractile.envs.vector_env import SeedOf
 from fractile.errors import FractileError, import_extra, suggestion
 from fractile.settings.run import RunSettings
 from fractile.spaces.task import Task
@@ -25,7 +25,7 @@ def atari_game(env_id: str) -> str:
     return games[env_id]
 
 
-class AtariBank(VectorBank):
+class AtariEnvs(GymVectorEnv):
     """Gives single grey frames and whole games. Stacking, clipping and lost lives are the learner's business, since
     ALE would hide the score and restart the game."""
 

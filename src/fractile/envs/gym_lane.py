@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from fractile.envs.bank import legal_by_info
+from fractile.envs.vector_env import legal_by_info
 from fractile.errors import FractileError
 from fractile.spaces.task import Task
 

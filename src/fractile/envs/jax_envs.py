@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Int, UInt32
 
-from fractile.envs.bank import Actions, Bank, Flags, SeedOf, first_tick
+from fractile.envs.vector_env import Actions, Flags, SeedOf, VectorEnv, first_tick
 from fractile.errors import FractileError
 from fractile.maths.randomness import Stream
 from fractile.spaces.stacking import choose_lanes
@@ -66,7 +66,7 @@ def _checked(method: str, result: Any) -> tuple[Any, TimeStep]:
     return result
 
 
-class JaxBank(Bank):
+class JaxVectorEnv(VectorEnv):
     """Steps them from the host, for evaluation."""
 
     def __init__(self, envs: JaxEnvs, lanes: int) -> None:

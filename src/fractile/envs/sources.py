@@ -1,4 +1,4 @@
-"""Whatever the user gave as an environment, as something that opens banks."""
+"""Whatever the user gave as an environment, as something that opens vector environments."""
 
 import abc
 import inspect
@@ -8,17 +8,17 @@ from functools import cache
 from typing import Any
 
 import gymnasium
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from fractile.envs.atari import AtariBank, atari_game
-from fractile.envs.bank import Bank
-from fractile.envs.gym_bank import GymBank
+from fractile.envs.atari import AtariEnvs, atari_game
 from fractile.envs.gym_ids import check_takes, gym_factory
 from fractile.envs.gym_lane import reset_result
-from fractile.envs.jax_envs import JaxBank, JaxEnvs
+from fractile.envs.gym_vector import GymVectorEnv, autoreset_mode
+from fractile.envs.jax_envs import JaxEnvs, JaxVectorEnv
 from fractile.envs.minatar import MinAtar
-from fractile.envs.vector_bank import VectorBank, autoreset_mode
-from fractile.envs.workers import WorkerBank
+from fractile.envs.serial import SerialEnvs
+from fractile.envs.vector_env import VectorEnv
+from fractile.envs.workers import WorkerEnvs
 from fractile.errors import FractileError
 from fractile.settings.run import RunSettings
 from fractile.spaces.observations import MASK_KEY
@@ -29,8 +29,8 @@ Spaces = tuple[gymnasium.Space[Any], gymnasium.Space[Any]]
 
 class Source(abc.ABC):
     game = ""  # "atari" or "minatar".
-    fixed_lanes: int | None = None  # Set where a bank has this many lanes, however many are asked for.
-    lone: Any = None  # The user's own object, unwrapped, where every bank has to share it.
+    fixed_lanes: int | None = None  # Set where there are this many lanes, however many are asked for.
+    lone: Any = None  # The user's own object, unwrapped, where training and evaluation must share it.
     evaluation_lanes = 10
 
     @abc.abstractmethod
@@ -41,10 +41,10 @@ class Source(abc.ABC):
     def task(self, settings: RunSettings) -> Task: ...
 
     @abc.abstractmethod
-    def bank(self, lanes: int, settings: RunSettings) -> Bank: ...
+    def vector_env(self, lanes: int, settings: RunSettings) -> VectorEnv: ...
 
-    def evaluation_bank(self, episodes: int, settings: RunSettings) -> Bank:
-        return self.bank(min(episodes, self.evaluation_lanes), settings)
+    def evaluation_env(self, episodes: int, settings: RunSettings) -> VectorEnv:
+        return self.vector_env(min(episodes, self.evaluation_lanes), settings)
 
     def close(self) -> None:  # noqa: B027
         pass
@@ -56,7 +56,7 @@ class HostSource(Source):
     def __init__(self, env: Any, make: Callable[[], Any] | None, *spares: Any) -> None:
         self._env, self._make, self.lone = env, make, None if make else env.unwrapped
         self._spares, self._lent = [*spares, env] if make else [], []  # type: ignore[var-annotated]
-        self.fixed_lanes = env.num_envs if isinstance(env, VectorEnv) else None if make else 1
+        self.fixed_lanes = env.num_envs if isinstance(env, gymnasium.vector.VectorEnv) else None if make else 1
         try:
             self._spaces, self._task = _inspected(env)
         except BaseException:
@@ -69,22 +69,22 @@ class HostSource(Source):
     def task(self, settings: RunSettings) -> Task:
         return self._task
 
-    def bank(self, lanes: int, settings: RunSettings) -> Bank:
+    def vector_env(self, lanes: int, settings: RunSettings) -> VectorEnv:
         env, task, life_loss_terminal = self._env, self._task, settings.life_loss_terminal
         if type(env) is AsyncVectorEnv and autoreset_mode(env) == AutoresetMode.SAME_STEP:
             # Its workers reset before they send the last observation, which is lost if its buffer is reused.
-            return WorkerBank(env.env_fns, task, env.num_envs, life_loss_terminal)
-        if isinstance(env, VectorEnv):
+            return WorkerEnvs(env.env_fns, task, env.num_envs, life_loss_terminal)
+        if isinstance(env, gymnasium.vector.VectorEnv):
             if self._make:
                 self._lent.append(env := self._another())
             if type(env) is SyncVectorEnv:  # Its members can be seeded one by one, and so restored.
-                return GymBank(env.envs, task, life_loss_terminal, owned=False)
-            return VectorBank(env, task, life_loss_terminal)
+                return SerialEnvs(env.envs, task, life_loss_terminal, owned=False)
+            return GymVectorEnv(env, task, life_loss_terminal)
         if self._make is None:
-            return GymBank([env], task, life_loss_terminal, owned=False)
+            return SerialEnvs([env], task, life_loss_terminal, owned=False)
         if settings.workers:
-            return WorkerBank([self._make] * lanes, task, settings.workers, life_loss_terminal)
-        return GymBank([self._another() for _ in range(lanes)], task, life_loss_terminal)
+            return WorkerEnvs([self._make] * lanes, task, settings.workers, life_loss_terminal)
+        return SerialEnvs([self._another() for _ in range(lanes)], task, life_loss_terminal)
 
     def close(self) -> None:
         for envs in (self._spares, self._lent):
@@ -97,7 +97,7 @@ class HostSource(Source):
 
 def _inspected(env: Any) -> tuple[Spaces, Task]:
     """One reset shows whether there are masks, and any mistake in the first observation."""
-    prefix = "single_" if isinstance(env, VectorEnv) else ""
+    prefix = "single_" if isinstance(env, gymnasium.vector.VectorEnv) else ""
     observations, actions = (getattr(env, f"{prefix}{name}_space", None) for name in ("observation", "action"))
     if not (isinstance(observations, gymnasium.Space) and isinstance(actions, gymnasium.Space)):
         raise FractileError(
@@ -123,15 +123,15 @@ class AtariSource(Source):
         self._game = atari_game(env_id)
 
     def spaces(self, settings: RunSettings) -> Spaces:
-        bank = AtariBank(self._game, 1, settings)
-        bank.close()
-        return bank.frame_space, bank.env.single_action_space
+        vector_env = AtariEnvs(self._game, 1, settings)
+        vector_env.close()
+        return vector_env.frame_space, vector_env.env.single_action_space
 
     def task(self, settings: RunSettings) -> Task:
         return Task.of(*self.spaces(settings))
 
-    def bank(self, lanes: int, settings: RunSettings) -> Bank:
-        return AtariBank(self._game, lanes, settings)
+    def vector_env(self, lanes: int, settings: RunSettings) -> VectorEnv:
+        return AtariEnvs(self._game, lanes, settings)
 
 
 class JaxSource(Source):
@@ -153,8 +153,8 @@ class JaxSource(Source):
     def task(self, settings: RunSettings) -> Task:
         return self.envs(settings).task
 
-    def bank(self, lanes: int, settings: RunSettings) -> Bank:
-        return JaxBank(self.envs(settings), lanes)
+    def vector_env(self, lanes: int, settings: RunSettings) -> VectorEnv:
+        return JaxVectorEnv(self.envs(settings), lanes)
 
 
 def open_source(env: Any, kwargs: dict[str, Any]) -> Source:
@@ -181,7 +181,7 @@ def open_source(env: Any, kwargs: dict[str, Any]) -> Source:
 
 def _made_by(make: Callable[[], Any]) -> Source:
     first = make()
-    if not isinstance(first, gymnasium.Env | VectorEnv):
+    if not isinstance(first, gymnasium.Env | gymnasium.vector.VectorEnv):
         return _given(first)
     second = make()
     if second.unwrapped is first.unwrapped:  # Such as `lambda: env`, which has only the one to give.
@@ -190,7 +190,7 @@ def _made_by(make: Callable[[], Any]) -> Source:
 
 
 def _given(env: Any) -> Source:
-    if isinstance(env, gymnasium.Env | VectorEnv):
+    if isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
         return HostSource(env, None)
     if all(hasattr(env, name) for name in ("observation_space", "action_space", "reset", "step")):
         if "seed" in inspect.signature(env.reset).parameters or len(inspect.signature(env.step).parameters) < 3:

@@ -17,15 +17,15 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from fractile.envs.bank import Actions, Bank, Flags, SeedOf, Snapshot
-from fractile.envs.gym_bank import GymBank
+from fractile.envs.serial import SerialEnvs
+from fractile.envs.vector_env import Actions, Flags, SeedOf, Snapshot, VectorEnv
 from fractile.errors import FractileError
 from fractile.spaces.task import Task
 from fractile.timestep import Tick
 
 
-class WorkerBank(Bank):
-    """Gives the same ticks and snapshots as one `GymBank`, whatever the number of workers."""
+class WorkerEnvs(VectorEnv):
+    """Gives the same ticks and snapshots as one `SerialEnvs`, whatever the number of workers."""
 
     def __init__(self, makers: Sequence[Callable[[], Any]], task: Task, workers: int, life_loss_terminal: bool) -> None:
         self.task, self.lanes = task, len(makers)
@@ -104,24 +104,24 @@ def _serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What an environment prints must stay out of the answers.
     signal.signal(signal.SIGTERM, lambda *_: None)  # A scheduler signals every process. A worker ends with its input.
-    bank = None
+    vector_env = None
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         answer: Any = None
         try:
             method, arguments = pickle.load(sys.stdin.buffer)
             if method == "open":
                 makers, *options = arguments
-                bank = GymBank([make() for make in makers], *options)
+                vector_env = SerialEnvs([make() for make in makers], *options)
             else:
-                answer = getattr(bank, method)(*arguments)
+                answer = getattr(vector_env, method)(*arguments)
         except FractileError as error:
             answer = error
         except Exception:
             answer = RuntimeError(f"The environment failed in a worker process:\n{traceback.format_exc()}")
         pickle.dump(answer, answers)
         answers.flush()
-    if bank is not None:
-        bank.close()
+    if vector_env is not None:
+        vector_env.close()
 
 
 if __name__ == "__main__":

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from fractile.agents.policy import Policy
 from fractile.errors import FractileError, Location, import_extra, users_path, warn
-from fractile.runs.outputs import replacing
 from fractile.settings.fields import Rule, checked_number
+from fractile.storage.outputs import replacing
 
 if TYPE_CHECKING:
     from fractile.export.model import Port

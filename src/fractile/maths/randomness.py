@@ -13,7 +13,7 @@ from jax import Array
 from jax.scipy.special import erfinv
 from jaxtyping import Float, Int, UInt32
 
-from fractile.maths.control import stored
+from fractile.kernels.control import materialize
 from fractile.seeds import derived_seed
 
 
@@ -44,7 +44,7 @@ def random_bits(key: Array, shape: tuple[int, ...]) -> UInt32[Array, "*shape"]:
     seed, counter = jax.random.key_data(key)
     first = _mixed(_mixed(counter) + seed)
     positions = jnp.arange(math.prod(shape), dtype=jnp.uint32) * jnp.uint32(0x9E3779B9)
-    return stored(_mixed(_mixed(positions + first) ^ _mixed(seed))).reshape(shape)
+    return materialize(_mixed(_mixed(positions + first) ^ _mixed(seed))).reshape(shape)
 
 
 def uniform(key: Array, shape: tuple[int, ...]) -> Float[Array, "*shape"]:

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
+from fractile.kernels.pair_sums import pair_sums
 from fractile.maths.atoms import Atoms
 
 PerQuantile = Float[Array, "batch quantile"]
@@ -32,37 +33,15 @@ def quantile_loss(
     return _quantile_loss(predicted, taus, target, jnp.float32(kappa))
 
 
-def _terms(
-    predicted: Float[Array, "*shape"], taus: Float[Array, "*#shape"], atom: Atoms, kappa: Threshold
-) -> tuple[Float[Array, "*shape"], Float[Array, "*shape"]]:
-    """One target atom's share of the loss and of its gradient."""
-    error = atom.values - predicted
-    weight = atom.probabilities * jnp.where(error < 0, 1 - taus, taus)
-    return weight * huber(error, kappa), -weight * _slope(error, kappa)
-
-
-def _sums_by_loop(predicted: PerQuantile, taus: PerQuantile, target: Atoms, kappa: Threshold) -> tuple[Array, Array]:
-    """For a CPU: never builds the array of all pairs. `docs/speed.md` has the gain."""
-
-    def add(sums: tuple[Array, Array], atom: Atoms) -> tuple[tuple[Array, Array], None]:
-        loss, gradient = _terms(predicted, taus, atom, kappa)
-        return (sums[0] + loss, sums[1] + gradient), None
-
-    by_atom = Atoms(target.values.T[:, :, None], target.probabilities.T[:, :, None])
-    return lax.scan(add, (jnp.zeros_like(predicted),) * 2, by_atom, unroll=8)[0]
-
-
-def _sums_at_once(predicted: PerQuantile, taus: PerQuantile, target: Atoms, kappa: Threshold) -> tuple[Array, Array]:
-    """For a GPU, where every turn of a loop is a kernel launch."""
-    pairs = Atoms(target.values[:, None, :], target.probabilities[:, None, :])
-    loss, gradient = _terms(predicted[:, :, None], taus[:, :, None], pairs, kappa)
-    return loss.sum(axis=2), gradient.sum(axis=2)
-
-
 def _loss_and_gradient(
     predicted: PerQuantile, taus: PerQuantile, target: Atoms, kappa: Threshold
 ) -> tuple[Float[Array, " batch"], PerQuantile]:
-    loss, gradient = lax.platform_dependent(predicted, taus, target, kappa, cpu=_sums_by_loop, default=_sums_at_once)
+    def terms(predicted: Array, taus: Array, values: Array, probabilities: Array) -> tuple[Array, Array]:
+        error = values - predicted
+        weight = probabilities * jnp.where(error < 0, 1 - taus, taus)
+        return weight * huber(error, kappa), -weight * _slope(error, kappa)
+
+    loss, gradient = pair_sums(terms, (predicted, taus), tuple(target))
     return loss.sum(axis=1), gradient
 
 

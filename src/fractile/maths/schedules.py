@@ -17,7 +17,7 @@ def linear(start: float, end: float, length: float, elapsed: Any) -> Float[Array
 
 
 @dataclass(frozen=True)
-class Pace:
+class UpdateSchedule:
     """Converts between steps and updates exactly, for Python's integers and for 32-bit arrays alike."""
 
     steps_per_update: float

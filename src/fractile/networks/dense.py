@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from fractile.maths.control import stored
+from fractile.kernels.control import materialize
+from fractile.kernels.products import biased, product, row_means
 from fractile.maths.randomness import normal
 from fractile.networks.initializers import Initializer
-from fractile.networks.products import biased, product, row_means
 
 Module = TypeVar("Module")
 
@@ -53,9 +53,9 @@ class Dense(eqx.Module):
         y = biased(product(x.reshape(-1, x.shape[-1]), self.weight, self.precision), self._full_bias())
         if self.gain is not None:
             centred = y - row_means(y)[:, None]
-            standard = centred * stored(jax.lax.rsqrt(row_means(centred**2) + 1e-5))[:, None]
+            standard = centred * materialize(jax.lax.rsqrt(row_means(centred**2) + 1e-5))[:, None]
             y = biased(standard * self.gain[None, :], self.shift)
-        return stored(jax.nn.relu(y) if relu else y).reshape(*x.shape[:-1], y.shape[1])
+        return materialize(jax.nn.relu(y) if relu else y).reshape(*x.shape[:-1], y.shape[1])
 
     def _full_bias(self) -> Float[Array, " outputs"]:
         repeats = self.weight.shape[1] // self.bias.shape[0]

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Shaped
 
-from fractile.maths.control import stored
+from fractile.kernels.control import materialize
 from fractile.networks.scales import Moments
 from fractile.spaces.observations import Leaf, ObservationSpec
 from fractile.timestep import Leaves
@@ -56,7 +56,7 @@ class Encoder:
         inputs: Inputs = {}
         vectors = []
         for leaf, stack, scale in zip(self.spec.leaves, stacks, moments):
-            values = self._arranged(leaf, stored(stack))
+            values = self._arranged(leaf, materialize(stack))
             is_image = values.ndim == 5
             values = (jnp.moveaxis(values, 1, 3) if is_image else values).astype(np.float32)
             if scale is not None:

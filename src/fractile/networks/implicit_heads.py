@@ -1,6 +1,5 @@
 """The heads that are functions of the level: IQN and FQF."""
 
-import math
 from typing import Any
 
 import equinox as eqx
@@ -11,9 +10,10 @@ from jax import Array
 from jax.lax import stop_gradient
 from jaxtyping import Float
 
+from fractile.kernels.control import materialize
+from fractile.kernels.cosine import cos_pi
 from fractile.maths.atoms import Atoms, chosen, midpoints
 from fractile.maths.choice import Scores
-from fractile.maths.control import stored
 from fractile.maths.fractions import fraction_edges, fraction_entropy, fraction_middles, wasserstein_slope
 from fractile.maths.loss import Loss
 from fractile.maths.randomness import uniform
@@ -30,15 +30,6 @@ from fractile.settings.risk import Risk
 Taus = Float[Array, "#batch level"]
 Logits = Float[Array, "batch level"]
 POLICY_LEVELS = 64
-
-
-def cos_pi(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """cos(pi x) to 1e-6, by a polynomial. On a CPU, XLA's own cosine makes a small IQN a quarter slower."""
-    angle = jnp.pi * (0.5 - jnp.abs(x - 2 * jnp.floor(x / 2 + 0.5)))  # In [-pi/2, pi/2], with the same sine.
-    series = jnp.zeros_like(angle)
-    for power in range(11, 0, -2):
-        series = 1 / math.factorial(power) - angle * angle * series
-    return angle * series
 
 
 def _near_one(embedding: Dense) -> Dense:
@@ -62,8 +53,8 @@ class QuantileFunction(eqx.Module):
 
     def __call__(self, features: Features, taus: Taus) -> Float[Array, "batch action level"]:
         frequencies = self.first_cosine + np.arange(self.embedding.weight.shape[0], dtype=np.float32)
-        embedded = self.embedding(stored(cos_pi(taus[:, :, None] * frequencies[None, None, :])), relu=True)
-        return self.readout(stored(features[:, None, :] * embedded))[..., 0].swapaxes(1, 2)
+        embedded = self.embedding(materialize(cos_pi(taus[:, :, None] * frequencies[None, None, :])), relu=True)
+        return self.readout(materialize(features[:, None, :] * embedded))[..., 0].swapaxes(1, 2)
 
 
 class ImplicitHead(Head):

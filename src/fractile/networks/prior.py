@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
+from fractile.kernels.products import product
 from fractile.networks.encoder import Inputs
 from fractile.networks.initializers import Initializer
-from fractile.networks.products import product
 from fractile.networks.torsos import Shapes
 
 _WIDTH = 64

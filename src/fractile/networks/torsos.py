@@ -2,28 +2,42 @@
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.nn import relu
 from jaxtyping import Float
 
 from fractile.errors import FractileError
-from fractile.maths.control import stored
+from fractile.kernels.control import materialize
+from fractile.kernels.pooling import halving_max_pool
 from fractile.networks.convolution import Convolution, Images
 from fractile.networks.dense import Dense
 from fractile.networks.encoder import VECTOR, Inputs
 from fractile.networks.initializers import Initializer
-from fractile.networks.pooling import adaptive_max_pool, halving_max_pool
 from fractile.settings.learner import LearnerSettings
 
 Features = Float[Array, "batch feature"]
 Shapes = dict[str, tuple[int, ...]]
 _NATURE_KERNELS = ((8, 4), (4, 2), (3, 1))  # Side and stride. Further stages are like the last.
 _FILTERS = {"minatar": (16,), "nature": (32, 64, 64), "impala": (32, 64, 64)}
+
+
+def _adaptive_max_pool(images: Images, cells: int) -> Images:
+    """Pools to at most cells x cells, with PyTorch's windows."""
+
+    def along(images: Images, axis: int) -> Images:
+        size = images.shape[axis]
+        if size <= cells:
+            return images
+        spans = [(cell * size // cells, math.ceil((cell + 1) * size / cells)) for cell in range(cells)]
+        return jnp.stack([lax.slice_in_dim(images, *span, axis=axis).max(axis=axis) for span in spans], axis=axis)
+
+    return reduce(along, (1, 2), images)
 
 
 class PlainStack(eqx.Module):
@@ -58,7 +72,7 @@ class ImpalaStack(eqx.Module):
             images = halving_max_pool(entry(images))
             for first, second in zip(residual[::2], residual[1::2]):
                 images = images + second(first(relu(images), relu=True))
-        return adaptive_max_pool(relu(images), self.pool) if self.pool else relu(images)
+        return _adaptive_max_pool(relu(images), self.pool) if self.pool else relu(images)
 
 
 def _image_stack(shape: tuple[int, ...], settings: LearnerSettings, initializer: Initializer) -> Any:
@@ -103,7 +117,7 @@ class Torso(eqx.Module):
 
 def _joined(stacks: dict[str, Any], inputs: Inputs) -> Features:
     parts = [stacks[name](inputs[name]) if name in stacks else inputs[name] for name in sorted(inputs)]
-    return jnp.concatenate([stored(part.reshape(-1, math.prod(part.shape[1:]))) for part in parts], axis=1)
+    return jnp.concatenate([materialize(part.reshape(-1, math.prod(part.shape[1:]))) for part in parts], axis=1)
 
 
 class UserTorso(eqx.Module):

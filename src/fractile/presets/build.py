@@ -1,6 +1,6 @@
 """Resolved settings, and the user's own parts, to an agent."""
 
-from fractile import blueprint
+from fractile import agent_spec
 from fractile.agents.agent import OWN_REPLAY, Agent, BatchShare
 from fractile.agents.learner import Learner
 from fractile.agents.optimizers import Optimizer, fraction_optimizer, value_optimizer
@@ -8,21 +8,21 @@ from fractile.agents.tandem import Tandem, check_can_fork, tied_names
 from fractile.agents.targets import target_for
 from fractile.agents.terms import terms_for
 from fractile.errors import FractileError
-from fractile.maths.schedules import Pace
+from fractile.maths.schedules import UpdateSchedule
 from fractile.networks.network import Architecture
+from fractile.replay.readers import NStepReader
 from fractile.replay.replay import Replay
 from fractile.replay.ring import Ring
 from fractile.replay.samplers import Prioritized
-from fractile.replay.windows import Window
 from fractile.settings.flat import Settings
 from fractile.settings.learner import LearnerSettings
 from fractile.spaces.stacking import Stacking
 from fractile.spaces.task import Task
 
-_NO_PARTS = blueprint.Agent()
+_NO_PARTS = agent_spec.Agent()
 
 
-def build_architecture(settings: Settings, learner: str, task: Task, parts: blueprint.Agent | None) -> Architecture:
+def build_architecture(settings: Settings, learner: str, task: Task, parts: agent_spec.Agent | None) -> Architecture:
     """Both learners of a tandem have the user's torso. The user's head is the active one's alone."""
     parts, run = parts or _NO_PARTS, settings.run
     head = parts.head if learner == "active" else None
@@ -30,12 +30,15 @@ def build_architecture(settings: Settings, learner: str, task: Task, parts: blue
     return Architecture(task, settings.learners[learner], stacking, run.channels, parts.torso, head)
 
 
-def build_agent(settings: Settings, task: Task, parts: blueprint.Agent | None = None) -> Agent:
+def build_agent(settings: Settings, task: Task, parts: agent_spec.Agent | None = None) -> Agent:
     run = settings.run
     learners = {name: _learner(settings, name, task, parts or _NO_PARTS) for name in settings.learners}
     if parts and parts.fraction_optimizer and not any("fractions" in own.optimizers for own in learners.values()):
         raise FractileError("fraction_optimizer trains FQF's fractions, and this agent has none. Drop it, or use fqf.")
-    stacking, pace = learners["active"].architecture.stacking, Pace(run.steps_per_update, run.warmup_steps)
+    stacking, schedule = (
+        learners["active"].architecture.stacking,
+        UpdateSchedule(run.steps_per_update, run.warmup_steps),
+    )
     sources = _sources(settings)
     replays = {}
     for name in dict.fromkeys(source.replay for own in sources.values() for source in own):
@@ -43,13 +46,13 @@ def build_agent(settings: Settings, task: Task, parts: blueprint.Agent | None = 
         readers = [learners[reader] for reader, own in sources.items() if any(s.replay == name for s in own)]
         windows = tuple(reader.window for reader in readers if reader.window.return_column)
         replays[name] = Replay(Ring(task, stacking, run.envs, owner.replay_capacity), _sampler(owner), windows)
-    tandem = _tandem(settings, learners, pace) if "passive" in learners else None
-    return Agent(task, stacking, run.envs, pace, learners, replays, sources, tandem)
+    tandem = _tandem(settings, learners, schedule) if "passive" in learners else None
+    return Agent(task, stacking, run.envs, schedule, learners, replays, sources, tandem)
 
 
-def _learner(settings: Settings, name: str, task: Task, parts: blueprint.Agent) -> Learner:
+def _learner(settings: Settings, name: str, task: Task, parts: agent_spec.Agent) -> Learner:
     own, architecture = settings.learners[name], build_architecture(settings, name, task, parts)
-    window = Window(own.gamma, own.n_step, own.clip_rewards, f"return.{name}" if own.loss == "mc_return" else None)
+    window = NStepReader(own.gamma, own.n_step, own.clip_rewards, f"return.{name}" if own.loss == "mc_return" else None)
     target = target_for(own, learned_probabilities=own.head == "categorical" or architecture.head is not None)
     optimizers = {"values": _users(parts.optimizer, "optimizer") or value_optimizer(own)}
     if own.head == "proposed" and architecture.head is None:
@@ -84,7 +87,7 @@ def _sources(settings: Settings) -> dict[str, tuple[BatchShare, ...]]:
     return sources
 
 
-def _tandem(settings: Settings, learners: dict[str, Learner], pace: Pace) -> Tandem:
+def _tandem(settings: Settings, learners: dict[str, Learner], schedule: UpdateSchedule) -> Tandem:
     run, pair = settings.run, (learners["active"], learners["passive"])
     if run.fork_step:
         check_can_fork(*pair)
@@ -93,7 +96,7 @@ def _tandem(settings: Settings, learners: dict[str, Learner], pace: Pace) -> Tan
     return Tandem(
         tied=tied_names(*pair, run.tied_layers),
         passive_updates=run.passive_updates,
-        fork_update=pace.updates_due(run.fork_step) if run.fork_step else None,
+        fork_update=schedule.updates_due(run.fork_step) if run.fork_step else None,
         freeze_active=run.after_fork != "continue",
         freeze_data_step=run.fork_step if run.after_fork == "freeze_data" else None,
     )

@@ -10,9 +10,9 @@ from jax import Array
 from jaxtyping import Float
 
 from fractile.replay import sum_tree
+from fractile.replay.readers import Batch, NStepReader
 from fractile.replay.ring import Columns, Cursor, PerLane, Ring, Slots
 from fractile.replay.samplers import Priorities, Prioritized, Weights, uniform_slots
-from fractile.replay.windows import Batch, Window
 from fractile.timestep import Tick
 
 
@@ -26,7 +26,7 @@ class ReplayState(NamedTuple):
 class Replay:
     ring: Ring
     prioritized: Prioritized | None = None
-    return_windows: tuple[Window, ...] = ()
+    return_windows: tuple[NStepReader, ...] = ()
 
     def column_shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
         returns = jax.ShapeDtypeStruct((self.ring.slots,), jnp.float32)
@@ -56,7 +56,7 @@ class Replay:
             return self.prioritized.sample(state.priorities, key, count, importance)
         return uniform_slots(self.ring, state.columns, state.cursor, key, count), jnp.ones(count, jnp.float32)
 
-    def batch(self, state: ReplayState, window: Window, slots: Slots, weight: Weights) -> Batch:
+    def batch(self, state: ReplayState, window: NStepReader, slots: Slots, weight: Weights) -> Batch:
         return window.batch(self.ring, state.columns, state.cursor, slots, weight)
 
     def reprioritized(self, state: ReplayState, slots: Slots, losses: Float[Array, " batch"]) -> ReplayState:

@@ -4,6 +4,6 @@ from fractile.errors import import_extra
 
 import_extra("matplotlib", "report", "Drawing")
 
-from fractile.reports.figures import plot_calibration, plot_curves, plot_distributions, plot_fractions  # noqa: E402
+from fractile.reports.plots.figures import plot_calibration, plot_curves, plot_distributions, plot_fractions  # noqa: E402
 
 __all__ = ["plot_calibration", "plot_curves", "plot_distributions", "plot_fractions"]

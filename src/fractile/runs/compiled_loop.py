@@ -8,14 +8,14 @@ import numpy as np
 from jax import Array, lax
 
 from fractile.agents.agent import Agent, AgentState
-from fractile.envs.bank import Snapshot
 from fractile.envs.jax_envs import JaxEnvs, Seeds
+from fractile.envs.vector_env import Snapshot
 from fractile.maths.randomness import Stream
 from fractile.networks.network import named_arrays, with_arrays
 from fractile.replay.ring import PerLane
 from fractile.runs.compiling import compiled
 from fractile.runs.loop import Loop
-from fractile.runs.state_files import as_before, storable
+from fractile.storage.state_files import as_before, storable
 from fractile.timestep import Leaves, Tick
 
 

@@ -7,12 +7,12 @@ from typing import Any
 import jax
 
 from fractile.agents.agent import Agent
-from fractile.maths.control import stored
+from fractile.kernels.control import materialize
 
 _PASSES_OFF = "xla_disable_hlo_passes"
 _ALWAYS = {
     "xla_cpu_prefer_vector_width": 512,  # Ignored by a processor that has no such vectors.
-    _PASSES_OFF: "cse_barrier_expander",  # It would drop the barriers of `stored` before they have their effect.
+    _PASSES_OFF: "cse_barrier_expander",  # It would drop the barriers of `materialize` before they have their effect.
 }
 # Eigen is faster than YNNPACK in float32, above all for convolutions. Only YNNPACK has products in bfloat16.
 _YNNPACK_FOR = {"float32": "", "bfloat16": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
@@ -42,7 +42,7 @@ def compiled(agent: Agent, function: Callable[..., Any], donated: tuple[int, ...
 def _known(options: tuple[tuple[str, Any], ...]) -> tuple[tuple[str, Any], ...]:
     """XLA's options come and go between releases. Without them training is slower, and as right."""
     try:
-        jax.jit(stored, compiler_options=dict(options)).lower(0.0).compile()
+        jax.jit(materialize, compiler_options=dict(options)).lower(0.0).compile()
     except jax.errors.JaxRuntimeError:
         return ()
     return options

@@ -29,7 +29,7 @@ class DatasetLoop(Loop):
         for block in _blocks(_with_closing_tick(self._dataset.ticks(self.agent.task))):
             # Waiting keeps blocks from piling up in memory.
             self.state = jax.block_until_ready(store(self.state, *block))
-        self.state = self.state._replace(scoreboard=self.state.scoreboard.cleared())
+        self.state = self.state._replace(episode_stats=self.state.episode_stats.cleared())
 
     def advance(self, until_steps: int) -> None:
         self.state = self._learn(self.state, np.int32(until_steps))

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from itertools import takewhile
 
 from fractile.agents.policy import Policy
-from fractile.envs.bank import Bank
 from fractile.envs.sources import Source
+from fractile.envs.vector_env import VectorEnv
 from fractile.runs.rollouts import Protocol, moves, scored
 from fractile.seeds import derived_seed
 from fractile.settings.run import RunSettings
@@ -16,15 +16,15 @@ class Evaluator:
 
     def __init__(self, source: Source, settings: RunSettings, periodic: bool) -> None:
         self._source, self._settings, self.periodic = source, settings, periodic
-        self._bank: Bank | None = None
+        self._vector_env: VectorEnv | None = None
 
     def mean_return(self, policy: Policy, step: int, interrupted: Callable[[], bool]) -> float:
         """Meaningless if it was interrupted."""
         run = self._settings
-        if self._bank is None:
-            self._bank = self._source.evaluation_bank(run.eval_episodes, run)
+        if self._vector_env is None:
+            self._vector_env = self._source.evaluation_env(run.eval_episodes, run)
         protocol = Protocol(derived_seed(run.seed, step), policy._trained_risk, run.eval_epsilon, run.eval_max_steps)
-        played = takewhile(lambda _: not interrupted(), moves(policy, self._bank, protocol, run.eval_episodes))
+        played = takewhile(lambda _: not interrupted(), moves(policy, self._vector_env, protocol, run.eval_episodes))
         try:
             return scored(played, run.eval_episodes).mean
         except Exception as error:
@@ -32,5 +32,5 @@ class Evaluator:
             raise
 
     def close(self) -> None:
-        if self._bank is not None:
-            self._bank.close()
+        if self._vector_env is not None:
+            self._vector_env.close()

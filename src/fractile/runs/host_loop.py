@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from fractile.agents.agent import Agent, AgentState
 from fractile.agents.faults import fault_error
-from fractile.envs.bank import Bank, SeedOf, Snapshot
+from fractile.envs.vector_env import SeedOf, Snapshot, VectorEnv
 from fractile.errors import FractileError
 from fractile.maths.randomness import Stream
 from fractile.networks.network import Params
@@ -51,10 +51,10 @@ class Waiting(NamedTuple):
 
 
 class HostLoop(Loop):
-    def __init__(self, agent: Agent, state: AgentState, bank: Bank) -> None:
+    def __init__(self, agent: Agent, state: AgentState, vector_env: VectorEnv) -> None:
         super().__init__(agent, state)
-        self._bank, self._steps, self._seed = bank, int(state.steps), int(state.seed)
-        ticks = min(math.ceil(agent.pace.steps_per_update / agent.envs), _MAX_WAITING_TICKS)
+        self._vector_env, self._steps, self._seed = vector_env, int(state.steps), int(state.seed)
+        ticks = min(math.ceil(agent.schedule.steps_per_update / agent.envs), _MAX_WAITING_TICKS)
         lanes, task = agent.lanes, agent.task
         obs = tuple(np.zeros((ticks, 2, lanes, *leaf.shape), leaf.dtype) for leaf in task.observations.leaves)
         mask = np.zeros((ticks, 2, lanes, task.actions.count), bool) if task.masked else None
@@ -65,18 +65,18 @@ class HostLoop(Loop):
 
     def start(self) -> None:
         self._first_step = self._steps
-        tick = self._bank.reset(self._seed_of())
+        tick = self._vector_env.reset(self._seed_of())
         self._stacks = self.agent.stacking.start(tick.obs)
         self._see(tick)
         self._flush()
 
     def advance(self, until_steps: int) -> None:
-        envs, updates_due = self.agent.envs, self.agent.pace.updates_due
+        envs, updates_due = self.agent.envs, self.agent.schedule.updates_due
         jax.block_until_ready(self.state.steps)
         updates = updates_due(self._steps)
         while self._steps < until_steps:
             try:
-                tick = self._bank.step(self._action)
+                tick = self._vector_env.step(self._action)
             except FractileError as error:
                 raise FractileError(f"At step {self._steps + 1}: {error}") from None
             except Exception as error:
@@ -92,7 +92,7 @@ class HostLoop(Loop):
     def snapshot(self) -> Snapshot:
         own = {f"stacks.{index}": stack for index, stack in enumerate(self._stacks)}
         own |= {"action": self._action, "first_step": np.array(self._first_step)}
-        return own | {f"envs.{name}": array for name, array in self._bank.snapshot().items()}
+        return own | {f"envs.{name}": array for name, array in self._vector_env.snapshot().items()}
 
     def restore(self, snapshot: Snapshot) -> bool:
         if "first_step" not in snapshot:
@@ -100,10 +100,10 @@ class HostLoop(Loop):
         self._action, self._first_step = snapshot["action"], int(snapshot["first_step"])
         self._stacks = tuple(snapshot[f"stacks.{index}"] for index in range(len(self._waiting.obs)))
         envs = {name.removeprefix("envs."): array for name, array in snapshot.items() if name.startswith("envs.")}
-        return self._bank.restore(envs, self._seed_of())
+        return self._vector_env.restore(envs, self._seed_of())
 
     def close(self) -> None:
-        self._bank.close()
+        self._vector_env.close()
 
     def _seed_of(self) -> SeedOf:
         """Episodes are counted from the last `start`, so its step keeps their seeds apart from earlier ones."""

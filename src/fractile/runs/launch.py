@@ -4,26 +4,26 @@ import contextlib
 from dataclasses import dataclass
 from typing import Any
 
-from fractile import blueprint
+from fractile import agent_spec
 from fractile.agents.agent import AgentState
 from fractile.envs.sources import JaxSource, open_source
 from fractile.errors import FractileError, Location, users_path, warn
 from fractile.networks.network import Params
 from fractile.presets.agents import check_file_suits
 from fractile.runs import memory
-from fractile.runs.checkpoint import Checkpoint, first_difference, remove_uncommitted, stored_params
 from fractile.runs.compiled_loop import CompiledLoop
 from fractile.runs.dataset_loop import DatasetLoop
 from fractile.runs.evaluator import Evaluator
-from fractile.runs.folder import RunFolder
 from fractile.runs.host_loop import HostLoop
 from fractile.runs.loop import Loop
 from fractile.runs.plan import Plan, fresh_plan, resumed_plan
 from fractile.runs.progress import Progress
-from fractile.runs.state_files import restored_state
 from fractile.runs.trainer import Trainer
 from fractile.settings.files import read_settings
 from fractile.settings.flat import cleaned
+from fractile.storage.checkpoint import Checkpoint, first_difference, remove_uncommitted, stored_params
+from fractile.storage.folder import RunFolder
+from fractile.storage.state_files import restored_state
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Request:
 
     env: Any
     given: dict[str, Any]
-    parts: blueprint.Agent | None = None
+    parts: agent_spec.Agent | None = None
     out: Location | None = None
     eval_env: Any = None
 
@@ -40,14 +40,14 @@ class Request:
     def of(
         cls,
         env: Any,
-        agent: blueprint.Agent | str | None,
+        agent: agent_spec.Agent | str | None,
         settings: dict[str, Any],
         config: Location | None = None,
         out: Location | None = None,
         eval_env: Any = None,
     ) -> "Request":
         from_file = {} if config is None else read_settings(users_path(config, "config"))
-        parts = blueprint.named_agent(from_file.get("agent") if agent is None else agent)
+        parts = agent_spec.named_agent(from_file.get("agent") if agent is None else agent)
         own = cleaned(parts.settings) if parts else {}
         keywords = cleaned({name: value for name, value in settings.items() if value is not None})
         if parts and agent is not None:
@@ -105,7 +105,7 @@ def launch(request: Request, progress: Progress, stack: contextlib.ExitStack) ->
     if folder:
         with folder.writing():
             if not checkpoint:
-                folder.write_identity(agent.task, blueprint.part_names(request.parts))
+                folder.write_identity(agent.task, agent_spec.part_names(request.parts))
             folder.write_settings(plan.settings)
             remove_uncommitted(folder)
     return Trainer(plan.settings, loop, evaluator, folder, checkpoint)
@@ -117,7 +117,7 @@ def _loop(plan: Plan, state: AgentState) -> Loop:
         return DatasetLoop(agent, state, plan.dataset)
     if isinstance(plan.source, JaxSource):
         return CompiledLoop(agent, state, plan.source.envs(run))
-    return HostLoop(agent, state, plan.source.bank(agent.lanes, run))
+    return HostLoop(agent, state, plan.source.vector_env(agent.lanes, run))
 
 
 def _resume(loop: Loop, checkpoint: Checkpoint, steps: int, progress: Progress) -> None:

@@ -7,7 +7,7 @@ the agent makes the updates that are due. So where a loop pauses changes nothing
 import abc
 
 from fractile.agents.agent import Agent, AgentState
-from fractile.envs.bank import Snapshot
+from fractile.envs.vector_env import Snapshot
 
 
 class Loop(abc.ABC):

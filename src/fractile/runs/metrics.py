@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from fractile.agents.faults import fault_error
-from fractile.runs.logs import Row
+from fractile.storage.logs import Row
 
 _MAX_LOGGED_ACTIONS = 32
 

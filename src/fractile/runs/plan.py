@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass
 from typing import Any
 
-from fractile import blueprint
+from fractile import agent_spec
 from fractile.agents.agent import Agent
 from fractile.envs.datasets import Dataset
 from fractile.envs.sources import JaxSource, Source, open_source, stored_env
@@ -14,10 +14,10 @@ from fractile.presets.build import build_agent
 from fractile.presets.recipes import kind_of, recipe_note
 from fractile.presets.resolve import Values, fresh_settings, resumed_settings
 from fractile.runs import memory
-from fractile.runs.folder import RunFolder
 from fractile.settings.flat import Settings
 from fractile.settings.risk import parse_risk, warn_if_spread_is_understated
 from fractile.settings.run import GameSettings, RunSettings
+from fractile.storage.folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Plan:
     recipe_note: str = ""  # A resumed run takes no recipe.
 
 
-def fresh_plan(env: Any, given: Values, parts: blueprint.Agent | None, stack: contextlib.ExitStack) -> Plan:
+def fresh_plan(env: Any, given: Values, parts: agent_spec.Agent | None, stack: contextlib.ExitStack) -> Plan:
     if env is None:
         raise FractileError("Name an environment, as in `fractile train CartPole-v1`, or put env in the config file.")
     for name in (given.get("agent"), given.get("passive_agent") or None):
@@ -64,10 +64,10 @@ def fresh_plan(env: Any, given: Values, parts: blueprint.Agent | None, stack: co
 
 
 def resumed_plan(
-    env: Any, given: Values, parts: blueprint.Agent | None, folder: RunFolder, stack: contextlib.ExitStack
+    env: Any, given: Values, parts: agent_spec.Agent | None, folder: RunFolder, stack: contextlib.ExitStack
 ) -> Plan:
     settings = resumed_settings(given, folder.settings(), str(folder.path))
-    folder.check_parts(blueprint.part_names(parts))
+    folder.check_parts(agent_spec.part_names(parts))
     env = stored_env(settings.run.env) if env is None else env
     kwargs = settings.run.env_kwargs if isinstance(env, str) or not settings.run.env else {}
     source, task = stack.enter_context(contextlib.closing(open_source(env, kwargs))), folder.task()

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Int
 
 from fractile.agents.faults import fault_error
 from fractile.agents.policy import Policy
-from fractile.envs.bank import Bank
+from fractile.envs.vector_env import VectorEnv
 from fractile.seeds import derived_seed
 from fractile.settings.risk import Risk
 from fractile.timestep import Leaves, Tick
@@ -36,13 +36,13 @@ class Move(NamedTuple):
     last: Bool[np.ndarray, " lane"]  # The episode ended here, or reached the step limit.
 
 
-def moves(policy: Policy, bank: Bank, protocol: Protocol, episodes: int | None = None) -> Iterator[Move]:
+def moves(policy: Policy, vector_env: VectorEnv, protocol: Protocol, episodes: int | None = None) -> Iterator[Move]:
     """Plays in rounds of one episode a lane, so that short episodes are not favoured. None: it never stops."""
     stacking, generator = policy._stacking, np.random.default_rng(derived_seed(protocol.seed, "evaluation"))
-    for first in itertools.count(0, bank.lanes) if episodes is None else range(0, episodes, bank.lanes):
-        episode = first + np.arange(bank.lanes)
+    for first in itertools.count(0, vector_env.lanes) if episodes is None else range(0, episodes, vector_env.lanes):
+        episode = first + np.arange(vector_env.lanes)
         live = episode < (np.inf if episodes is None else episodes)
-        tick = bank.reset(lambda lane, _, first=first: derived_seed(protocol.seed, "episode", first + lane))  # type: ignore[misc]
+        tick = vector_env.reset(lambda lane, _, first=first: derived_seed(protocol.seed, "episode", first + lane))  # type: ignore[misc]
         stacks = stacking.start(tick.obs)
         for step in range(1, protocol.max_steps + 1):
             mask = tick.mask
@@ -52,8 +52,8 @@ def moves(policy: Policy, bank: Bank, protocol: Protocol, episodes: int | None =
                 raise fault_error("observation", f"{step - 1} of an evaluation episode")
             action = policy._numbers(stacks, mask, protocol.risk)
             if protocol.epsilon:
-                action = _sometimes_random(action, mask, bank.task.actions.count, protocol.epsilon, generator)
-            tick = bank.step(action, live)
+                action = _sometimes_random(action, mask, vector_env.task.actions.count, protocol.epsilon, generator)
+            tick = vector_env.step(action, live)
             if not np.isfinite(tick.reward[live]).all():
                 raise fault_error("reward", f"{step} of an evaluation episode")
             last = live & (tick.ended | (step == protocol.max_steps))

@@ -12,16 +12,16 @@ import numpy as np
 from fractile.agents.faults import fault_error
 from fractile.agents.policy import Policy, PolicyFunctions
 from fractile.agents.probe import metric_prefix, probe
-from fractile.runs.checkpoint import Arrays, Checkpoint, Standing, write_checkpoint
 from fractile.runs.evaluator import Evaluator
-from fractile.runs.folder import RunFolder
-from fractile.runs.logs import Logs, Row, read_rows
 from fractile.runs.loop import Loop
 from fractile.runs.metrics import probe_metrics
 from fractile.runs.progress import Progress
 from fractile.runs.signals import Signals
-from fractile.runs.state_files import host_copy, state_files
 from fractile.settings.flat import Settings
+from fractile.storage.checkpoint import Arrays, Checkpoint, RunStatus, write_checkpoint
+from fractile.storage.folder import RunFolder
+from fractile.storage.logs import Logs, Row, read_rows
+from fractile.storage.state_files import host_copy, state_files
 
 Callback = Callable[[Row, Policy], object]
 _CHUNK_SECONDS = 0.25  # Short enough that the progress bar moves and a signal is answered soon.
@@ -41,16 +41,16 @@ class Trainer:
         self.settings, self.loop, self.folder, self._evaluator = settings, loop, folder, evaluator
         self._functions = {name: PolicyFunctions(learner.architecture) for name, learner in loop.agent.learners.items()}
         self._probe = jax.jit(partial(probe, loop.agent))
-        self._standing = checkpoint.standing if checkpoint else Standing()
-        self._best = {name: checkpoint.read(f"best-{name}") for name in self._standing.best} if checkpoint else {}
-        self._saved = self._standing.step, self._standing.logged_step
+        self._status = checkpoint.status if checkpoint else RunStatus()
+        self._best = {name: checkpoint.read(f"best-{name}") for name in self._status.best} if checkpoint else {}
+        self._saved = self._status.step, self._status.logged_step
         self._episodes_lost = False
         self.rows: list[Row] = []
         if folder:
             with folder.writing():
-                self._logs = Logs(folder, self._standing)
+                self._logs = Logs(folder, self._status)
             self.rows = read_rows(folder)
-        self._began = time.monotonic() - self._standing.elapsed_seconds
+        self._began = time.monotonic() - self._status.elapsed_seconds
         self._rate_since = loop.steps, time.monotonic()
 
     @property
@@ -90,7 +90,7 @@ class Trainer:
 
     def record(self, interrupted: Callable[[], bool]) -> Row | None:
         """Does what is due at this step. Gives the log's new row, if there is one."""
-        run, step, logged = self.settings.run, self.loop.steps, self._standing.logged_step
+        run, step, logged = self.settings.run, self.loop.steps, self._status.logged_step
         self.loop.state.fault.check()
         ending = self.finished and logged < step
         evaluating = ending or (self._evaluator.periodic and _passed(run.eval_period_steps, logged, step))
@@ -110,18 +110,18 @@ class Trainer:
         return row
 
     def save(self) -> None:
-        standing, state = self._standing, self.loop.state
-        if self.folder is None or self._saved == (self.loop.steps, standing.logged_step):
+        status, state = self._status, self.loop.state
+        if self.folder is None or self._saved == (self.loop.steps, status.logged_step):
             return
         if not all(
             np.isfinite(array).all() for learner in state.learners.values() for array in learner.params.values()
         ):
             raise fault_error("diverged", self.loop.steps)
-        standing.step, standing.elapsed_seconds = self.loop.steps, time.monotonic() - self._began
-        with self.folder.writing(standing.step):
-            standing.log_bytes = self._logs.synced_lengths()
-            write_checkpoint(self.folder, standing, self._files())
-        self._saved = standing.step, standing.logged_step
+        status.step, status.elapsed_seconds = self.loop.steps, time.monotonic() - self._began
+        with self.folder.writing(status.step):
+            status.log_bytes = self._logs.synced_lengths()
+            write_checkpoint(self.folder, status, self._files())
+        self._saved = status.step, status.logged_step
 
     def _advanced(self, until_steps: int, signals: Signals) -> bool:
         """False where the signal that stops the run has also killed a process of the environment's own."""
@@ -150,27 +150,27 @@ class Trainer:
 
     def _logged(self, scores: dict[str, float], trained_until: float) -> Row:
         state, step, (first, since) = self.loop.state, self.loop.steps, self._rate_since
-        row: Row = {"step": step, "updates": int(state.updates), **state.scoreboard.metrics()}
+        row: Row = {"step": step, "updates": int(state.updates), **state.episode_stats.metrics()}
         row |= {f"{metric_prefix(name)}eval/return": score for name, score in scores.items()}
         measured, histograms = probe_metrics(jax.device_get(self._probe(state)), step) if row["updates"] else ({}, {})
         row |= measured | {"elapsed_seconds": round(time.monotonic() - self._began, 3)}
         if step > first:
             row["steps_per_second"] = round((step - first) / max(trained_until - since, 1e-6), 1)
         for name, score in scores.items():
-            if name not in self._best or score >= self._standing.best[name]["return"]:
-                self._standing.best[name] = {"step": step, "return": score}
+            if name not in self._best or score >= self._status.best[name]["return"]:
+                self._status.best[name] = {"step": step, "return": score}
                 self._best[name] = host_copy(state.learners[name].params)
         if self.folder:
             with self.folder.writing(step):
                 self._logs.append(row, histograms)
         self.rows.append(row)
-        self.loop.state = state._replace(scoreboard=state.scoreboard.cleared())
-        self._standing.logged_step, self._rate_since = step, (step, time.monotonic())
+        self.loop.state = state._replace(episode_stats=state.episode_stats.cleared())
+        self._status.logged_step, self._rate_since = step, (step, time.monotonic())
         return row
 
     def _recent_return(self) -> float | None:
         rows = (row["train/return"] for row in reversed(self.rows) if "train/return" in row)
-        return next(rows, self.loop.state.scoreboard.metrics().get("train/return"))
+        return next(rows, self.loop.state.episode_stats.metrics().get("train/return"))
 
 
 def _passed(period: int, earlier: int, step: int) -> bool:

@@ -12,48 +12,48 @@ from fractile.envs.sources import JaxSource
 from fractile.errors import FractileError, FractileWarning
 from fractile.presets.resolve import resumed_settings
 from fractile.runs import memory
-from fractile.runs.checkpoint import Checkpoint
-from fractile.runs.folder import RunFolder
 from fractile.runs.launch import Request, launch
-from fractile.runs.logs import Row, read_rows
 from fractile.runs.plan import Plan, fresh_plan, resumed_plan
 from fractile.runs.trainer import Trainer
-from fractile.sweeps.board import Board, Post
+from fractile.storage.checkpoint import Checkpoint
+from fractile.storage.folder import RunFolder
+from fractile.storage.logs import Row, read_rows
 from fractile.sweeps.grid import Cell
+from fractile.sweeps.progress_files import ProgressFile, ProgressFiles
 from fractile.sweeps.status import Needs, Status
 from fractile.sweeps.vectorized import train_together
 
 
-def check(cells: list[Cell], board: Board) -> list[Status]:
+def check(cells: list[Cell], progress_files: ProgressFiles) -> list[Status]:
     """Finds the mistakes that `fractile train` would refuse, and how far each cell has come. It writes nothing."""
     statuses, planned = [], dict[bool, Status]()
     for cell in cells:
         try:
-            statuses.append(_checked(cell, board, planned))
+            statuses.append(_checked(cell, progress_files, planned))
         except Exception as error:
             failure = _failure(cell.name, error)
             statuses.append(replace(failure, state="refused") if isinstance(error, FractileError) else failure)
     return statuses
 
 
-def train(cells: list[Cell], board: Board) -> list[Status]:
+def train(cells: list[Cell], progress_files: ProgressFiles) -> list[Status]:
     """Several cells train as one vectorised program."""
     gc.collect()  # The last job's replay and compiled code.
     trainers: dict[str, Trainer] = {}
     errors: dict[str, Exception] = {}
-    posts: dict[str, Any] = {cell.name: Post(board, cell.name) for cell in cells}
+    reporters: dict[str, Any] = {cell.name: ProgressFile(progress_files, cell.name) for cell in cells}
     with _noted_warnings() as noted, contextlib.ExitStack() as stack:
         for cell in cells:
             try:
-                trainers[cell.name] = launch(_request(cell, board), posts[cell.name], stack)
+                trainers[cell.name] = launch(_request(cell, progress_files), reporters[cell.name], stack)
             except Exception as error:
                 errors[cell.name] = error
         try:
             if len(trainers) > 1:
-                errors |= train_together(trainers, posts)
+                errors |= train_together(trainers, reporters)
             else:
                 for name, trainer in trainers.items():
-                    trainer.train(None, posts[name])
+                    trainer.train(None, reporters[name])
         except Exception as error:
             errors |= dict.fromkeys(trainers, error)
     statuses = [_failure(name, error) for name, error in errors.items()] + [
@@ -64,22 +64,22 @@ def train(cells: list[Cell], board: Board) -> list[Status]:
     return [replace(status, warnings=tuple(noted)) for status in statuses]
 
 
-def _request(cell: Cell, board: Board) -> Request:
+def _request(cell: Cell, progress_files: ProgressFiles) -> Request:
     settings = dict(cell.settings)
-    return Request.of(settings.pop("env"), settings.pop("agent", None), settings, out=board.out / cell.name)
+    return Request.of(settings.pop("env"), settings.pop("agent", None), settings, out=progress_files.out / cell.name)
 
 
-def _checked(cell: Cell, board: Board, planned: dict[bool, Status]) -> Status:
+def _checked(cell: Cell, progress_files: ProgressFiles, planned: dict[bool, Status]) -> Status:
     """A seed changes nothing in a plan, so `planned` keeps one for the new cells and one for the stored."""
-    request, folder = _request(cell, board), RunFolder(board.out / cell.name)
+    request, folder = _request(cell, progress_files), RunFolder(progress_files.out / cell.name)
     folder.check_writable()
     progress: dict[str, Any] = {}
     if stored := folder.has_checkpoint:
         steps = resumed_settings(request.given, folder.settings(), str(folder.path)).run.steps
-        standing = Checkpoint(folder).standing
-        if standing.logged_step >= steps:
-            return Status(cell.name, "skipped", standing.step, steps, _score(read_rows(folder)))
-        progress = {"step": standing.step, "steps": steps}
+        status = Checkpoint(folder).status
+        if status.logged_step >= steps:
+            return Status(cell.name, "skipped", status.step, steps, _score(read_rows(folder)))
+        progress = {"step": status.step, "steps": steps}
     if stored not in planned:
         with _noted_warnings() as noted, contextlib.ExitStack() as stack:
             asked = request.env, request.given, request.parts

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from fractile.sweeps.board import Board
 from fractile.sweeps.grid import Cell
+from fractile.sweeps.progress_files import ProgressFiles
 from fractile.sweeps.status import Status
 
 TICK_SECONDS = 0.5
@@ -18,18 +18,19 @@ class Job:
 
     action: Literal["check", "train"]
     cells: list[Cell]
-    board: Board
+    progress_files: ProgressFiles
     memory_bytes: int = 0
 
     def run(self) -> list[Status]:
-        if not self.board.path.is_dir():
+        if not self.progress_files.path.is_dir():
             return self.failed(
-                f"A worker cannot see {self.board.out}. Put --out on storage that every node has at the same path.",
+                f"A worker cannot see {self.progress_files.out}. "
+                "Put --out on storage that every node has at the same path.",
                 "refused" if self.action == "check" else "failed",
             )
         from fractile.sweeps import cells  # It imports JAX, which sizes its threads by the cores that it has by now.
 
-        return getattr(cells, self.action)(self.cells, self.board)
+        return getattr(cells, self.action)(self.cells, self.progress_files)
 
     def failed(self, error: str, state: Literal["failed", "refused"] = "failed") -> list[Status]:
         return [Status(cell.name, state, error=error) for cell in self.cells]

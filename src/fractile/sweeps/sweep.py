@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fractile.errors import FractileError, warn
-from fractile.sweeps.board import Board, new_board
 from fractile.sweeps.cluster import Cluster
 from fractile.sweeps.display import Display
 from fractile.sweeps.grid import MAX_CELLS, Cell
 from fractile.sweeps.jobs import Job, Workers
 from fractile.sweeps.processes import Processes, usable_cores
+from fractile.sweeps.progress_files import ProgressFiles, new_progress_files
 from fractile.sweeps.status import Status
 
 _MAX_NAMED_MISTAKES = 5
@@ -34,27 +34,27 @@ class Options:
 def sweep(cells: list[Cell], out: Path, options: Options) -> list[Status]:
     """Gives the cells' statuses, in their order. Ctrl-C and SIGTERM take effect once the running cells have saved."""
     with contextlib.ExitStack() as stack:
-        board = stack.enter_context(new_board(out))
+        progress_files = stack.enter_context(new_progress_files(out))
         workers = stack.enter_context(contextlib.closing(_workers(options)))
         display = stack.enter_context(contextlib.closing(Display()))
         stack.enter_context(_stopping_gently(display))
         groups, warned = _seed_groups(cells), set[str]()
         display.note(f"Checking {len(cells):,} cells.")
-        checks = workers.run([Job("check", group, board) for group in groups])
+        checks = workers.run([Job("check", group, progress_files) for group in groups])
         found = {status.name: status for ended in checks for status in ended}
         statuses = {cell.name: found[cell.name] for cell in cells}
         if not options.keep_going:
             _refuse_mistakes(list(statuses.values()))
         _announce([status for status in statuses.values() if status.state != "skipped"], display, warned)
-        jobs = [job for group in groups for job in _training_jobs(group, statuses, board, options.vectorize)]
+        jobs = [job for group in groups for job in _training_jobs(group, statuses, progress_files, options.vectorize)]
         waiting = sum(len(job.cells) for job in jobs)
         display.note(f"Training {waiting:,} of them, in {out}" if waiting else "None is left to train.")
         for ended in workers.run(jobs, max(status.needs.available_bytes for status in statuses.values())):
             for status in ended:
                 statuses[status.name] = status
-                board.remove(status.name)
+                progress_files.remove(status.name)
             _announce(ended, display, warned)
-            posted = board.steps()
+            posted = progress_files.steps()
             for name in posted.keys() & statuses.keys():
                 if statuses[name].state == "waiting":
                     statuses[name] = replace(statuses[name], step=posted[name])
@@ -105,7 +105,9 @@ def _refuse_mistakes(statuses: list[Status]) -> None:
         )
 
 
-def _training_jobs(group: list[Cell], statuses: dict[str, Status], board: Board, vectorize: int) -> Iterator[Job]:
+def _training_jobs(
+    group: list[Cell], statuses: dict[str, Status], progress_files: ProgressFiles, vectorize: int
+) -> Iterator[Job]:
     if not (waiting := [cell for cell in group if statuses[cell.name].state == "waiting"]):
         return
     needs = statuses[waiting[0].name].needs
@@ -113,7 +115,7 @@ def _training_jobs(group: list[Cell], statuses: dict[str, Status], board: Board,
     size = max(1, min(vectorize, needs.available_bytes // (2 * needs.memory_bytes))) if needs.compiled else 1
     for first in range(0, len(waiting), size):
         cells = waiting[first : first + size]
-        yield Job("train", cells, board, needs.memory_bytes * (2 * len(cells) if len(cells) > 1 else 1))
+        yield Job("train", cells, progress_files, needs.memory_bytes * (2 * len(cells) if len(cells) > 1 else 1))
 
 
 def _announce(statuses: Iterable[Status], display: Display, warned: set[str]) -> None:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fractile.reports.baselines import MAX_BASELINES, Baseline
-from fractile.reports.curves import EVALUATION, MAX_LINES, TRAINING, Line, estimate, lines_of
 from fractile.reports.page.panels import Panel, curve_panel
-from fractile.reports.records import Group, Record, differing_settings, groups_of
-from fractile.reports.style import COLOURS, number_text
+from fractile.reports.plots.style import COLOURS, number_text
+from fractile.reports.reading.baselines import MAX_BASELINES, Baseline
+from fractile.reports.reading.records import Group, Record, differing_settings, groups_of
+from fractile.reports.statistics.curves import EVALUATION, MAX_LINES, TRAINING, Line, estimate, lines_of
 
 MAX_CHARTED_ENVIRONMENTS = 60
 

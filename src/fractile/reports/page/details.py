@@ -4,21 +4,21 @@ import contextlib
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from fractile.agent_spec import Agent
 from fractile.agents.policy import Policy
 from fractile.agents.probe import metric_prefix
-from fractile.blueprint import Agent
 from fractile.errors import FractileError
 from fractile.loading import load
-from fractile.reports.calibration import SLACK
-from fractile.reports.calibration_plots import draw_episodes, draw_reliability, draw_values
-from fractile.reports.cameras import Camera, fitted, rendering_source
-from fractile.reports.curves import EVALUATION, Line
-from fractile.reports.forecasts import CHECKED_LEVELS, MAX_SHOWN_ACTIONS, return_label
-from fractile.reports.outlook_plots import OutlookChart, chart_height, draw_fractions
 from fractile.reports.page.panels import Panel, curve_panel, png_uri, svg_uri
-from fractile.reports.records import Record
-from fractile.reports.style import MUTED, PANEL_INCHES, add_legend, counted, number_text, styled_figure
-from fractile.reports.trials import Moment, Trial, play_trial, trial_bank
+from fractile.reports.playing.cameras import Camera, fitted, rendering_source
+from fractile.reports.playing.forecasts import CHECKED_LEVELS, MAX_SHOWN_ACTIONS, return_label
+from fractile.reports.playing.rollouts import KeyState, Rollouts, play_rollouts, rollout_env
+from fractile.reports.plots.calibration import draw_episodes, draw_reliability, draw_values
+from fractile.reports.plots.distributions import DistributionChart, chart_height, draw_fractions
+from fractile.reports.plots.style import MUTED, PANEL_INCHES, add_legend, counted, number_text, styled_figure
+from fractile.reports.reading.records import Record
+from fractile.reports.statistics.calibration import SLACK
+from fractile.reports.statistics.curves import EVALUATION, Line
 from fractile.seeds import derived_seed
 from fractile.settings.learner import LOSSES_OF_TWO_LEARNERS
 
@@ -42,7 +42,7 @@ class Play:
 
 
 class State(NamedTuple):
-    moment: Moment
+    key_state: KeyState
     scene: str
     chart: str
 
@@ -105,43 +105,43 @@ def _predictions(record: Record, learner: str, play: Play) -> Predictions:
         policy = load(record.folder.path, learner=learner, best=play.best, agent=play.agent if record.parts else None)
         with (
             rendering_source(policy, play.env, play.env_kwargs) as source,
-            contextlib.closing(trial_bank(policy, source)) as bank,
+            contextlib.closing(rollout_env(policy, source)) as vector_env,
         ):
-            trial, camera = play_trial(policy, bank), Camera(policy, bank)
-            states = [_state(policy, trial, moment, camera) for moment in trial.moments]
+            rollouts, camera = play_rollouts(policy, vector_env), Camera(policy, vector_env)
+            states = [_state(policy, rollouts, key_state, camera) for key_state in rollouts.key_states]
     except FractileError as error:
         return Predictions(learner, left_out=str(error))
-    episodes = trial.calibration.episodes
+    episodes = rollouts.calibration.episodes
     summary = (
         f"The {'best' if play.best else 'latest'} policy, from step {policy._step:,}, played "
         f"{counted(len(episodes), 'new episode')} of {play.env or record.settings.run.env}"
-        f"{f' by the risk measure {trial.protocol.risk}' * (trial.protocol.risk.name != 'mean')}."
+        f"{f' by the risk measure {rollouts.protocol.risk}' * (rollouts.protocol.risk.name != 'mean')}."
     )
-    shown = Predictions(learner, summary=summary, states=states, notes=_caveats(policy, trial))
-    if (actions := trial.moments[0].outlook.actions) > MAX_SHOWN_ACTIONS:
+    shown = Predictions(learner, summary=summary, states=states, notes=_caveats(policy, rollouts))
+    if (actions := rollouts.key_states[0].state_forecast.actions) > MAX_SHOWN_ACTIONS:
         shown.summary += f" The best {MAX_SHOWN_ACTIONS} of its {actions:,} actions are shown at each state."
-    shown.facts, shown.calibration = _facts(trial), _calibration(policy, trial)
+    shown.facts, shown.calibration = _facts(rollouts), _calibration(policy, rollouts)
     if policy._architecture.settings.head == "proposed" and "head" not in record.parts:
-        shown.fractions = [_fractions(policy, moment) for moment in trial.moments]
+        shown.fractions = [_fractions(policy, key_state) for key_state in rollouts.key_states]
     return shown
 
 
-def _state(policy: Policy, trial: Trial, moment: Moment, camera: Camera) -> State:
-    seed = derived_seed(trial.protocol.seed, "episode", moment.episode)
-    scene = camera.picture_after(seed, trial.actions[moment.episode][: moment.step], moment.obs)
-    with styled_figure(4.2, chart_height(moment.outlook)) as figure:
-        OutlookChart(figure, [moment.outlook], return_label(policy)).show(moment.outlook)
-    return State(moment, png_uri(fitted(scene, _SCENE_PIXELS, _SCENE_PIXELS)), svg_uri(figure))
+def _state(policy: Policy, rollouts: Rollouts, key_state: KeyState, camera: Camera) -> State:
+    seed = derived_seed(rollouts.protocol.seed, "episode", key_state.episode)
+    scene = camera.picture_after(seed, rollouts.actions[key_state.episode][: key_state.step], key_state.obs)
+    with styled_figure(4.2, chart_height(key_state.state_forecast)) as figure:
+        DistributionChart(figure, [key_state.state_forecast], return_label(policy)).show(key_state.state_forecast)
+    return State(key_state, png_uri(fitted(scene, _SCENE_PIXELS, _SCENE_PIXELS)), svg_uri(figure))
 
 
-def _fractions(policy: Policy, moment: Moment) -> Panel:
+def _fractions(policy: Policy, key_state: KeyState) -> Panel:
     with styled_figure(3.2, 2.4) as figure:
-        draw_fractions(figure.subplots(), moment.outlook, return_label(policy))
-    return Panel(moment.title, svg_uri(figure))
+        draw_fractions(figure.subplots(), key_state.state_forecast, return_label(policy))
+    return Panel(key_state.title, svg_uri(figure))
 
 
-def _calibration(policy: Policy, trial: Trial) -> list[Panel]:
-    calibration = trial.calibration
+def _calibration(policy: Policy, rollouts: Rollouts) -> list[Panel]:
+    calibration = rollouts.calibration
 
     def panel(title: str, caption: str, draw: Any, *arguments: Any) -> Panel:
         with styled_figure(PANEL_INCHES[0], PANEL_INCHES[1] + 0.5) as figure:
@@ -149,32 +149,32 @@ def _calibration(policy: Policy, trial: Trial) -> list[Panel]:
         return Panel(title, svg_uri(figure), caption)
 
     caption = "For the action taken. A state that is left out has no dot."
-    panels = [panel("Along an episode", caption, draw_episodes, return_label(policy), trial.mean_only)]
+    panels = [panel("Along an episode", caption, draw_episodes, return_label(policy), rollouts.mean_only)]
     if len(calibration.checked()[0]):
         panels.append(panel("Means", "Below the line, the policy expected too much.", draw_values))
-        if not trial.mean_only:
+        if not rollouts.mean_only:
             caption = "Above the line, the quantiles are too high. A flatter curve means too narrow a distribution."
             panels.append(panel("Quantiles", caption, draw_reliability))
     return panels
 
 
-def _facts(trial: Trial) -> list[tuple[str, str]]:
-    returns, values, _ = trial.calibration.checked()
+def _facts(rollouts: Rollouts) -> list[tuple[str, str]]:
+    returns, values, _ = rollouts.calibration.checked()
     if not len(returns):
         return []
-    total = sum(map(len, trial.calibration.returns))
+    total = sum(map(len, rollouts.calibration.returns))
     facts = [
         (number_text(values.mean()), "predicted, on average"),
         (number_text(returns.mean()), "followed, on average"),
     ]
-    if not trial.mean_only:
-        facts.append((f"{trial.calibration.share_within(0.1, 0.9):.0%}", "fell in the predicted 10% to 90%"))
+    if not rollouts.mean_only:
+        facts.append((f"{rollouts.calibration.share_within(0.1, 0.9):.0%}", "fell in the predicted 10% to 90%"))
     return [*facts, (f"{len(returns):,}", f"of {counted(total, 'state')} checked")]
 
 
-def _caveats(policy: Policy, trial: Trial) -> list[str]:
-    settings, calibration = policy._architecture.settings, trial.calibration
-    notes = list(policy._caveats(CHECKED_LEVELS.tolist(), trial.outermost_levels).values())
+def _caveats(policy: Policy, rollouts: Rollouts) -> list[str]:
+    settings, calibration = policy._architecture.settings, rollouts.calibration
+    notes = list(policy._caveats(CHECKED_LEVELS.tolist(), rollouts.outermost_levels).values())
     if not len(calibration.checked()[0]):
         notes.append(calibration.why_nothing_counts())
     elif calibration.favours_endings:

@@ -10,10 +10,10 @@ import matplotlib
 from matplotlib.figure import Figure
 from PIL import Image
 
-from fractile.reports.baselines import Baseline
-from fractile.reports.curve_plots import draw_baselines, draw_curves
-from fractile.reports.curves import Line
-from fractile.reports.style import styled_figure
+from fractile.reports.plots.curves import draw_baselines, draw_curves
+from fractile.reports.plots.style import styled_figure
+from fractile.reports.reading.baselines import Baseline
+from fractile.reports.statistics.curves import Line
 
 
 class Panel(NamedTuple):

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from fractile.envs.sources import open_source, stored_env
 from fractile.errors import FractileError, Location, import_extra, warn
-from fractile.reports.baselines import Baseline, Baselines
 from fractile.reports.page.comparison import MAX_CHARTED_ENVIRONMENTS, Comparison, comparison
 from fractile.reports.page.details import Play, details
-from fractile.reports.records import Record, by_environment, read_records, setting_text
-from fractile.reports.style import COLOURS, counted, number_text, printable
-from fractile.runs.outputs import replacing
+from fractile.reports.plots.style import COLOURS, counted, number_text, printable
+from fractile.reports.reading.baselines import Baseline, Baselines
+from fractile.reports.reading.records import Record, by_environment, read_records, setting_text
+from fractile.storage.outputs import replacing
 
 MAX_DETAILED_RUNS = 8
 

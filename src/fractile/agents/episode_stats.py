@@ -1,0 +1,36 @@
+"""The returns and lengths of training episodes, in the environment's own rewards."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+
+from fractile.timestep import Tick
+
+
+class EpisodeStats(NamedTuple):
+    """Columns are (return, length, 1), so that the sums over finished episodes end in their count."""
+
+    running: Float[Array, "lane 3"]
+    finished: Float[Array, "lane 3"]
+
+    @classmethod
+    def empty(cls, lanes: int) -> "EpisodeStats":
+        return cls(jnp.zeros((lanes, 3), jnp.float32), jnp.zeros((lanes, 3), jnp.float32))
+
+    def observed(self, tick: Tick) -> "EpisodeStats":
+        gains = jnp.stack([tick.reward, tick.stepped, tick.ended], axis=1, dtype=jnp.float32)
+        running = self.running + gains
+        finished = self.finished + jnp.where(tick.ended[:, None], running, 0)
+        return EpisodeStats(jnp.where(tick.restarted[:, None], 0, running), finished)
+
+    def metrics(self) -> dict[str, float]:
+        total, steps, episodes = np.asarray(self.finished).sum(axis=0, dtype=np.float64).tolist()
+        if not episodes:
+            return {}
+        return {"train/return": total / episodes, "train/length": steps / episodes, "train/episodes": int(episodes)}
+
+    def cleared(self) -> "EpisodeStats":
+        return self._replace(finished=jnp.asarray(np.zeros(self.finished.shape, np.float32)))

@@ -1,0 +1,73 @@
+"""Gymnasium environments in this process. Every episode has its own seed, so its actions determine it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from fractile.envs.gym_lane import Lane
+from fractile.envs.vector_env import Actions, Flags, SeedOf, Snapshot, VectorEnv, first_tick
+from fractile.spaces.task import Task
+from fractile.timestep import Leaves, Tick
+
+
+class SerialEnvs(VectorEnv):
+    """It closes the environments only if they are `owned`, and not the user's own objects."""
+
+    def __init__(
+        self, envs: Sequence[gymnasium.Env[Any, Any]], task: Task, life_loss_terminal: bool = False, owned: bool = True
+    ) -> None:
+        self.task, self.lanes, self.envs, self._owned = task, len(envs), envs, owned
+        self._lanes = [Lane(env, task, life_loss_terminal) for env in envs]
+
+    def reset(self, seed_of: SeedOf) -> Tick:
+        self._seed_of = seed_of
+        for index, lane in enumerate(self._lanes):
+            lane.episode = 0
+            lane.reset(seed_of(index, 0))
+        return first_tick(*self._view())
+
+    def step(self, actions: Actions, live: Flags | None = None) -> Tick:
+        stepped = np.ones(self.lanes, bool) if live is None else live.copy()
+        moves = zip(self._lanes, actions.tolist(), stepped.tolist())
+        rewards, cuts, ends = zip(
+            *[lane.step(action) if moving else (0, False, False) for lane, action, moving in moves]
+        )
+        reached = current = self._view()
+        ended = np.array(ends)
+        restarted = ended if live is None else np.zeros_like(ended)
+        if live is None and any(ends):
+            for index in np.flatnonzero(ended).tolist():
+                lane = self._lanes[index]
+                lane.episode += 1
+                lane.reset(self._seed_of(index, lane.episode))
+            current = self._view()
+        return Tick(stepped, np.array(rewards, np.float32), np.array(cuts), ended, *reached, restarted, *current)
+
+    def snapshot(self) -> Snapshot:
+        return {
+            "episode": np.array([lane.episode for lane in self._lanes], np.int64),
+            "fingerprint": np.array([lane.fingerprint for lane in self._lanes], np.int64),
+            "length": np.array([len(lane.actions) for lane in self._lanes], np.int64),
+            "actions": np.concatenate([np.array(lane.actions, np.int16) for lane in self._lanes]),
+        }
+
+    def restore(self, snapshot: Snapshot, seed_of: SeedOf) -> bool:
+        if "episode" not in snapshot:
+            return False
+        self._seed_of = seed_of
+        records = np.split(snapshot["actions"], np.cumsum(snapshot["length"])[:-1])
+        for index, (lane, actions) in enumerate(zip(self._lanes, records)):
+            lane.episode = int(snapshot["episode"][index])
+            if not lane.replayed(seed_of(index, lane.episode), actions.tolist(), snapshot["fingerprint"][index]):
+                return False
+        return True
+
+    def close(self) -> None:
+        for env in self.envs if self._owned else ():
+            env.close()
+
+    def _view(self) -> tuple[Leaves, Any]:
+        obs = tuple([np.array(frames) for frames in zip(*[lane.obs for lane in self._lanes])])
+        return obs, np.array([lane.mask for lane in self._lanes]) if self.task.masked else None

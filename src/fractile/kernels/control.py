@@ -1,0 +1,24 @@
+"""Control over compiled code: what runs, and what is kept in memory."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from jax import Array, lax
+from jaxtyping import Bool
+
+State = TypeVar("State")
+
+
+def materialize(arrays: State) -> State:
+    """On a CPU, the arrays are written to memory here, and so are their gradients.
+
+    XLA would otherwise compute them again inside each reader. Across a reshape or a transposition that takes a division
+    for every index, and no vector instructions.
+    """
+    return lax.platform_dependent(arrays, cpu=lax.optimization_barrier, default=lambda same: same)
+
+
+def when(condition: Bool[Array, ""], change: Callable[[State], State], state: State) -> State:
+    """Applies `change` if the condition holds. A loop of at most one turn leaves `state` in place when it does not,
+    where `lax.cond` would copy it."""
+    return lax.while_loop(lambda carry: carry[0], lambda carry: (~carry[0], change(carry[1])), (condition, state))[1]

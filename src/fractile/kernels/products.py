@@ -1,0 +1,74 @@
+"""The matrix product behind every layer."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+from fractile.kernels.control import materialize
+
+Matrix = Float[Array, "rows columns"]
+
+
+def product(
+    x: Float[Array, "*batch inputs"], weight: Float[Array, "inputs outputs"], precision: str
+) -> Float[Array, "*batch outputs"]:
+    rows = x.reshape(-1, x.shape[-1])
+    return _product(rows, jnp.asarray(weight), precision).reshape(*x.shape[:-1], weight.shape[1])
+
+
+def transposed(array: Array, *axes: int) -> Array:
+    """Really moves the numbers. XLA would fold this into a product, which then runs at half the speed or less."""
+    result = jnp.transpose(materialize(array), axes or None)
+    return materialize(result.ravel()).reshape(result.shape)  # Flat, or XLA would only relabel the axes.
+
+
+@jax.custom_vjp
+def biased(rows: Matrix, bias: Float[Array, " columns"]) -> Matrix:
+    """Its gradient sums the rows by a product, which a CPU does several times faster than XLA's own sum."""
+    return rows + bias[None, :]
+
+
+biased.defvjp(
+    lambda rows, bias: (biased(rows, bias), None), lambda _, outer: (outer, _ones(len(outer)) @ materialize(outer))
+)
+
+
+def row_means(matrix: Matrix) -> Float[Array, " rows"]:
+    """By a product, for the same reason."""
+    return matrix @ _ones(matrix.shape[1]) / matrix.shape[1]
+
+
+def _ones(count: int) -> Float[Array, " count"]:
+    return materialize(jnp.ones(count, jnp.float32))
+
+
+def plain_product(left: Matrix, right: Matrix, precision: str) -> Matrix:
+    return jnp.dot(left.astype(precision), right.astype(precision), preferred_element_type=jnp.float32)
+
+
+_product = jax.custom_vjp(plain_product, nondiff_argnums=(2,))
+
+
+def _forward(x: Matrix, weight: Matrix, precision: str) -> tuple[Matrix, tuple[Matrix, Matrix]]:
+    return plain_product(x, weight, precision), (x, weight)
+
+
+def _backward(precision: str, saved: tuple[Matrix, Matrix], outer: Matrix) -> tuple[Matrix, Matrix]:
+    """Each gradient is the product that transposes the fewest numbers. Weights are read across where they lie."""
+    (x, weight), dot = saved, partial(plain_product, precision=precision)
+    (rows, inputs), outputs = x.shape, weight.shape[1]
+    if rows * (inputs + outputs) < inputs * outputs:
+        by_x = transposed(dot(weight, transposed(outer)))
+    else:
+        by_x = dot(outer, weight.T)
+    if min(inputs, outputs) >= 512:  # A product this wide hides the cost of reading its operand across.
+        return by_x, dot(x.T, outer)
+    if outputs * (rows + inputs) < rows * inputs:
+        return by_x, transposed(dot(transposed(outer), x))
+    return by_x, dot(transposed(x), outer)
+
+
+_product.defvjp(_forward, _backward)

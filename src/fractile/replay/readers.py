@@ -1,0 +1,101 @@
+"""Frame stacks and n-step windows, built from the ring when a batch is sampled."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Bool, Float, Int
+
+from fractile.replay.ring import Columns, Cursor, Ring, Slots, put, take
+from fractile.timestep import Leaves
+
+
+class Batch(NamedTuple):
+    """Transitions of up to n steps. Observations have the axes (batch, frame, ...)."""
+
+    obs: Leaves
+    mask: Bool[Array, "batch action"] | None
+    action: Int[Array, " batch"]
+    reward: Float[Array, " batch"]  # The window's discounted sum.
+    discount: Float[Array, " batch"]  # gamma to the window's length, or 0 after a cut.
+    next_obs: Leaves
+    next_mask: Bool[Array, "batch action"] | None
+    next_action: Int[Array, " batch"]
+    weight: Float[Array, " batch"]  # The importance weight.
+    first_reward: Float[Array, " batch"]
+    full_return: Float[Array, " batch"]  # To the episode's end, where a learner asked for it and `finished` holds.
+    finished: Bool[Array, " batch"]
+
+
+@dataclass(frozen=True)
+class NStepReader:
+    """How one learner sums rewards. `return_column` names the column of its whole returns, if it needs them."""
+
+    gamma: float
+    n_step: int = 1
+    clip_rewards: bool = False
+    return_column: str | None = None
+
+    def rewards(self, columns: Columns, slots: Slots) -> Float[Array, "*shape"]:
+        rewards = take(columns["reward"], slots)
+        return jnp.clip(rewards, -1, 1) if self.clip_rewards else rewards
+
+    def batch(self, ring: Ring, columns: Columns, cursor: Cursor, slots: Slots, weight: Array) -> Batch:
+        """A window stops early at a cut, at its episode's end and at the newest observation."""
+        to_cursor = ring.rows_to_cursor(cursor, slots)
+        offsets = jnp.arange(self.n_step)[None, :]
+        steps = ring.shifted(slots[:, None], offsets)
+        rewards, cuts = self.rewards(columns, steps), take(columns["cut"], steps)
+        if self.n_step == 1:
+            inside = jnp.ones_like(cuts)
+        else:
+            ages = take(columns["age"], ring.shifted(steps, 1))
+            same_episode = (ages - offsets == ages[:, :1]) & (offsets < to_cursor[:, None])
+            inside = same_episode & (offsets <= jnp.min(jnp.where(cuts, offsets, self.n_step), axis=1, keepdims=True))
+        length = inside.sum(axis=1)
+        powers = jnp.asarray(self.gamma ** np.arange(self.n_step + 1), jnp.float32)
+        ends = ring.shifted(slots, length)
+        masks = [take(columns["mask"], where) if ring.task.masked else None for where in (slots, ends)]
+        return Batch(
+            obs=_stacks(ring, columns, slots),
+            mask=masks[0],
+            action=take(columns["action"], slots),
+            reward=jnp.sum(jnp.where(inside, rewards * powers[None, :-1], 0), axis=1),
+            discount=jnp.where(jnp.any(inside & cuts, axis=1), 0, take(powers, length)),
+            next_obs=_stacks(ring, columns, ends),
+            next_mask=masks[1],
+            next_action=take(columns["action"], ends),
+            weight=weight,
+            first_reward=rewards[:, 0],
+            full_return=take(columns[self.return_column], slots) if self.return_column else jnp.zeros_like(weight),
+            finished=to_cursor > cursor.age[slots % ring.lanes],
+        )
+
+    def filled_returns(self, ring: Ring, columns: Columns, last_position: Array, length: Array) -> Array:
+        """The column of returns, with each lane's `length` steps before `last_position` filled in, backwards."""
+        length = jnp.minimum(length, ring.rows - 2)  # Older slots are overwritten already.
+
+        def step_back(back: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            column, following = carry
+            position = last_position - 1 - back
+            slots = ring.slot(position)
+            value = self.rewards(columns, slots) + jnp.where(take(columns["cut"], slots), 0, self.gamma * following)
+            return put(column, ring.slot(position, back < length), value), value
+
+        start = columns[str(self.return_column)], jnp.zeros(ring.lanes, jnp.float32)
+        return lax.fori_loop(0, length.max(), step_back, start)[0]
+
+
+def _stacks(ring: Ring, columns: Columns, slots: Slots) -> Leaves:
+    size = ring.stacking.size
+    back, ages = jnp.arange(size - 1, -1, -1)[None, :], take(columns["age"], slots)[:, None]
+    sources = slots[:, None] if size == 1 else ring.shifted(slots[:, None], -jnp.minimum(back, ages))
+    stacks = []
+    for index, leaf in enumerate(ring.task.observations.leaves):
+        frames = take(columns[f"obs.{index}"], sources)
+        if size > 1 and ring.stacking.padding == "zeros":
+            frames = jnp.where((back <= ages)[:, :, None], frames, jnp.zeros((), frames.dtype))
+        stacks.append(frames.reshape(len(slots), size, *leaf.shape))
+    return tuple(stacks)

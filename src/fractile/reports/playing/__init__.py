@@ -1,0 +1,1 @@
+"""Plays a policy, and keeps what it predicted and saw."""

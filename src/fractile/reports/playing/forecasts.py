@@ -1,0 +1,93 @@
+"""What a policy predicts at a state, in the form that the plots need."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from fractile.agents.caveats import return_caveats
+from fractile.agents.policy import Policy, PolicyFunctions
+from fractile.errors import FractileError
+from fractile.maths.atoms import Atoms, midpoints
+from fractile.networks.network import Params
+from fractile.reports.playing.action_names import action_names
+from fractile.timestep import Leaves
+
+MAX_SHOWN_ACTIONS = 18
+CHECKED_LEVELS = np.arange(1, 20, dtype=np.float32) / 20
+_DRAWN_LEVELS = midpoints(128)
+_quantiles = jax.jit(Atoms.quantiles)
+
+
+class Forecast(NamedTuple):
+    """For a batch of states."""
+
+    atoms: Atoms
+    values: Float[np.ndarray, "lane action"]
+    variances: Float[np.ndarray, "lane action"]
+    taken_quantiles: Float[np.ndarray, "lane level"]  # Of the action taken, at CHECKED_LEVELS.
+    outermost_levels: Float[np.ndarray, "lane action 2"]
+
+
+@dataclass(frozen=True)
+class StateForecast:
+    """For one state, with a row for each action that is shown."""
+
+    names: list[str]
+    quantiles: Float[np.ndarray, "row level"]  # At even levels.
+    values: Float[np.ndarray, " row"]
+    variances: Float[np.ndarray, " row"]
+    legal: Bool[np.ndarray, " row"]
+    chosen: int
+    chosen_atoms: tuple[Float[np.ndarray, " atom"], Float[np.ndarray, " atom"]]
+    actions: int  # Shown or not.
+
+    @property
+    def mean_only(self) -> bool:
+        return len(self.chosen_atoms[0]) == 1
+
+
+class Forecaster:
+    def __init__(self, policy: Policy) -> None:
+        self._params, self._forecast = policy._params, jax.jit(partial(_forecast, policy._functions))
+        self._names = action_names(policy._settings.run.env, policy._task.actions)
+
+    def __call__(self, stacks: Leaves, taken: Int[np.ndarray, " lane"], live: Any = slice(None)) -> Forecast:
+        forecast = jax.device_get(self._forecast(self._params, stacks, taken.astype(np.int32)))
+        if not np.isfinite(forecast.variances[live]).all():
+            raise FractileError("The policy's values are not finite. Check the observations for NaN or huge numbers.")
+        return forecast
+
+    def state_forecast(self, forecast: Forecast, lane: int, taken: int, mask: Any) -> StateForecast:
+        """Of too many actions, it keeps the one taken and the best legal ones."""
+        values = forecast.values[lane]
+        legal = np.ones(len(values), bool) if mask is None else mask[lane]
+        rows = np.sort(np.lexsort((-values, ~legal, np.arange(len(values)) != taken))[:MAX_SHOWN_ACTIONS])
+        atoms = Atoms(*(part[lane, rows] for part in forecast.atoms))
+        chosen = rows.tolist().index(taken)
+        return StateForecast(
+            [self._names[row] for row in rows],
+            np.asarray(_quantiles(atoms, _DRAWN_LEVELS)),
+            values[rows],
+            forecast.variances[lane, rows],
+            legal[rows],
+            chosen,
+            (np.array(atoms.values[chosen]), np.array(atoms.probabilities[chosen])),
+            len(values),
+        )
+
+
+def _forecast(functions: PolicyFunctions, params: Params, stacks: Leaves, taken: Any) -> tuple[Any, ...]:
+    atoms: Any = functions.atoms(params, stacks)
+    values: Any = functions.q_values(params, stacks)
+    taken_quantiles = atoms.of(taken).quantiles(jax.numpy.asarray(CHECKED_LEVELS))
+    return Forecast(atoms, values, atoms.variance(), taken_quantiles, atoms.outermost_levels())
+
+
+def return_label(policy: Policy) -> str:
+    """What the policy's values are values of."""
+    caveats = return_caveats(policy._architecture.settings, policy._kappa)
+    return "discounted return" + (f"\n({', '.join(caveats)})" if caveats else "")

@@ -1,0 +1,97 @@
+"""Episodes played to check a policy's predictions, and the states of them that say most."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from fractile.agents.policy import Policy
+from fractile.envs.sources import Source
+from fractile.envs.vector_env import VectorEnv
+from fractile.evaluating import protocol_for
+from fractile.reports.playing.forecasts import Forecast, Forecaster, StateForecast
+from fractile.reports.statistics.calibration import Calibration, Episode
+from fractile.runs.rollouts import Move, Protocol, moves
+from fractile.timestep import Leaves
+
+MAX_EPISODE_STEPS = 2_000
+_MAX_EPISODES = 500
+_ENOUGH_MOVES = 500  # Steps of all the lanes together, after which no new round of episodes begins.
+
+
+@dataclass(frozen=True)
+class KeyState:
+    title: str
+    episode: int
+    step: int
+    obs: Leaves
+    state_forecast: StateForecast
+
+
+@dataclass(frozen=True)
+class Rollouts:
+    protocol: Protocol
+    calibration: Calibration
+    key_states: list[KeyState]
+    actions: dict[int, list[int]]  # By episode.
+    outermost_levels: Float[np.ndarray, "moment action 2"]
+
+    @property
+    def mean_only(self) -> bool:
+        return self.key_states[0].state_forecast.mean_only
+
+
+def rollout_env(policy: Policy, source: Source, episodes: int | None = None) -> VectorEnv:
+    lanes = 4 if source.game == "atari" else 10
+    return source.vector_env(min(lanes, episodes or lanes), replace(policy._settings.run, workers=0))
+
+
+def play_rollouts(policy: Policy, vector_env: VectorEnv, seed: int = 0, episodes: int | None = None) -> Rollouts:
+    """Without `episodes`, it plays more where they are short."""
+    protocol = protocol_for(policy, seed, max_steps=min(policy._settings.run.eval_max_steps, MAX_EPISODE_STEPS))
+    forecaster = Forecaster(policy)
+    steps: dict[int, list[tuple[Any, ...]]] = defaultdict(list)
+    actions: dict[int, list[int]] = defaultdict(list)
+    leaders: dict[str, tuple[float, Move, Forecast, int, int]] = {}
+    for count, move in enumerate(moves(policy, vector_env, protocol, episodes or _MAX_EPISODES), 1):
+        forecast = forecaster(move.stacks, move.action, move.live)
+        for title, interest in _interests(forecast, move).items():
+            lane = int(np.argmax(np.where(move.live, interest, -np.inf)))
+            if title not in leaders or interest[lane] > leaders[title][0]:
+                leaders[title] = interest[lane], move, forecast, lane, len(actions[move.episode[lane]])
+        for lane in np.flatnonzero(move.live).tolist():
+            episode, action = int(move.episode[lane]), int(move.action[lane])
+            predicted = forecast.values[lane, action], forecast.taken_quantiles[lane]
+            steps[episode].append((move.tick.reward[lane], move.tick.cut[lane], *predicted))
+            actions[episode].append(action)
+        if episodes is None and count >= _ENOUGH_MOVES and (move.last == move.live).all():
+            break
+
+    key_states: dict[bytes, KeyState] = {}  # By observation, so that no state is shown twice.
+    for title, (_, move, forecast, lane, step) in leaders.items():
+        obs = tuple(stack[lane, -1] for stack in move.stacks)
+        state_forecast = forecaster.state_forecast(forecast, lane, int(move.action[lane]), move.mask)
+        key = b"".join(leaf.tobytes() for leaf in obs)
+        if key in key_states:
+            key_states[key] = replace(key_states[key], title=f"{key_states[key].title}; {title.lower()}")
+        else:
+            key_states[key] = KeyState(title, int(move.episode[lane]), step, obs, state_forecast)
+    settings = policy._architecture.settings
+    played = [Episode(*map(np.array, zip(*rows))) for rows in steps.values()]
+    calibration = Calibration.of(played, settings.gamma, settings.clip_rewards)
+    outermost = [forecast.outermost_levels[lane] for _, _, forecast, lane, _ in leaders.values()]
+    return Rollouts(protocol, calibration, list(key_states.values()), actions, np.stack(outermost))
+
+
+def _interests(forecast: Forecast, move: Move) -> dict[str, np.ndarray]:
+    """For each kind of telling state, how much each lane's state is of that kind. The earliest wins a tie."""
+    taken = np.arange(len(move.action)), move.action
+    legal = True if move.mask is None else move.mask
+    best = forecast.values.max(axis=1, where=legal, initial=-np.inf)
+    worst = forecast.values.min(axis=1, where=legal, initial=np.inf)
+    interests = {"First state": np.zeros(len(best)), "The choice matters most": best - worst}
+    if forecast.atoms.values.shape[-1] > 1:
+        interests["Most uncertain"] = forecast.variances[taken]
+    return interests | {"Lowest value": -best}

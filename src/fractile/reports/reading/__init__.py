@@ -1,0 +1,1 @@
+"""Reads runs' logs, and published scores."""

@@ -1,0 +1,1 @@
+"""The run folder, its checkpoints and logs, and files that users ask for."""

@@ -1,0 +1,131 @@
+"""A checkpoint: a folder of safetensors files, which a manifest commits when it is renamed into place."""
+
+import os
+import shutil
+import zlib
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from fractile.errors import FractileError
+from fractile.storage.folder import MANIFEST, RunFolder, sync_folder, write_durably
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass
+class RunStatus:
+    """How far a run has come, beside its arrays."""
+
+    step: int = 0
+    logged_step: int = 0  # Of the log's last row.
+    elapsed_seconds: float = 0.0
+    log_bytes: dict[str, int] = field(default_factory=dict)
+    best: dict[str, dict[str, float]] = field(default_factory=dict)  # Each learner's best "step" and "return".
+
+    def __post_init__(self) -> None:
+        self.step, self.logged_step = int(self.step), int(self.logged_step)
+        self.elapsed_seconds = float(self.elapsed_seconds)
+        self.log_bytes = {name: max(0, int(length)) for name, length in self.log_bytes.items()}
+        self.best = {name: {"step": int(at["step"]), "return": float(at["return"])} for name, at in self.best.items()}
+
+
+class Checkpoint:
+    """The folder's committed checkpoint."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        if not folder.has_checkpoint:
+            raise FractileError(f"{folder.path} has no checkpoint yet. Wait for the first, or train it again.")
+        self._folder, manifest = folder, folder.read_json(MANIFEST)
+        with folder.reading(MANIFEST):
+            self.name, self.files = Path(manifest["folder"]).name, dict(manifest["files"])
+            self.status = RunStatus(**manifest["standing"])
+
+    def read(self, name: str, like: Mapping[str, Any] | None = None) -> Arrays:
+        """With `like`, the file must hold arrays of just those names, shapes and types."""
+        path = f"checkpoints/{self.name}/{name}.safetensors"
+        with self._folder.reading(path):
+            with (self._folder.path / path).open("rb") as file:
+                content = file.read(min(os.fstat(file.fileno()).st_size, self.files[name]["bytes"] + 1))
+            if _summary(content) != self.files[name]:
+                raise self._folder.damaged(path, "its length or checksum is not the one recorded")
+            try:
+                arrays = safetensors.numpy.load(content)
+            except safetensors.SafetensorError as error:
+                raise self._folder.damaged(path, str(error)) from None
+        if like is not None:
+            self.check(name, arrays, like)
+        return arrays
+
+    def check(self, name: str, arrays: Arrays, like: Mapping[str, Any]) -> None:
+        if differing := first_difference(arrays, like):
+            raise self.misfit(name, differing)
+
+    def misfit(self, name: str, detail: str) -> FractileError:
+        return FractileError(
+            f"The checkpoint's {name} in {self._folder.path} does not fit the run's settings and parts: "
+            f"{detail}. Undo any change to its config.toml, and give the parts that it was trained with."
+        )
+
+
+def stored_params(folder: RunFolder, learner: str, best: bool = False, like: Any = None) -> tuple[Arrays, int]:
+    """A learner's arrays, and the step that they are from."""
+    while True:
+        checkpoint = Checkpoint(folder)
+        status = checkpoint.status
+        if best and learner not in status.best:
+            raise FractileError(f"{folder.path} has no best policy, since it was never evaluated. Use the latest.")
+        try:
+            params = checkpoint.read(f"{'best' if best else 'policy'}-{learner}", like)
+            return params, int(status.best[learner]["step"]) if best else status.step
+        except FractileError:
+            if Checkpoint(folder).name == checkpoint.name:  # Otherwise a run in progress has just replaced it.
+                raise
+
+
+def write_checkpoint(folder: RunFolder, status: RunStatus, files: Iterable[tuple[str, Arrays]]) -> None:
+    """The last checkpoint stays whole until this one is. `files` is consumed one at a time, to bound the memory."""
+    current = Checkpoint(folder).name if folder.has_checkpoint else None
+    # The first has a name of its own, which tells a first try that was cut short from a manifest that was lost.
+    name = "first" if current is None else f"{status.step}{'-again' if current == str(status.step) else ''}"
+    root = folder.path / "checkpoints"
+    remove_uncommitted(folder)
+    try:
+        (root / name).mkdir(parents=True)
+        summaries = {}
+        for stem, arrays in files:
+            content = safetensors.numpy.save({key: np.asarray(array, order="C") for key, array in arrays.items()})
+            write_durably(root / name / f"{stem}.safetensors", content)
+            summaries[stem] = _summary(content)
+            del arrays, content
+        sync_folder(root / name)
+        sync_folder(root)
+        folder.write_json(MANIFEST, {"folder": name, "standing": asdict(status), "files": summaries})
+    finally:
+        remove_uncommitted(folder)
+
+
+def remove_uncommitted(folder: RunFolder) -> None:
+    """Frees the room of a checkpoint that was replaced, or never finished."""
+    kept = Checkpoint(folder).name if folder.has_checkpoint else None
+    for entry in (folder.path / "checkpoints").glob("*"):
+        if entry.name != kept and (entry.name == "first" or entry.name.removesuffix("-again").isdigit()):
+            shutil.rmtree(entry, ignore_errors=True)
+
+
+def _summary(content: bytes) -> dict[str, int]:
+    return {"bytes": len(content), "crc32": zlib.crc32(content)}
+
+
+def first_difference(arrays: Arrays, like: Mapping[str, Any]) -> str:
+    for name in sorted(arrays.keys() | like.keys()):
+        found, wanted = (
+            f"{side[name].dtype}{list(side[name].shape)}" if name in side else "absent" for side in (arrays, like)
+        )
+        if found != wanted:
+            return f"{name} is {found}, and should be {wanted}"
+    return ""
