@@ -15,9 +15,10 @@ import numpy as np
 import onnxruntime
 from gymnasium import spaces
 
-from fractile.agents.policy import Policy, PolicyFunctions
+from fractile.building.learners import build_actor
 from fractile.export.files import export
-from fractile.presets.build import build_architecture
+from fractile.policies.policy import Policy
+from fractile.policies.record import PolicyFunctions, PolicyRecord
 from fractile.settings.flat import Settings
 from fractile.spaces.task import Task
 
@@ -47,8 +48,10 @@ def microseconds(function, *arguments):
 
 def measure(space, actions, values, file):
     settings = Settings.from_flat(COMMON | values)
-    architecture = build_architecture(settings, "active", Task.of(space, spaces.Discrete(actions)), None)
-    policy = Policy(PolicyFunctions(architecture), jax.device_put(architecture.init(0)), settings, 0)
+    actor = build_actor(settings, "active", Task.of(space, spaces.Discrete(actions)), {})
+    policy = Policy(
+        PolicyRecord(PolicyFunctions(actor), jax.device_put(actor.architecture.init(0)), settings, "active", 0)
+    )
     export(policy, file)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1

@@ -26,8 +26,9 @@ import psutil
 
 import fractile
 from fractile.errors import FractileWarning
-from fractile.runs.launch import Request, launch
+from fractile.runs.launch import launch
 from fractile.runs.progress import Progress
+from fractile.runs.request import Request
 from fractile.timestep import Tick
 
 LANES = 16

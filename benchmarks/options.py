@@ -16,11 +16,12 @@ from pages import read_results, record_result, write_table
 
 from fractile.bench.workloads import workload_settings
 from fractile.envs.minatar import MinAtar
-from fractile.maths import regression
-from fractile.networks import convolution, implicit_heads, products
-from fractile.runs import compiling
-from fractile.runs.launch import Request, launch
+from fractile.kernels import convolution, cosine, pair_sums, products, xla_options
+from fractile.networks import implicit_heads
+from fractile.runs import launch as launching
+from fractile.runs.launch import launch
 from fractile.runs.progress import Progress
+from fractile.runs.request import Request
 
 ROUNDS, SLICE_SECONDS = 40, 0.05
 
@@ -65,18 +66,16 @@ def plainly(owner, name, plain_form):
 
 PLAIN_FORMS = {
     "minatar-qr": {
-        "The quantile loss over all pairs at once": plainly(regression, "_sums_by_loop", regression._sums_at_once),
-        "XLA's own convolution and its gradient": plainly(
-            convolution, "_convolve_on_cpu", convolution._convolve_natively
-        ),
-        "XLA's own gradient of a product": plainly(products, "_product", products._dot),
-        "XLA's default options": plainly(compiling, "_known", lambda options: ()),
+        "The quantile loss over all pairs at once": plainly(pair_sums, "_by_loop", pair_sums.plain_pair_sums),
+        "XLA's own convolution and its gradient": plainly(convolution, "_convolve_on_cpu", convolution.plain_convolve),
+        "XLA's own gradient of a product": plainly(products, "_product", products.plain_product),
+        "XLA's default options": plainly(launching, "training_options", lambda *_: {}),
     },
     "cartpole-iqn": {
         "Levels for each transition": UNSHARED,
-        "The same, with XLA's own cosine": UNSHARED | plainly(implicit_heads, "cos_pi", lambda x: jnp.cos(jnp.pi * x)),
+        "The same, with XLA's own cosine": UNSHARED | plainly(implicit_heads, "cos_pi", cosine.plain_cos_pi),
     },
-    "cartpole-qr": {"Threads for a small network": plainly(compiling, "_WORK_FOR_THREADS", 0)},
+    "cartpole-qr": {"Threads for a small network": plainly(xla_options, "_WORK_FOR_THREADS", 0)},
 }
 TABLES = {"options": OPTIONS, "plain": PLAIN_FORMS}
 

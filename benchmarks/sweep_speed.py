@@ -10,8 +10,9 @@ import contextlib
 import sys
 import time
 
-from fractile.runs.launch import Request, launch
+from fractile.runs.launch import launch
 from fractile.runs.progress import Progress
+from fractile.runs.request import Request
 from fractile.sweeps.vectorized import train_together
 
 STEPS = 40_000

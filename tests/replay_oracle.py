@@ -70,7 +70,7 @@ class Transition(NamedTuple):
 
 class Oracle:
     def __init__(self, ring, window):
-        self.rows, self.stacking, self.window = ring.rows, ring.stacking, window
+        self.rows, self.stacking, self.reader = ring.rows, ring.stacking, window
         self.lanes, self.frames = [[] for _ in range(ring.lanes)], 0
 
     def play(self, names, rewards):
@@ -85,7 +85,7 @@ class Oracle:
         event = EVENTS["restart" if not episodes or episodes[-1].ended else name]
         if event.stepped:
             episodes[-1].frames.append(self._new_frame())
-            episodes[-1].rewards.append(np.clip(reward, -1, 1) if self.window.clip_rewards else reward)
+            episodes[-1].rewards.append(np.clip(reward, -1, 1) if self.reader.clip_rewards else reward)
             episodes[-1].cuts.append(event.cut)
             episodes[-1].ended = event.ended
         reached = episodes[-1].frames[-1] if episodes else 0
@@ -108,7 +108,7 @@ class Oracle:
         return found
 
     def _transition(self, episode, step, finished):
-        reward, discount, end = self._summed(episode, step, self.window.n_step)
+        reward, discount, end = self._summed(episode, step, self.reader.n_step)
         full_return = self._summed(episode, step, len(episode.rewards))[0]
         stacks = self._stack(episode, step), self._stack(episode, end)
         return Transition(*stacks, reward, discount, episode.rewards[step], full_return, finished)
@@ -117,10 +117,10 @@ class Oracle:
         total, discount, step = 0.0, 1.0, start
         while step < min(start + count, len(episode.rewards)) and discount:
             total += discount * episode.rewards[step]
-            discount *= 0 if episode.cuts[step] else self.window.gamma
+            discount *= 0 if episode.cuts[step] else self.reader.gamma
             step += 1
         return total, discount, step
 
     def _stack(self, episode, step):
-        filler = episode.frames[0] if self.stacking.padding == "repeat" else 0
+        filler = 0 if self.stacking.zero_padded else episode.frames[0]
         return ([filler] * self.stacking.size + episode.frames[: step + 1])[-self.stacking.size :]

@@ -6,9 +6,11 @@ import optax
 from gymnasium import spaces
 
 from fractile import Agent
+from fractile.agent_spec import own_parts
+from fractile.agents.context import Clock
+from fractile.building.agents import build_agent
+from fractile.building.networks import build_architecture
 from fractile.maths.randomness import Stream
-from fractile.networks.network import Architecture
-from fractile.presets.build import build_agent
 from fractile.replay.readers import Batch
 from fractile.settings.flat import LEARNER_FIELDS, PASSIVE, Settings, cleaned
 from fractile.settings.learner import LearnerSettings
@@ -16,6 +18,7 @@ from fractile.spaces.task import Task
 from fractile.timestep import Tick
 
 STREAM = Stream(np.uint32(7), np.int32(3))
+CLOCK = Clock(STREAM, 0)
 # With these optimisers, an update subtracts the gradient itself.
 DESCENT = Agent(optimizer=optax.sgd(1.0))
 FQF_DESCENT = Agent(optimizer=optax.sgd(1.0), fraction_optimizer=optax.sgd(1.0))
@@ -32,14 +35,19 @@ def tabular_task(states, actions, masked=False):
     return Task.of(spaces.Discrete(states), spaces.Discrete(actions), masked)
 
 
-def agent_for(task, parts=None, **settings):
+def settings_for(**settings):
     if "passive_agent" in settings:
         settings = {PASSIVE + name: value for name, value in settings.items() if name in LEARNER_FIELDS} | settings
-    return build_agent(Settings.from_flat(cleaned(settings)), task, parts)
+    return Settings.from_flat(cleaned(settings))
 
 
-def architecture_for(space, actions=3, channels="auto", **settings):
-    return Architecture(Task.of(space, spaces.Discrete(actions)), LearnerSettings(**settings), channels=channels)
+def agent_for(task, parts=None, **settings):
+    return build_agent(settings_for(**settings), task, own_parts(parts))
+
+
+def architecture_for(space, actions=3, channels="auto", frames=1, **settings):
+    task = Task.of(space, spaces.Discrete(actions))
+    return build_architecture(LearnerSettings(**settings), task, frames, channels, {})
 
 
 def with_table(params, table):
@@ -104,5 +112,5 @@ def random_batch(inputs, actions, size=6, masked=False):
 
 
 def learner_state(learner, params, target_params):
-    state = learner.init(params)
+    state = learner.init(params, {})
     return state._replace(target={name: target_params[name] for name in state.target})

@@ -8,15 +8,15 @@ from fractile.errors import FractileError
 from fractile.timestep import TimeStep
 
 if TYPE_CHECKING:
-    from fractile.agents.policy import Policy
     from fractile.evaluating import evaluate
     from fractile.loading import load
+    from fractile.policies.policy import Policy
     from fractile.training import train
 
 __all__ = ["Agent", "FractileError", "Policy", "TimeStep", "evaluate", "load", "train"]
 
 # These import JAX, which takes a second, so they load on first use.
-_HOMES = {"Policy": "agents.policy", "evaluate": "evaluating", "load": "loading", "train": "training"}
+_HOMES = {"Policy": "policies.policy", "evaluate": "evaluating", "load": "loading", "train": "training"}
 
 
 def __getattr__(name: str) -> Any:

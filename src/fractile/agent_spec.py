@@ -1,10 +1,29 @@
 """A user's own agent: a preset, with some parts swapped."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 from fractile.errors import FractileError, import_users_module
+from fractile.part_names import name_of
+
+# The parts of which an agent has one. The name of a built-in one is a setting.
+ROLES = (
+    "torso",
+    "head",
+    "target",
+    "exploration",
+    "risk",
+    "sampler",
+    "target_update",
+    "optimizer",
+    "fraction_optimizer",
+)
+_NOT_BY_NAME = {
+    "target": "loss or munchausen",
+    "sampler": "prioritized",
+    "target_update": "polyak or target_period_steps",
+    "fraction_optimizer": "fraction_learning_rate",
+}
 
 
 class Agent:
@@ -14,7 +33,13 @@ class Agent:
         preset: The agent to start from.
         torso: Called as `torso(shape, key)`. Returns an Equinox module from one observation to a feature vector.
         head: Called as `head(features, actions, key)`. Returns a `fractile.parts.Head`.
-        loss_terms: Callables from a `fractile.parts.Context` to a dict of named `fractile.parts.Loss`.
+        target: Called as `target(context)`. Returns the `fractile.parts.Atoms` that each transition is fitted to.
+        exploration: Called as `exploration(forward, key, elapsed_steps)`. Returns the actions to play in training.
+        risk: A function from an array of levels to the levels read in their place, or a `fractile.parts.Risk`.
+        sampler: A `fractile.parts.Sampler`, which chooses each batch from the replay.
+        target_update: Called as `target_update(online, target, updates)`. Returns the target network's new arrays.
+        loss_terms: Callables from a `fractile.parts.Context` to a dict of named `fractile.parts.Loss`. One that is an
+            Equinox module has its weights trained. A class is made first, as `term(features, actions, key)`.
         optimizer: Any Optax optimiser. It replaces the optimiser, learning rate and gradient clipping settings.
         fraction_optimizer: The same for FQF's fractions.
     """
@@ -25,41 +50,43 @@ class Agent:
         *,
         torso: Any = None,
         head: Any = None,
+        target: Any = None,
+        exploration: Any = None,
+        risk: Any = None,
+        sampler: Any = None,
+        target_update: Any = None,
         loss_terms: Sequence[Callable[..., Any]] = (),
         optimizer: Any = None,
         fraction_optimizer: Any = None,
         **settings: Any,
     ) -> None:
         if callable(loss_terms):
-            raise FractileError(f"loss_terms takes a list, as in loss_terms=[{_name_of(loss_terms)}].")
-        self.preset = preset
-        self.settings = settings
-        self.loss_terms = tuple(loss_terms)
-        self.fraction_optimizer = fraction_optimizer
-        self.torso = self._part("torso", torso)
-        self.head = self._part("head", head)
+            raise FractileError(f"loss_terms takes a list, as in loss_terms=[{name_of(loss_terms)}].")
+        self.preset, self.settings, self.loss_terms = preset, settings, tuple(loss_terms)
+        self.torso, self.head = self._part("torso", torso), self._part("head", head)
+        self.target, self.risk = self._part("target", target), self._part("risk", risk)
+        self.exploration, self.sampler = self._part("exploration", exploration), self._part("sampler", sampler)
+        self.target_update = self._part("target_update", target_update)
         self.optimizer = self._part("optimizer", optimizer)
+        self.fraction_optimizer = self._part("fraction_optimizer", fraction_optimizer)
 
-    def _part(self, name: str, value: Any) -> Any:
-        if isinstance(value, str):  # The name of a built-in part is a setting.
-            self.settings[name] = value
-            return None
-        return value
+    def _part(self, role: str, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        if role in _NOT_BY_NAME:
+            raise FractileError(
+                f"{role} takes a part of your own, not {value!r}. For a built-in one, set {_NOT_BY_NAME[role]}."
+            )
+        self.settings[role] = value
+        return None
 
 
-def part_names(agent: Agent | None) -> dict[str, str]:
-    """What a run records of the user's parts: enough to ask for them again, and never imported."""
+def own_parts(agent: Agent | None) -> dict[str, Any]:
+    """The user's objects, by their roles."""
     if agent is None:
         return {}
-    parts = {"torso": agent.torso, "head": agent.head}
-    parts |= {f"loss_terms[{index}]": term for index, term in enumerate(agent.loss_terms)}
-    names = {role: _name_of(part) for role, part in parts.items() if part is not None}
-    # An Optax optimiser has no name of its own. The arrays of its state are checked when the run resumes.
-    return names | {role: "your own" for role in ("optimizer", "fraction_optimizer") if getattr(agent, role)}
-
-
-def _name_of(part: Any) -> str:
-    return _name_of(part.func) if isinstance(part, partial) else getattr(part, "__name__", type(part).__name__)
+    parts = {role: part for role in ROLES if (part := getattr(agent, role)) is not None}
+    return parts | {f"loss_terms[{index}]": term for index, term in enumerate(agent.loss_terms)}
 
 
 def named_agent(agent: Agent | str | None) -> Agent | None:

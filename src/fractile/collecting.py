@@ -13,10 +13,11 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
-from fractile.agents.policy import Policy
 from fractile.envs.gym_ids import gym_factory
 from fractile.errors import FractileError, import_extra
 from fractile.evaluating import protocol_for, source_for
+from fractile.policies.policy import Policy, record_of
+from fractile.policies.record import PolicyRecord
 from fractile.runs.rollouts import Move, Protocol, moves
 from fractile.settings.fields import checked
 from fractile.settings.flat import FIELDS
@@ -37,7 +38,7 @@ class Collected:
 
 
 def collect(
-    policy: Policy,
+    trained: Policy,
     dataset_id: str,
     steps: int,
     env: Any = None,
@@ -48,9 +49,9 @@ def collect(
     **options: Any,
 ) -> Collected:
     """Writes the first `steps` steps of the episodes that `evaluate` would play. `options` are its own."""
-    minari = import_extra("minari", "data", "Collecting a dataset")
+    minari, policy = import_extra("minari", "data", "Collecting a dataset"), record_of(trained)
     steps, protocol = checked("steps", steps, FIELDS["steps"]), protocol_for(policy, seed, **options)
-    run = replace(policy._settings.run, life_loss_terminal=False)  # A dataset has the game's own ends.
+    run = replace(policy.run, life_loss_terminal=False)  # A dataset has the game's own ends.
     returns: list[float] = []
     with _new_dataset(minari, dataset_id) as staged, source_for(policy, env, env_kwargs) as source:
         observations, actions = source.spaces(run)
@@ -127,20 +128,20 @@ def _spec(env: Any, run: RunSettings, kwargs: dict[str, Any]) -> EnvSpec | None:
     return spec
 
 
-def _metadata(minari: ModuleType, dataset_id: str, policy: Policy, protocol: Protocol) -> dict[str, str]:
-    run = policy._settings.run
+def _metadata(minari: ModuleType, dataset_id: str, policy: PolicyRecord, protocol: Protocol) -> dict[str, str]:
+    run = policy.run
     return {
         "dataset_id": dataset_id,
         "minari_version": minari.__version__,
         "algorithm_name": f"fractile {run.agent}",
-        "description": f"Played by a policy of {policy._step} steps on {run.env or 'an environment with no id'}, with "
+        "description": f"Played by a policy of {policy.step} steps on {run.env or 'an environment with no id'}, with "
         f"risk = {protocol.risk}, epsilon = {protocol.epsilon:g} and seed = {protocol.seed}.",
     }
 
 
-def _lanes(policy: Policy, steps: int, protocol: Protocol) -> int:
+def _lanes(policy: PolicyRecord, steps: int, protocol: Protocol) -> int:
     """Episodes that are played side by side wait in memory until the longest ends."""
-    frame = sum(math.prod(leaf.shape) * np.dtype(leaf.dtype).itemsize for leaf in policy._task.observations.leaves)
+    frame = sum(math.prod(leaf.shape) * np.dtype(leaf.dtype).itemsize for leaf in policy.task.observations.leaves)
     return max(1, min(steps // _STEPS_PER_LANE, _ROUND_BYTES // (frame * min(steps, protocol.max_steps))))
 
 

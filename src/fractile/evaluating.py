@@ -4,9 +4,10 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from fractile.agents.policy import Policy
 from fractile.envs.sources import Source, open_source, stored_env
-from fractile.errors import FractileError, warn
+from fractile.errors import warn
+from fractile.policies.policy import GivenRisk, Policy, record_of
+from fractile.policies.record import PolicyRecord
 from fractile.runs.rollouts import Evaluation, Protocol, moves, scored
 from fractile.settings.fields import Rule, checked, checked_number
 from fractile.settings.flat import FIELDS
@@ -18,7 +19,7 @@ def evaluate(
     episodes: int = 100,
     seed: int = 0,
     *,
-    risk: str | None = None,
+    risk: GivenRisk = None,
     epsilon: float | None = None,
     max_steps: int | None = None,
     env_kwargs: dict[str, Any] | None = None,
@@ -35,38 +36,36 @@ def evaluate(
         max_steps: Where an episode is cut short. By default, the run's `eval_max_steps`.
         env_kwargs: For the environment's constructor. By default the run's own, if `env` is its id.
     """
-    episodes = checked_number("episodes", episodes, int, Rule("", 1, 10_000_000))
-    protocol = protocol_for(policy, seed, risk, epsilon, max_steps)
-    with source_for(policy, env, env_kwargs) as source:
-        vector_env = source.evaluation_env(episodes, policy._settings.run)
+    record, episodes = record_of(policy), checked_number("episodes", episodes, int, Rule("", 1, 10_000_000))
+    protocol = protocol_for(record, seed, risk, epsilon, max_steps)
+    with source_for(record, env, env_kwargs) as source:
+        vector_env = source.evaluation_env(episodes, record.run)
         with contextlib.closing(vector_env):
-            result = scored(moves(policy, vector_env, protocol, episodes), episodes)
+            result = scored(moves(record, vector_env, protocol, episodes), episodes)
     if result.cut_short:
         warn(f"{result.cut_short} of {episodes} episodes were cut short at max_steps = {protocol.max_steps:,}.")
     return result
 
 
 def protocol_for(
-    policy: Policy, seed: int, risk: str | None = None, epsilon: float | None = None, max_steps: int | None = None
+    policy: PolicyRecord, seed: int, risk: GivenRisk = None, epsilon: float | None = None, max_steps: int | None = None
 ) -> Protocol:
     """How a policy is played: as its run was evaluated, except where the caller says otherwise."""
-    if not isinstance(policy, Policy):
-        raise FractileError(f"Give a policy, such as run.policy or fractile.load(folder), not {type(policy).__name__}.")
-    run = policy._settings.run
+    run = policy.run
     return Protocol(
         checked("seed", seed, FIELDS["seed"]),
-        policy._risk(risk),
+        policy.risk(risk),
         run.eval_epsilon if epsilon is None else checked("epsilon", epsilon, FIELDS["eval_epsilon"]),
         run.eval_max_steps if max_steps is None else checked("max_steps", max_steps, FIELDS["eval_max_steps"]),
     )
 
 
 @contextlib.contextmanager
-def source_for(policy: Policy, env: Any = None, env_kwargs: dict[str, Any] | None = None) -> Iterator[Source]:
+def source_for(policy: PolicyRecord, env: Any = None, env_kwargs: dict[str, Any] | None = None) -> Iterator[Source]:
     """An environment that fits the policy: the one given, or else its run's."""
-    run = policy._settings.run
+    run = policy.run
     env = stored_env(run.env) if env is None else env
     own_kwargs = run.env_kwargs if isinstance(env, str) and env == run.env else {}
     with contextlib.closing(open_source(env, own_kwargs | (env_kwargs or {}))) as source:
-        policy._task.check_fits(source.task(run), "the policy", "the environment")
+        policy.task.check_fits(source.task(run), "the policy", "the environment")
         yield source

@@ -1,9 +1,13 @@
-"""What a user's own head or loss term is written against. Pass parts to `fractile.Agent`."""
+"""What a user's own parts are written against. Pass parts to `fractile.Agent`."""
 
 from fractile.agents.context import Context
+from fractile.agents.forward import Pass
 from fractile.maths.atoms import Atoms
 from fractile.maths.loss import Loss
 from fractile.maths.regression import quantile_loss
+from fractile.maths.risk import Risk
+from fractile.networks.architecture import untrained
 from fractile.networks.heads import Head
+from fractile.replay.samplers import Sampler, Transitions
 
-__all__ = ["Atoms", "Context", "Head", "Loss", "quantile_loss"]
+__all__ = ["Atoms", "Context", "Head", "Loss", "Pass", "Risk", "Sampler", "Transitions", "quantile_loss", "untrained"]

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 # One array for each leaf of the observation space, NumPy's or JAX's.
 Leaves = tuple[Any, ...]
 
@@ -32,3 +34,13 @@ class Tick(NamedTuple):
     restarted: Any
     obs: Leaves  # What to act on now: `next_obs`, unless the lane restarted.
     mask: Any
+
+    @classmethod
+    def showing(cls, obs: Leaves, mask: Any, restarted: Any = None) -> "Tick":
+        """Only what an actor reads. `restarted` is None where no lane did."""
+        return cls(None, None, None, None, (), None, restarted, obs, mask)
+
+
+def choose_lanes(condition: Any, if_true: Any, if_false: Any, xp: Any = np) -> Any:
+    """`where` along the first axis. `xp` is NumPy or JAX's NumPy."""
+    return xp.where(condition.reshape(-1, *[1] * (if_true.ndim - 1)), if_true, if_false)

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fractile.agent_spec import Agent, part_names
-from fractile.agents.policy import Policy
+from fractile.agent_spec import Agent
 from fractile.errors import FractileError, Location
-from fractile.runs.launch import Request, launch
+from fractile.policies.policy import Policy
+from fractile.runs.launch import launch
 from fractile.runs.metrics import still_improving
 from fractile.runs.progress import Progress, ProgressBar
+from fractile.runs.request import Request
 from fractile.runs.trainer import Callback
 from fractile.storage.logs import Row
 
@@ -24,7 +25,6 @@ class Run:
     settings: dict[str, Any] = field(repr=False)  # All of them, resolved.
     steps: int
     folder: Path | None
-    _parts: dict[str, str] = field(repr=False)
 
     @property
     def policy(self) -> Policy:
@@ -70,4 +70,4 @@ def train_as_requested(request: Request, callback: Callback | None, progress: Pr
         progress.note("The return was still rising when the run ended. A new run with more steps should do better.")
     policies = {name: trainer.policy(name) for name in trainer.settings.learners}
     folder = trainer.folder.path if trainer.folder else None
-    return Run(policies, trainer.rows, trainer.settings.flat(), trainer.loop.steps, folder, part_names(request.parts))
+    return Run(policies, trainer.rows, trainer.settings.flat(), trainer.loop.steps, folder)

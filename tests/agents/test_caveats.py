@@ -2,15 +2,16 @@
 
 import json
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from gymnasium import spaces
 from shipping_parts import untrained_policy
 
-from fractile.agents.policy import Policy
 from fractile.errors import FractileWarning
 from fractile.export.files import export
+from fractile.policies.policy import Policy
 
 OBS = np.zeros(3, np.float32)
 
@@ -44,7 +45,7 @@ def test_it_warns_once_of_what_changes_the_return(settings, words):
 
 def test_a_policy_from_before_kappa_has_fallen_says_so():
     early = policy_with(kappa_decay_steps=1_000, warmup_steps=100)
-    late = Policy(early._functions, early._params, early._settings, 1_100)
+    late = Policy(replace(early._record, step=1_100))
     (message,) = said(early, [0.5])
     assert "before kappa fell to 0" in message
     assert said(late, [0.5]) == []

@@ -6,11 +6,15 @@ from numpy.testing import assert_allclose
 from numpy_learner import NumpyNetwork, shaken
 from tiny_agents import STREAM, agent_for, tabular_task, vector_task, with_table
 
+from fractile.settings.learner import LearnerSettings
+from fractile.timestep import Tick
+
 LANES = 4_000
 
 
 def actor(agent, params, obs, mask):
-    act = jax.jit(lambda step, params: agent.act({"active": params}, STREAM._replace(counter=step), (obs,), mask))
+    episodes, tick = agent.start_episodes(), Tick.showing((obs[:, 0],), mask)
+    act = jax.jit(lambda step, params: agent.act({"active": params}, episodes, tick, STREAM._replace(counter=step))[1])
     return lambda step: np.asarray(act(step, params))
 
 
@@ -37,7 +41,7 @@ def test_information_directed_play_minimises_the_information_ratio_and_ignores_e
     learner, rng = agent.learners["active"], np.random.default_rng(0)
     params, obs = shaken(learner.architecture.init(0), 1), rng.normal(size=(200, 3))
     mask = ~np.eye(4, dtype=bool)[rng.integers(4, size=200)]
-    network = NumpyNetwork(learner.settings, params)
+    network = NumpyNetwork(LearnerSettings(**settings), params)
     members, variance = network.members(obs).swapaxes(0, 1), network.atoms(obs, None)[0].var(axis=-1)
     ratios = np.array([from_papers.information_ratio(*state) for state in zip(members, variance, mask)])
     expected = from_papers.legal(-ratios, mask).argmax(axis=1)

@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import numpy as np
 import optax
@@ -6,6 +8,7 @@ from numpy.testing import assert_allclose
 from tiny_agents import agent_for, vector_task
 
 import fractile
+from fractile.networks.architecture import Role
 
 RNG = np.random.default_rng(0)
 PARAMS = {"weight": RNG.normal(size=(3, 2)), "bias": RNG.normal(size=2)}
@@ -25,8 +28,8 @@ def stepped(step, init):
 
 
 def by_fractile(group="values", parts=None, **settings):
-    rule = agent_for(vector_task(1, 2), parts, head="proposed", **settings).learners["active"].optimizers[group]
-    return stepped(rule.step, rule.transformation.init)
+    rule = agent_for(vector_task(1, 2), parts, head="proposed", **settings).learners["active"].optimizers[Role(group)]
+    return stepped(partial(rule.step, loss=0.0, loss_at=None), rule.transformation.init)
 
 
 def by_optax(optimizer):

@@ -3,7 +3,9 @@
 import jax
 import pytest
 from numpy_learner import NumpyLearner, shaken
-from tiny_agents import STREAM, agent_for, learner_state, random_batch, vector_task
+from tiny_agents import CLOCK, agent_for, learner_state, random_batch, vector_task
+
+from fractile.settings.learner import LearnerSettings
 
 BASES = {
     "explicit": {"representation": "ksme"},
@@ -30,12 +32,15 @@ def test_each_setting_changes_the_metric_loss_as_the_paper_says(base):
     batch = random_batch(5, 4)
 
     def metric_loss(learner, params, target, batch):
-        return learner.losses(learner.context(learner_state(learner, params, target), batch, STREAM))[0]["metric"]
+        state = learner_state(learner, params, target)
+        return learner.losses(state, learner.context(state, batch, CLOCK)).means["metric"]
 
     losses = jax.jit(lambda *arrays: {name: metric_loss(learner, *arrays) for name, learner in learners.items()})
     found = {name: float(loss) for name, loss in losses(params, target, batch).items()}
-    for name, learner in learners.items():
-        expected = NumpyLearner(learner.settings, params, target, batch, {}).losses(params)[0]["metric"].mean()
+    for name, own in variants.items():
+        expected = (
+            NumpyLearner(LearnerSettings(**common | own), params, target, batch, {}).losses(params)[0]["metric"].mean()
+        )
         assert found[name] == pytest.approx(expected, rel=1e-4), name
     changed = {name for name in CHANGES if found[name] != pytest.approx(found["base"], rel=1e-5)}
     assert changed == {name for name, (_, readers) in CHANGES.items() if base in readers}

@@ -26,7 +26,7 @@ def compiled_update(active_loss, passive_loss):
     agent = agent_for(tabular_task(2, 5), DESCENT, passive_agent="dqn", **settings)
 
     def tables(name, *rows):
-        spread = SPREAD if agent.learners[name].settings.loss == "qr" else 0
+        spread = SPREAD if (active_loss if name == "active" else passive_loss) == "qr" else 0
         return with_table({}, np.array(rows)[:, :, None] + spread)
 
     def update(ticks, actions):

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from numpy_learner import shaken
 from tiny_agents import (
+    CLOCK,
     DESCENT,
     STREAM,
     agent_for,
@@ -30,7 +31,7 @@ def first_target(online, target, rewards=(0,), masks=None, ending="truncated", *
     def targets(tables, ticks):
         state = observed(agent, agent.init(0, {"active": tables[0]}), ticks, [0] * states)
         batch, _ = agent.sample("active", state, STREAM)
-        return batch.obs[0][:, 0], learner.target(learner.context(learner_state(learner, *tables), batch, STREAM))
+        return batch.obs[0][:, 0], learner.target(learner.context(learner_state(learner, *tables), batch, CLOCK))
 
     obs, atoms = jax.device_get(jax.jit(targets)(tables, episode(range(states), rewards, ending, masks)))
     return atoms.values[list(obs).index(0)]
@@ -79,9 +80,9 @@ def test_dueling_with_munchausen_survives_a_lone_legal_action_and_an_empty_final
     @jax.jit
     def update(target):
         state = learner_state(learner, params, target)
-        context = learner.context(state, batch, STREAM)
+        context = learner.context(state, batch, CLOCK)
         following = context.target_next.means()
-        return learner.target(context).mean(), following, learner.update(state, batch, 0, STREAM)
+        return learner.target(context).mean(), following, learner.update(state, batch, CLOCK)
 
     target, following, (state, result) = jax.device_get(update(params))
     assert all(np.isfinite(array).all() for array in (result.priorities, *state.params.values()))

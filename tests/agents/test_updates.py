@@ -12,7 +12,7 @@ import pytest
 from device_forms import form_for
 from numpy.testing import assert_allclose, assert_array_equal
 from numpy_learner import NumpyLearner, shaken
-from tiny_agents import DESCENT, FQF_DESCENT, STREAM, agent_for, learner_state, random_batch, vector_task
+from tiny_agents import CLOCK, DESCENT, FQF_DESCENT, STREAM, agent_for, learner_state, random_batch, vector_task
 
 from fractile.settings.learner import LearnerSettings
 
@@ -68,24 +68,24 @@ class Update(NamedTuple):
 def one_update(masked=False, all_legal=False, **settings):
     descent = FQF_DESCENT if settings.get("head") == "proposed" else DESCENT
     learner = agent_for(vector_task(INPUTS, ACTIONS, masked), descent, **SIZES | settings).learners["active"]
-    batch = random_batch(INPUTS, ACTIONS, BATCH, masked)
+    own, batch = LearnerSettings(**SIZES | settings), random_batch(INPUTS, ACTIONS, BATCH, masked)
     if all_legal:
         batch = batch._replace(mask=batch.mask | True, next_mask=batch.mask | True)
     params, target = (shaken(learner.architecture.init(0), seed) for seed in (1, 2))
 
     def update(params, target, batch, seed):
-        state, stream = learner_state(learner, params, target), STREAM._replace(seed=seed)
-        context = learner.context(state, batch, stream, elapsed_steps=0)
-        drawn = DRAWS if learner.settings.head == "implicit" else []
+        state, clock = learner_state(learner, params, target), CLOCK._replace(stream=STREAM._replace(seed=seed))
+        context = learner.context(state, batch, clock)
+        drawn = DRAWS if own.head == "implicit" else []
         draws = {(name, purpose): getattr(context, name).levels(purpose) for name, purpose in drawn}
-        state, result = learner.update(state, batch, 0, stream)
-        return state.params, learner.losses(context)[0], result.priorities, draws
+        losses, (state, result) = learner.losses(state, context), learner.update(state, batch, clock)
+        return state.params, losses.means | {"total": losses.total}, result.priorities, draws
 
     after, logged, priorities, draws = jax.device_get(jax.jit(update)(params, target, batch, STREAM.seed))
     reference = NumpyLearner(
-        learner.settings,
+        own,
         params,
-        target if learner.settings.target_period_steps else params,
+        target if own.target_period_steps else params,
         batch,
         {name: np.asarray(levels, float) for name, levels in draws.items()},
     )
@@ -177,7 +177,8 @@ def test_fqfs_fraction_losses_train_the_proposal_alone_and_its_quantile_loss_all
     params, batch = shaken(learner.architecture.init(0), 1), random_batch(INPUTS, ACTIONS)
 
     def losses(online):
-        return learner.losses(learner.context(learner_state(learner, online, params), batch, STREAM))[0]
+        state = learner_state(learner, online, params)
+        return learner.losses(state, learner.context(state, batch, CLOCK)).means
 
     gradients = jax.device_get(jax.jit(jax.jacrev(losses))(params))
     trained = {loss: {name for name in params if arrays[name].any()} for loss, arrays in gradients.items()}
@@ -190,9 +191,9 @@ def test_noise_is_learned_and_drawn_apart_for_the_online_and_target_networks():
     params, batch = learner.architecture.init(0), random_batch(INPUTS, ACTIONS)
 
     def update(params, counter):
-        state, stream = learner.init(params), STREAM._replace(counter=counter)
-        context = learner.context(state, batch, stream)
-        return context.online.means(), context.target.means(), learner.update(state, batch, 0, stream)[0].params
+        state, clock = learner.init(params, {}), CLOCK._replace(stream=STREAM._replace(counter=counter))
+        context = learner.context(state, batch, clock)
+        return context.online.means(), context.target.means(), learner.update(state, batch, clock)[0].params
 
     (*first, after), (*second, _) = (jax.device_get(jax.jit(update)(params, counter)) for counter in (0, 1))
     assert not any(np.allclose(*pair) for pair in itertools.combinations([*first, *second], 2))
@@ -213,7 +214,7 @@ def test_normalisation_standardises_observations_and_divides_rewards_without_cen
         else:
             standard = [((array - obs.mean(axis=0)) / obs.std(axis=0),) for array in (obs, next_obs)]
             seen = batch._replace(obs=standard[0], next_obs=standard[1], reward=reward / reward.std())
-        update = jax.jit(lambda params, batch, learner=learner: learner.update(learner.init(params), batch, 0, STREAM))
+        update = jax.jit(lambda params, batch, learner=learner: learner.update(learner.init(params, {}), batch, CLOCK))
         found.append(update(learner.architecture.init(0), seen._replace(first_reward=seen.reward))[0].params)
     assert_allclose(found[0]["scales.reward.variance"], np.var(100 * reward), rtol=1e-5)
     for name, array in found[1].items():
@@ -223,7 +224,7 @@ def test_normalisation_standardises_observations_and_divides_rewards_without_cen
 def test_the_target_network_starts_as_a_copy_of_the_online_one_unless_there_is_none():
     for period in (100, 0):
         learner = agent_for(vector_task(INPUTS, ACTIONS), target_period_steps=period, **SIZES).learners["active"]
-        state = jax.jit(learner.init)(params := learner.architecture.init(0))
+        state = jax.jit(learner.init)(params := learner.architecture.init(0), {})
         assert state.target.keys() == (params.keys() if period else set())
         for name, array in (*state.params.items(), *state.target.items()):
             assert_array_equal(array, params[name])

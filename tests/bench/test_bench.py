@@ -6,14 +6,19 @@ import pytest
 from fractile.bench.arithmetic import flops_per_step
 from fractile.bench.workloads import WORKLOADS, workload_settings
 from fractile.cli.main import main
-from fractile.runs.plan import fresh_plan
-from fractile.settings.flat import cleaned
+from fractile.runs.plan import plan_run
+from fractile.runs.request import Request
 
 
-def agent_of(workload):
-    settings = cleaned(workload_settings(workload))
+def plan_of(workload):
+    settings = workload_settings(workload)
     with contextlib.ExitStack() as stack:
-        return fresh_plan(settings["env"], settings, None, stack).agent
+        return plan_run(Request.of(None, settings.pop("agent"), settings), None, stack)
+
+
+def flops_of(workload):
+    plan = plan_of(workload)
+    return flops_per_step(plan.agent, plan.settings.learners["active"])
 
 
 def test_the_arithmetic_of_a_dense_workload_is_as_worked_by_hand():
@@ -21,7 +26,7 @@ def test_the_arithmetic_of_a_dense_workload_is_as_worked_by_hand():
     acting = first + hidden + 128 * 2
     target, prediction = acting + one_action, first + hidden + one_action
     update = 64 * (target + 3 * prediction - first)
-    assert flops_per_step(agent_of("cartpole-qr")) == 2 * (acting + update / 4)
+    assert flops_of("cartpole-qr") == 2 * (acting + update / 4)
 
 
 def test_the_arithmetic_of_a_convolutional_workload_is_as_worked_by_hand():
@@ -29,14 +34,14 @@ def test_the_arithmetic_of_a_convolutional_workload_is_as_worked_by_hand():
     acting = first + hidden + 128 * 3
     target, prediction = acting + one_action, first + hidden + one_action
     update = 32 * (target + 3 * prediction - first)
-    assert flops_per_step(agent_of("minatar-qr")) == 2 * (acting + update / 4)
+    assert flops_of("minatar-qr") == 2 * (acting + update / 4)
 
 
 @pytest.mark.parametrize("workload", WORKLOADS)
 def test_no_recipe_adds_to_a_workload(workload):
-    agent = agent_of(workload)
+    agent = plan_of(workload).agent
     (learner,) = agent.learners.values()
-    assert (agent.pace.steps_per_update, len(learner.terms), learner.window.n_step) == (4, 1, 1)
+    assert (agent.schedule.steps_per_update, len(learner.terms.skeleton), learner.reader.n_step) == (4, 1, 1)
     assert not [name for name in learner.architecture.shapes if name.startswith("scales.") or ".value." in name]
 
 

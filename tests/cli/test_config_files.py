@@ -4,7 +4,7 @@ import pytest
 
 from fractile import FractileError, training
 from fractile.cli.main import main
-from fractile.runs.launch import Request
+from fractile.runs.request import Request
 
 CLEAN = """env = "FrozenLake-v1"
 agent = "m-iqn"

@@ -41,7 +41,7 @@ def test_a_dataset_holds_just_what_the_environment_gave_and_was_given():
         terminated = truth["terminates"] and (truth is not played[-1] or not env.left)
         assert episode.terminations.tolist() == [False] * (len(episode) - 1) + [terminated]
         assert episode.truncations.tolist() == [False] * (len(episode) - 1) + [not terminated]
-    masks = [ticks.mask[:, 0] for ticks, _ in Dataset("lottery-v0").ticks(policy._task)]
+    masks = [ticks.mask[:, 0] for ticks, _ in Dataset("lottery-v0").ticks(policy._record.task)]
     np.testing.assert_array_equal(masks[0], np.reshape(played[0]["mask"], (-1, 4)))
 
 
@@ -81,7 +81,7 @@ def test_games_are_stored_as_single_frames_and_whole_games(env, module, frame, a
     pytest.importorskip(module)
     policy = untrained_policy(frame, spaces.Discrete(actions), env=env, frame_stack=2, torso="mlp", **settings)
     collect(policy, "game-v0", 100, epsilon=1)
-    Dataset("game-v0").check_fits(policy._task)
+    Dataset("game-v0").check_fits(policy._record.task)
     written = episodes("game-v0")
     assert sum(map(len, written)) == 100
     for episode in written:

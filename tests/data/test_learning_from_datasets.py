@@ -8,10 +8,10 @@ from gymnasium import spaces
 from shipping_parts import SMALL, Lottery
 
 import fractile
+from fractile.building.agents import build_agent
 from fractile.cli.main import main
 from fractile.envs.datasets import Dataset
 from fractile.errors import FractileError
-from fractile.presets.build import build_agent
 from fractile.runs.dataset_loop import DatasetLoop
 from fractile.settings.flat import Settings
 from fractile.spaces.task import Task
@@ -59,10 +59,10 @@ def logs(datasets):
 def stored_transitions(dataset, task, **values):
     """All that the replay can give, by observation."""
     values |= {"gamma": 0.5, "hidden": (4,), "batch_size": 8, "replay_capacity": dataset.slots(1)}
-    agent = build_agent(Settings.from_flat(values), task)
-    loop = DatasetLoop(agent, agent.init(0, agent.initial_params(0)), dataset)
+    agent = build_agent(Settings.from_flat(values), task, {})
+    loop = DatasetLoop(agent, agent.init(0, agent.initial_params(0)), {}, dataset)
     loop.start()
-    replay, window = agent.replays["active"], agent.learners["active"].window
+    replay, window = agent.replays["active"], agent.learners["active"].reader
 
     def sampled(state):
         return replay.batch(state, window, *replay.sample(state, jax.random.key(0), 8_192, 1.0))
@@ -114,7 +114,7 @@ def test_a_run_learns_without_acting_and_resumes_exactly_without_the_dataset(log
     (logs / "main_data.hdf5").unlink()
     resumed = fractile.train(Untouchable(), out=tmp_path / "run", **settings)
     assert (half.steps, resumed.steps) == (200, 400)
-    jax.tree.map(np.testing.assert_array_equal, resumed.policy._params, whole.policy._params)
+    jax.tree.map(np.testing.assert_array_equal, resumed.policy._record.params, whole.policy._record.params)
 
 
 def edit_metadata(folder, **changes):

@@ -98,7 +98,9 @@ def test_a_random_space_trains_saves_loads_and_acts(seed, actions, tmp_path):
     run = fractile.train(env, out=tmp_path, **TINY | {"steps": 30, "normalize_observations": True, "filters": (2,)})
     shown = [obs for episode in env.episodes[1:] for obs in episode]  # The first reset only inspects.
     arrays = stored_arrays(tmp_path)
-    columns = [arrays["replay-active-0", f"obs.{index}"] for index in range(len(run.policy._task.observations.leaves))]
+    columns = [
+        arrays["replay-active-0", f"obs.{index}"] for index in range(len(run.policy._record.task.observations.leaves))
+    ]
     assert [numbers(slot) for slot in zip(*columns)] == [numbers(obs) for obs in shown]
 
     policy, some = fractile.load(tmp_path), shown[:3]
@@ -108,7 +110,7 @@ def test_a_random_space_trains_saves_loads_and_acts(seed, actions, tmp_path):
     assert len(np.unique(values, axis=0)) == 3
     action = policy.act(some[0])
     assert actions.contains(action)
-    np.testing.assert_array_equal(action, policy._task.actions.action(values[0].argmax()))
+    np.testing.assert_array_equal(action, policy._record.task.actions.action(values[0].argmax()))
 
 
 LEARNING = TINY | {"steps": 1_000, "hidden": (16,), "batch_size": 16, "steps_per_update": 2, "learning_rate": 1e-2}

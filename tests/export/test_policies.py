@@ -11,10 +11,10 @@ from gymnasium.vector.utils import batch_space
 from shipping_parts import NESTED, untrained_policy
 
 import fractile
+from fractile.building.risks import risk_from
 from fractile.errors import FractileError
 from fractile.export.files import export
 from fractile.presets.agents import PRESETS
-from fractile.settings.risk import parse_risk
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -25,7 +25,7 @@ SCALED = {"normalize_observations": True, "normalize_rewards": True, "layer_norm
 
 
 def session_of(policy, risk=None):
-    model = policy_model(policy, parse_risk(risk or "mean"), LEVELS)
+    model = policy_model(policy._record, risk_from(risk or "mean"), LEVELS)
     onnx.checker.check_model(model, full_check=True)
     return onnxruntime.InferenceSession(model.SerializeToString())
 
@@ -40,7 +40,7 @@ def check(policy, space, risk=None, masked=False, tolerance=1e-4):
         for key in path:
             feed[name] = feed[name][key]
     if masked:
-        count = policy._task.actions.count
+        count = policy._record.task.actions.count
         feed["mask"] = (np.random.default_rng(0).random((7, count)) < 0.4) | (np.arange(count) == np.c_[:7] % count)
     expected = policy.act(obs, feed.get("mask"), risk), policy.q_values(obs), policy.quantiles(obs, LEVELS)
     for size in (7, 1):
@@ -129,7 +129,7 @@ def test_an_operation_with_no_rule_is_named_and_nothing_is_written(tmp_path):
 
 def test_the_network_is_stored_and_run_once_for_all_three_outputs():
     policy = untrained_policy(FRAMES, FIVE, agent="iqn", filters=(4, 4, 4), hidden=(300, 200))
-    model = policy_model(policy, parse_risk("mean"), LEVELS)
+    model = policy_model(policy._record, risk_from("mean"), LEVELS)
     assert [node.op_type for node in model.graph.node].count("Conv") == 3
     assert [list(constant.dims) for constant in model.graph.initializer].count([300, 200]) == 1
 

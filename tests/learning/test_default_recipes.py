@@ -8,7 +8,8 @@ from gymnasium.spaces import Box, Discrete
 
 import fractile
 from benchmarks.lotteries import CONTINUOUS, Lotteries, calibration
-from fractile.runs import compiling
+from fractile.kernels import xla_options
+from fractile.networks.architecture import Role
 
 QUIET = {"progress": False, "eval_episodes": 0}
 
@@ -16,7 +17,7 @@ QUIET = {"progress": False, "eval_episodes": 0}
 @pytest.fixture(autouse=True)
 def optimized_loops(monkeypatch):
     """The other tests compile plainly, which is far too slow for thousands of updates of a recipe's network."""
-    monkeypatch.setitem(compiling._ALWAYS, "xla_backend_optimization_level", 2)
+    monkeypatch.setitem(xla_options._ALWAYS, "xla_backend_optimization_level", 2)
 
 
 @pytest.mark.filterwarnings("ignore:.*beyond the outermost")
@@ -49,7 +50,7 @@ class Catch:
 
 def test_a_short_run_learns_from_pixels():
     run = fractile.train(Catch(), steps=20_000, **QUIET)
-    assert any(name.startswith("torso.images.") for name in run.policy._params)
+    assert any(name.startswith("torso.images.") for name in run.policy._record.params)
     assert fractile.evaluate(run.policy, Catch(), 100).mean > 0.9
 
 
@@ -77,5 +78,7 @@ class Sea:
 def test_information_directed_exploration_finds_a_treasure_that_chance_would_miss():
     run = fractile.train(Sea(), "ids", steps=32_000, **QUIET)
     assert fractile.evaluate(run.policy, Sea(), 1).mean == pytest.approx(0.99)
-    prior = {name: array for name, array in run.policy._params.items() if name.startswith("prior.")}
-    assert prior and all(run.policy._architecture.group(name) == "fixed" for name in prior)
+    prior = {name: array for name, array in run.policy._record.params.items() if name.startswith("prior.")}
+    assert prior and all(
+        run.policy._record.functions.actor.architecture.roles[name] is Role.UNTRAINED for name in prior
+    )

@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 from learning.tiny_runs import differing, settings_for, trainer_for
 from learning.tiny_worlds import Wander
+from tiny_agents import vector_task
 
 from fractile import FractileError
 from fractile.agents.probe import probe
+from fractile.building.agents import build_agent
 from fractile.settings.fields import default_of
 from fractile.settings.flat import FIELDS, Settings
 
@@ -57,7 +59,7 @@ def settings_of(parts):
 
 def is_refused(parts):
     try:
-        Settings.from_flat(settings_for("qrdqn", **settings_of(parts)))
+        build_agent(Settings.from_flat(settings_for("qrdqn", **settings_of(parts))), vector_task(2, 2), {})
     except FractileError:
         return True
     return False
@@ -83,12 +85,12 @@ def test_the_parts_train_together(names):
     env = Wander(masked="masks" in parts, pictures="impala" in parts)
     with trainer_for(env, "qrdqn", **settings_of(parts)) as trainer:
         loop, learners = trainer.loop, trainer.settings.learners
-        untrained = {name: trainer.policy(name)._params for name in learners}
+        untrained = {name: trainer.policy(name)._record.params for name in learners}
         loop.advance(192)
     loop.state.fault.check()  # An illegal action, or a gradient that is not finite.
     assert trainer.settings.flat().items() >= settings_of(parts).items()
     for name in learners:
-        trained = trainer.policy(name)._params
+        trained = trainer.policy(name)._record.params
         assert all(np.isfinite(np.asarray(array)).all() for array in trained.values())
         assert differing(untrained[name], trained) == trained.keys(), "no gradient reaches some arrays"
     logged = jax.eval_shape(partial(probe, loop.agent), loop.state)  # Compiling it would take as long again.

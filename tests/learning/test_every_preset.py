@@ -57,8 +57,8 @@ def logged(folder):
 
 
 def test_the_loaded_policy_is_the_trained_one(trained):
-    assert not differing(trained.policy._params, trained.run.policy._params)
-    assert trained.policy._architecture.settings == trained.run.policy._architecture.settings
+    assert not differing(trained.policy._record.params, trained.run.policy._record.params)
+    assert trained.policy._record.learner_settings == trained.run.policy._record.learner_settings
 
 
 def test_it_acts_on_its_values(trained):

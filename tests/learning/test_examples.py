@@ -44,7 +44,7 @@ def test_the_loss_term_uncrosses_the_quantiles(example, tmp_path, capsys):
     assert penalized.metrics[-1]["loss/crossing"] < plain.metrics[-1]["loss/crossing"] / 2
 
     # A policy needs no loss term, but more training does.
-    assert not differing(fractile.load(tmp_path)._params, penalized.policy._params)
+    assert not differing(fractile.load(tmp_path)._record.params, penalized.policy._record.params)
     with pytest.raises(fractile.FractileError, match="Crossing"):
         fractile.train("CartPole-v1", "qrdqn", out=tmp_path, steps=2_048)
 
@@ -54,11 +54,11 @@ def test_the_torso_trains_and_loads_only_with_its_agent(example, tmp_path, capsy
     settings = settings_for(module.agent, log_period_steps=64, progress=False)
     run = module.main(out=tmp_path, callback=lambda row, policy: policies.append(policy), **settings)
     assert "Mean return" in capsys.readouterr().out
-    torso = {name for name in run.policy._params if name.startswith("torso.")}
-    assert torso and torso <= differing(policies[0]._params, run.policy._params)
+    torso = {name for name in run.policy._record.params if name.startswith("torso.")}
+    assert torso and torso <= differing(policies[0]._record.params, run.policy._record.params)
 
     for agent in (module.agent, "own_torso:agent"):
-        assert not differing(fractile.load(tmp_path, agent=agent)._params, run.policy._params)
+        assert not differing(fractile.load(tmp_path, agent=agent)._record.params, run.policy._record.params)
     assert fractile.load(tmp_path, agent=module.agent).features(POLE).shape == (32, module.WIDTH)
     with pytest.raises(fractile.FractileError, match=r"torso = ResidualTorso.*agent="):
         fractile.load(tmp_path)

@@ -8,7 +8,7 @@ from learning.tiny_worlds import Corridor, Drought, Wander
 
 import fractile
 from fractile.maths.randomness import Stream
-from fractile.networks.network import named_arrays
+from fractile.networks.architecture import named_arrays
 
 PLACES = 6
 ENVS, FORK, END = 4, 128, 256  # One tick of all the environments makes one update.
@@ -57,8 +57,8 @@ def test_both_learners_are_evaluated_and_logged(tandem):
 def test_both_learners_are_saved_and_loaded(tandem, learner):
     for best in (False, True):  # The only evaluation is the last.
         loaded = fractile.load(tandem.folder, learner=learner, best=best)
-        assert not differing(loaded._params, tandem.policies[learner]._params)
-        assert loaded._architecture.settings.munchausen == (learner == "passive")
+        assert not differing(loaded._record.params, tandem.policies[learner]._record.params)
+        assert loaded._record.learner_settings.munchausen == (learner == "passive")
 
 
 def test_with_equal_weights_keys_and_settings_the_two_stay_equal(monkeypatch):

@@ -8,8 +8,9 @@ import safetensors.numpy
 
 import fractile
 from fractile.presets.agents import preset_settings
-from fractile.runs.launch import Request, launch
+from fractile.runs.launch import launch
 from fractile.runs.progress import Progress
+from fractile.runs.request import Request
 from fractile.settings.learner import LearnerSettings
 
 PLAIN = dataclasses.asdict(LearnerSettings()) | {

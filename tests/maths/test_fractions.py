@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import softmax
+from tiny_agents import agent_for, vector_task
 
-from fractile.agents.optimizers import fraction_optimizer
 from fractile.maths.fractions import fraction_edges, fraction_entropy, fraction_middles, wasserstein_slope
-from fractile.settings.learner import LearnerSettings
+from fractile.networks.architecture import Role
 
 
 def skewed(taus):
@@ -47,10 +47,11 @@ def test_the_two_rules_differ_where_quantiles_cross():
 
 
 def test_learned_fractions_beat_even_ones_and_crowd_where_the_quantile_function_is_steep():
-    optimizer, even = fraction_optimizer(LearnerSettings(fraction_learning_rate=0.01)), np.zeros((1, 6), np.float32)
+    learner = agent_for(vector_task(1, 2), head="proposed", fraction_learning_rate=0.01).learners["active"]
+    optimizer, even = learner.optimizers[Role.FRACTIONS], np.zeros((1, 6), np.float32)
 
     def step(index, carry):
-        return optimizer.step(carry[0], {"logits": fraction_gradient(carry[0]["logits"])}, carry[1], index)
+        return optimizer.step(carry[0], {"logits": fraction_gradient(carry[0]["logits"])}, carry[1], index, 0.0, None)
 
     learn = jax.jit(lambda params: jax.lax.fori_loop(0, 300, step, (params, optimizer.transformation.init(params))))
     learned = np.asarray(learn({"logits": even})[0]["logits"], float)

@@ -6,15 +6,18 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fractile.maths.metrics import Ksme, Mico, Pairs
+from fractile.maths.metrics import Ksme, Mico, Pairs, implicit_kernel, squared_angle, squared_distance
 from fractile.maths.regression import huber
 
 METRICS = {
     "ksme": (Ksme(), from_papers.ksme_kernel),
-    "cosine": (Ksme(similarity="cosine"), partial(from_papers.ksme_kernel, similarity="cosine")),
-    "implicit": (Ksme(explicit=False, beta=0.7), partial(from_papers.ksme_kernel, explicit=False, beta=0.7)),
+    "cosine": (Ksme(Pairs.cosine), partial(from_papers.ksme_kernel, similarity="cosine")),
+    "implicit": (
+        Ksme(implicit_kernel(squared_distance, 0.7)),
+        partial(from_papers.ksme_kernel, explicit=False, beta=0.7),
+    ),
     "implicit angle": (
-        Ksme(explicit=False, distance="cosine", beta=0.7),
+        Ksme(implicit_kernel(squared_angle, 0.7)),
         partial(from_papers.ksme_kernel, explicit=False, distance="cosine", beta=0.7),
     ),
     "mico": (Mico(beta=0.7), partial(from_papers.mico_distance, beta=0.7)),

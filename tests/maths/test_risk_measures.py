@@ -1,5 +1,3 @@
-from functools import partial
-
 import from_papers
 import jax
 import numpy as np
@@ -7,9 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import ndtr, ndtri
 
+from fractile.building.risks import risk_from
 from fractile.maths.atoms import Atoms
-from fractile.maths.risk import distort, risk_score
-from fractile.settings.risk import parse_risk
 
 LEVELS = (np.arange(4_000) + 0.5) / 4_000
 RNG = np.random.default_rng(0)
@@ -17,11 +14,11 @@ ATOMS = Atoms(RNG.normal(size=(2, 3, 7)), RNG.dirichlet(np.ones(7), (2, 3)))
 
 
 def score(risk, atoms):
-    return np.asarray(jax.jit(partial(risk_score, parse_risk(risk)))(atoms))
+    return np.asarray(jax.jit(risk_from(risk).score)(atoms))
 
 
 def distorted(risk, taus):
-    return np.asarray(jax.jit(partial(distort, parse_risk(risk)))(taus))
+    return np.asarray(jax.jit(risk_from(risk).distort)(taus))
 
 
 def even(values):
@@ -66,7 +63,7 @@ def test_cvar_of_a_gamble_is_its_worst_outcomes():
 
 @pytest.mark.parametrize("eta", [-5, -0.75, 5])
 def test_wang_is_accurate_far_into_both_tails(eta):
-    risk, tails = parse_risk(f"wang:{eta}"), np.geomspace(1e-7, 0.5, 200)
+    risk, tails = risk_from(f"wang:{eta}"), np.geomspace(1e-7, 0.5, 200)
     taus = np.concatenate([tails, 1 - tails]).astype(np.float32)
-    assert_allclose(distort(risk, taus), ndtr(ndtri(taus.astype(float)) + eta), atol=1e-6)
-    assert distort(risk, np.float32([0, 1])).tolist() == [0, 1]
+    assert_allclose(risk.distort(taus), ndtr(ndtri(taus.astype(float)) + eta), atol=1e-6)
+    assert risk.distort(np.float32([0, 1])).tolist() == [0, 1]

@@ -1,18 +1,17 @@
 import math
 from fractions import Fraction
-from functools import partial
 
 import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fractile.maths.schedules import UpdateSchedule, linear
+from fractile.maths.schedules import Linear, UpdateSchedule
 
 
 def test_a_line_holds_its_ends_and_one_of_no_length_is_at_its_end():
-    assert_allclose(jax.jit(partial(linear, 1, 0.2, 100))(np.array([-5, 0, 25, 100, 999])), [1, 1, 0.8, 0.2, 0.2], 1e-6)
-    assert_allclose(linear(1, 0.2, 0, 0), 0.2)
+    assert_allclose(jax.jit(Linear(1, 0.2, 100))(np.array([-5, 0, 25, 100, 999])), [1, 1, 0.8, 0.2, 0.2], 1e-6)
+    assert_allclose(Linear(1, 0.2, 0)(0), 0.2)
 
 
 @pytest.mark.parametrize("ratio", [Fraction(4), Fraction(5, 2), Fraction(2, 3), Fraction(2_559_999, 256)], ids=str)

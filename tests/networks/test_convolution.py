@@ -9,12 +9,12 @@ from device_forms import DEVICES, form_for
 from numpy.testing import assert_allclose
 
 from fractile import FractileError
+from fractile.building.networks import initializer_for
 from fractile.networks.convolution import Convolution
-from fractile.networks.initializers import Initializer
 
 
 def convolution(side, precision="float32", channels=3, **options):
-    return Convolution(channels, 5, side, Initializer("fan_in", np.random.default_rng(0)), precision, **options)
+    return Convolution(channels, 5, side, initializer_for("fan_in", np.random.default_rng(0)), precision, **options)
 
 
 def output_and_gradients(layer, images, outer):
@@ -43,7 +43,7 @@ def output_and_gradients(layer, images, outer):
     ],
 )
 def test_each_form_and_its_gradients_match_a_sliding_window(device, side, stride, padding, channels, size):
-    rng, layer = np.random.default_rng(1), convolution(side, channels=channels, stride=stride, padding=padding)
+    rng, layer = np.random.default_rng(1), convolution(side, channels=channels, stride=stride, padded=padding == "same")
     plain = partial(from_papers.convolve, stride=stride, padding=padding)
     images, other_images = rng.normal(size=(2, 2, *size, channels))
     other_kernel = rng.normal(size=layer.weight.shape)
@@ -85,4 +85,4 @@ def test_spectral_normalisation_divides_by_the_largest_singular_value_and_the_gr
 
 def test_an_image_smaller_than_the_kernel_is_refused():
     with pytest.raises(FractileError, match="too small"):
-        jax.eval_shape(lambda images: convolution(8, padding="valid")(images), np.zeros((1, 7, 20, 3), np.float32))
+        jax.eval_shape(lambda images: convolution(8, padded=False)(images), np.zeros((1, 7, 20, 3), np.float32))

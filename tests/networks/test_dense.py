@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from fractile.building.networks import initializer_for
 from fractile.networks.dense import Dense, with_noise
-from fractile.networks.initializers import Initializer
 
 RNG = np.random.default_rng(0)
 
 
 def dense(inputs, outputs, precision="float32", **options):
-    return Dense(inputs, outputs, Initializer("fan_in", np.random.default_rng(1)), precision, **options)
+    return Dense(inputs, outputs, initializer_for("fan_in", np.random.default_rng(1)), precision, **options)
 
 
 @jax.jit

@@ -10,6 +10,7 @@ from tiny_agents import architecture_for
 
 from fractile.kernels.cosine import cos_pi
 from fractile.maths.randomness import Stream
+from fractile.settings.learner import LearnerSettings
 
 SPACE = spaces.Box(-1, 1, (5,))
 OBS = np.random.default_rng(0).normal(size=(2, 5))
@@ -34,7 +35,7 @@ def test_atoms_match_the_paper_and_the_quick_means_match_the_atoms(head, options
     architecture = architecture_for(SPACE, head=head, **SIZES, **options)
     params = shaken(architecture.init(0), seed=1)
     atoms, means = outputs(architecture, params)
-    network, count = NumpyNetwork(architecture.settings, params), atoms.values.shape[-1]
+    network, count = NumpyNetwork(LearnerSettings(head=head, **SIZES, **options), params), atoms.values.shape[-1]
     features = network.features(OBS)
     levels = network.proposal(features) if head == "proposed" else np.tile((np.arange(count) + 0.5) / count, (2, 1))
     values, probabilities = network.atoms(features, levels)

@@ -1,4 +1,3 @@
-import dataclasses
 import math
 
 import from_papers
@@ -10,7 +9,8 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
 from tiny_agents import architecture_for
 
-from fractile.spaces.stacking import Stacking
+from fractile.networks.architecture import Role, named_arrays
+from fractile.networks.convolution import with_fresh_directions
 
 RNG = np.random.default_rng(0)
 
@@ -84,9 +84,11 @@ def test_the_impala_torso_pools_and_adds_residual_blocks():
 
 def test_power_iteration_finds_the_first_singular_vector_of_the_residual_convolutions_alone():
     architecture = architecture_for(pixels(8, 8, 2), torso="impala", filters=(3,), spectral_norm=True, hidden=())
-    params, refresh = architecture.init(0), jax.jit(architecture.refreshed_directions)
+    params = architecture.init(0)
+    refresh = jax.jit(lambda params: named_arrays(with_fresh_directions(architecture.bind(params))))
     for _ in range(300):
-        params |= (directions := refresh(params))
+        params = refresh(params)
+    directions = architecture.having(params, Role.UNTRAINED)
     assert sorted(directions) == [f"torso.images.image0.stages.0.{layer}.direction" for layer in (1, 2, 3, 4)]
     for name, direction in jax.device_get(directions).items():
         matrix = params[name.replace("direction", "weight")].reshape(27, 3)
@@ -113,8 +115,7 @@ def test_a_setting_places_the_channels_of_a_cube_and_flags_are_not_divided_by_25
 
 
 def test_stacked_frames_become_further_channels_and_share_each_channels_scale():
-    alone = architecture_for(pixels(6, 7, 2), filters=(4,), hidden=(), normalize_observations=True)
-    architecture = dataclasses.replace(alone, stacking=Stacking(3))
+    architecture = architecture_for(pixels(6, 7, 2), frames=3, filters=(4,), hidden=(), normalize_observations=True)
     scales = {"scales.obs.0.mean": np.float32([100, 50]), "scales.obs.0.variance": np.float32([40, 80]) ** 2}
     params, stacks = architecture.init(0) | scales, RNG.integers(256, size=(2, 3, 6, 7, 2), dtype=np.uint8)
     found = jax.jit(lambda params, stacks: architecture.bind(params).features((stacks,)))(params, stacks)

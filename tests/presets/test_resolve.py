@@ -3,8 +3,10 @@
 import itertools
 
 import pytest
+from tiny_agents import vector_task
 
 from fractile import FractileError
+from fractile.building.agents import build_agent
 from fractile.presets import resolve
 from fractile.presets.agents import PRESETS
 from fractile.presets.resolve import fresh_settings, resumed_settings
@@ -88,7 +90,7 @@ def test_a_stored_run_precedes_the_recipe_and_takes_only_changes_that_leave_lear
 )
 def test_unsound_wishes_are_refused_with_the_reason(given, cause):
     with pytest.raises(FractileError, match=cause):
-        resolved(**given)
+        build_agent(Settings.from_flat(resolved(**given)), vector_task(2, 2), {})
 
 
 @pytest.mark.parametrize("agent", PRESETS)

@@ -4,6 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from tiny_agents import episode, tabular_task
 
+from fractile.maths.schedules import Linear
 from fractile.replay import sum_tree
 from fractile.replay.replay import Replay
 from fractile.replay.ring import Ring
@@ -51,7 +52,9 @@ def test_each_leaf_is_drawn_in_proportion_to_its_priority(capacity):
 
 def test_empty_slots_are_never_drawn_and_do_not_spoil_the_importance_weights():
     def sample(leaves, importance):
-        return Prioritized(1).sample(Priorities(sum_tree.built(leaves), 3.0), jax.random.key(0), 8_000, importance)
+        return Prioritized(1, 0, Linear(0, 1, 1)).sample(
+            Priorities(sum_tree.built(leaves), 3.0), None, jax.random.key(0), 8_000, importance
+        )
 
     for importance in (1.0, 0.5):
         slots, weights = jax.device_get(jax.jit(sample)(np.float32([0, 1, 0, 3]), importance))
@@ -79,6 +82,6 @@ def test_priorities_of_old_and_new_transitions(sampler, losses, expected):
     def run(losses):
         state = jax.lax.scan(add, replay.init(), jax.tree.map(lambda array: array[:3], ticks))[0]
         state = replay.reprioritized(state, np.int32([0, 1]), losses)
-        return add(state, jax.tree.map(lambda array: array[3], ticks))[0].priorities.tree[0]
+        return add(state, jax.tree.map(lambda array: array[3], ticks))[0].sampler.tree[0]
 
     assert_allclose(np.trim_zeros(np.asarray(jax.jit(run)(np.float32(losses)))), expected, rtol=1e-6)

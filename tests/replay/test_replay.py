@@ -11,11 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from replay_oracle import EVENTS, TASK, Oracle, Transition, action_of, leaves_of, mask_of
+from tiny_agents import agent_for
 
 from fractile.replay.readers import NStepReader
 from fractile.replay.replay import Replay
 from fractile.replay.ring import Ring
-from fractile.replay.samplers import Prioritized
+from fractile.replay.samplers import Prioritized, Uniform
 from fractile.spaces.stacking import Stacking
 from fractile.spaces.task import Task
 
@@ -49,13 +50,14 @@ LAYOUTS = [
 @cache
 def compiled(layout):
     window = NStepReader(0.5, layout.n_step, layout.clip_rewards, "return")
-    ring = Ring(TASK, Stacking(layout.stack, layout.padding), layout.lanes, layout.capacity)
-    replay = Replay(ring, Prioritized(0.5) if layout.prioritized else None, (window,))
+    ring = Ring(TASK, Stacking(layout.stack, layout.padding == "zeros"), layout.lanes, layout.capacity)
+    replay = Replay(ring, Prioritized(0.5) if layout.prioritized else Uniform(), (window,))
 
     def add_and_sample(state, seed, *tick):
         state = replay.add(state, *tick)
         slots, weights = replay.sample(state, jax.random.key(seed), DRAWS, 1.0)
-        return state, slots, replay.batch(state, window, slots, weights)
+        held = replay.transitions(state).holds(jax.numpy.arange(-2, ring.slots + 2))
+        return state, slots, replay.batch(state, window, slots, weights), held
 
     return ring, window, jax.jit(replay.init), jax.jit(add_and_sample), jax.jit(replay.reprioritized)
 
@@ -66,9 +68,10 @@ def played(layout, script):
     oracle, state, rng = Oracle(ring, window), init(), np.random.default_rng(0)
     for index, row in enumerate([[("restart", 0)] * layout.lanes, *script]):
         tick, *actions = oracle.play(*zip(*row))
-        state, slots, batch = add_and_sample(state, index, tick, *actions)
+        state, slots, batch, held = add_and_sample(state, index, tick, *actions)
         if expected := oracle.transitions():
             assert_matches(jax.device_get(batch), expected)
+            assert set(np.flatnonzero(held) - 2) == set(slots.tolist())
             if layout.prioritized:
                 state = reprioritized(state, slots, rng.uniform(0.7, 1.4, DRAWS).astype(np.float32))
         yield tick, expected
@@ -128,10 +131,12 @@ def test_windows_stop_at_the_episodes_end_through_many_wraps(ending, discounts):
 
 @pytest.mark.parametrize("layout", [STACKED, STACKED_BY_PRIORITY], ids=["zeros", "repeat"])
 def test_sampled_stacks_are_those_that_the_actor_saw(layout):
-    stacking, seen, stacks = Stacking(layout.stack, layout.padding), {}, None
+    settings = {"hidden": (), "frame_stack": layout.stack, "frame_padding": layout.padding}
+    actor = agent_for(TASK, **settings).actors["active"]
+    act, params, state, seen = jax.jit(actor.act), actor.architecture.init(0), actor.start(1), {}
     for tick, transitions in played(layout, episodes(1, 2, 9)):
-        stacks = stacking.start(tick.obs) if stacks is None else stacking.advance(stacks, tick.obs, tick.restarted)
-        seen[tick.obs[0][0]] = stacks[0][0].tolist()
+        state, _ = act(params, state, tick)
+        seen[tick.obs[0][0]] = state.stacks[0][0].tolist()
         assert all(transition.stack == seen[frame] for frame, transition in transitions.items())
     assert len(seen) == 13
 

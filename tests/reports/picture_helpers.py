@@ -10,9 +10,9 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from fractile.agent_spec import Agent, part_names
+from fractile.agent_spec import Agent, own_parts
+from fractile.building.learners import build_actor
 from fractile.envs.sources import open_source
-from fractile.presets.build import build_architecture
 from fractile.settings.flat import Settings, cleaned
 from fractile.spaces.task import Task
 from fractile.storage.checkpoint import RunStatus, write_checkpoint
@@ -97,8 +97,8 @@ def stored_run(path, env, quantiles_by_action=None, parts=None, **settings):
     logged_run(path, env=env, **{"hidden": [8]} | settings)
     folder = RunFolder(path)
     stored = folder.settings()
-    folder.write_identity(open_source(env, {}).task(stored.run), part_names(parts))
-    params = dict(build_architecture(stored, "active", folder.task(), parts).init(0))
+    folder.write_identity(open_source(env, {}).task(stored.run), own_parts(parts))
+    params = dict(build_actor(stored, "active", folder.task(), own_parts(parts)).architecture.init(0))
     for name, array in params.items() if quantiles_by_action is not None else ():
         is_output = name.endswith("output.bias")
         params[name] = np.float32(quantiles_by_action).reshape(array.shape) if is_output else np.zeros_like(array)

@@ -1,4 +1,8 @@
+from dataclasses import dataclass
+from functools import partial
+
 import numpy as np
+import optax
 import pytest
 from reports.picture_helpers import logged_run, return_rows
 
@@ -56,10 +60,37 @@ def test_groups_ignore_seeds_and_periods_and_are_named_by_what_tells_them_apart(
     }
 
 
-def test_a_users_own_part_makes_another_group(tmp_path):
+@dataclass
+class Penalty:
+    weight: float
+
+
+def test_own_parts_name_a_group_and_runs_with_the_same_ones_are_its_seeds(tmp_path):
     logged_run(tmp_path / "a")
-    logged_run(tmp_path / "b", parts={"torso": "Wide"})
-    assert [group.label for group in groups_of(read_records(tmp_path)[0])] == ["qrdqn", "qrdqn, own torso = Wide"]
+    for seed, weight in enumerate((0.5, 0.5, 2)):
+        logged_run(tmp_path / f"b{seed}", parts={"loss_terms[0]": Penalty(weight)}, seed=seed)
+    found = {group.label: len(group.records) for group in groups_of(read_records(tmp_path)[0])}
+    assert found == {
+        "qrdqn": 1,
+        "qrdqn with loss_term Penalty(weight=0.5)": 2,
+        "qrdqn with loss_term Penalty(weight=2)": 1,
+    }
+
+
+@pytest.mark.parametrize(
+    ("role", "make"),
+    [
+        ("optimizer", lambda number: optax.chain(optax.clip(1), optax.adamw(optax.linear_schedule(number, 0, 10)))),
+        ("risk", lambda number: lambda tau: number * tau),
+        ("risk", lambda number: (lambda tau: tau**2) if number == 0.5 else (lambda tau: tau**3)),
+        ("head", lambda number: partial(Penalty, number)),
+    ],
+)
+def test_parts_that_share_a_name_are_told_apart_by_their_numbers_and_their_code(role, make, tmp_path):
+    for seed, number in enumerate((0.5, 0.5, 0.25)):
+        logged_run(tmp_path / str(seed), parts={role: make(number)}, seed=seed)
+    groups = groups_of(read_records(tmp_path)[0])
+    assert [len(group.records) for group in groups] == [2, 1] and groups[0].label != groups[1].label
 
 
 def test_of_too_many_lines_the_best_come_first(tmp_path):

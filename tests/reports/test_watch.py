@@ -74,7 +74,7 @@ def test_ataris_colour_screen_is_the_game_that_the_policy_plays(tmp_path):
     policy = fractile.load(stored_run(tmp_path / "run", "ALE/Breakout-v5", **settings))
     seen, shown, generator = [], [], np.random.default_rng(0)
     with contextlib.closing(
-        RecordedEnv(policy, open_source("ALE/Breakout-v5", {}).vector_env(1, policy._settings.run))
+        RecordedEnv(policy._record, open_source("ALE/Breakout-v5", {}).vector_env(1, policy._record.run))
     ) as vector_env:
         tick = vector_env.reset(lambda *_: 12_345)
         for _ in range(60):
@@ -89,8 +89,11 @@ def test_ataris_colour_screen_is_the_game_that_the_policy_plays(tmp_path):
 
 def test_a_telling_state_is_found_and_pictured_as_it_was(tmp_path):
     policy = fractile.load(stored_run(tmp_path / "run", LAMP, quantiles=4))
-    with rendering_source(policy, LAMP, {}) as source, contextlib.closing(rollout_env(policy, source)) as vector_env:
-        rollouts, camera = play_rollouts(policy, vector_env, episodes=20), Camera(policy, vector_env)
+    with (
+        rendering_source(policy._record, LAMP, {}) as source,
+        contextlib.closing(rollout_env(policy._record, source)) as vector_env,
+    ):
+        rollouts, camera = play_rollouts(policy._record, vector_env, episodes=20), Camera(policy._record, vector_env)
         for key_state in rollouts.key_states:
             seed, actions = (
                 derived_seed(0, "episode", key_state.episode),

@@ -16,8 +16,8 @@ import fractile
 from fractile import FractileError
 from fractile.errors import FractileWarning
 from fractile.runs import memory
-from fractile.runs.launch import Request
-from fractile.runs.plan import fresh_plan
+from fractile.runs.plan import plan_run
+from fractile.runs.request import Request
 from fractile.runs.signals import Signals
 
 SETTINGS = TINY | {"prioritized": True, "checkpoint_period_steps": 40}
@@ -25,7 +25,7 @@ SETTINGS = TINY | {"prioritized": True, "checkpoint_period_steps": 40}
 
 def saved_step(run):
     assert all(np.isfinite(array).all() for array in stored_arrays(run).values())
-    return fractile.load(run)._step
+    return fractile.load(run)._record.step
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_a_bug_in_a_callback_loses_nothing(tmp_path):
 def plan_for(env, **settings):
     request = Request.of(env, None, settings)
     with contextlib.ExitStack() as stack:
-        return fresh_plan(request.env, request.given, None, stack)
+        return plan_run(request, None, stack)
 
 
 def test_a_million_atari_frames_are_stored_once(monkeypatch):

@@ -41,7 +41,7 @@ def test_a_folder_in_use_is_refused_and_can_still_be_loaded(run):
     with RunFolder(run).locked():
         with pytest.raises(FractileError, match="Another process is training"):
             fractile.train(out=run, steps=100)
-        assert fractile.load(run)._step == 48
+        assert fractile.load(run)._record.step == 48
     assert contents(run) == contents(FIXTURES / "pole")
 
 
@@ -154,7 +154,7 @@ def test_loading_follows_a_run_that_replaces_its_checkpoint_meanwhile(run, monke
         return read(self, *arguments)
 
     monkeypatch.setattr(Checkpoint, "read", read_too_late)
-    assert fractile.load(run)._step == 64
+    assert fractile.load(run)._record.step == 64
 
 
 @pytest.mark.parametrize("line_end", [b"\n", b"\r\n"])

@@ -223,7 +223,7 @@ def test_an_actor_stacks_frames_and_reads_masks_from_the_observation():
             values = np.where(frames[-1]["action_mask"], policy.q_values(frames[-2:]), -np.inf)
             action = actor.act(frames[-1])
             assert action.tolist() == [1 + values.argmax() // 3, values.argmax() % 3]
-            np.testing.assert_array_equal(actor._stacks[1][0], [frame["image"] for frame in frames[-2:]])
+            np.testing.assert_array_equal(actor._episodes.state.stacks[1][0], [frame["image"] for frame in frames[-2:]])
             frames.append(env.step(action)[0])
     with pytest.raises(FractileError, match=r"policy.actor\(\) builds it"):
         policy.act(frames[-1])

@@ -21,8 +21,9 @@ from hardy import (
 import fractile
 from fractile.errors import FractileWarning
 from fractile.runs import trainer
-from fractile.runs.launch import Request, launch
+from fractile.runs.launch import launch
 from fractile.runs.progress import Progress
+from fractile.runs.request import Request
 from fractile.storage import state_files
 
 pytestmark = pytest.mark.filterwarnings("error::fractile.errors.FractileWarning")
@@ -119,7 +120,7 @@ def test_an_environment_that_cannot_be_restored_is_truncated_at_the_cut(tmp_path
 
     with contextlib.ExitStack() as stack:
         loop = launch(Request.of(vector, None, {}, out=tmp_path), Progress(), stack).loop
-        replay, window = loop.agent.replays["active"], loop.agent.learners["active"].window
+        replay, window = loop.agent.replays["active"], loop.agent.learners["active"].reader
 
         def sampled(state):
             return replay.batch(state, window, *replay.sample(state, jax.random.key(0), 1_024, 1.0))

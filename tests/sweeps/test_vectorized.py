@@ -9,8 +9,9 @@ from gymnasium import spaces
 from shipping_parts import SMALL
 
 import fractile
-from fractile.runs.launch import Request, launch
+from fractile.runs.launch import launch
 from fractile.runs.progress import Progress
+from fractile.runs.request import Request
 from fractile.sweeps.vectorized import train_together
 
 SETTINGS = {name: value for name, value in SMALL.items() if name != "agent"}
@@ -52,7 +53,7 @@ def test_each_seed_gets_the_run_it_would_have_alone_though_one_is_ahead_and_one_
     assert [row["step"] for row in rows(tmp_path / "ahead")] == [100, 200, 300, 400]
     assert rows(tmp_path / "fresh") == [pytest.approx(row, rel=1e-3, abs=1e-5) for row in rows(tmp_path / "alone")]
     alone, fresh, ahead = (fractile.load(tmp_path / name) for name in ("alone", "fresh", "ahead"))
-    for name, array in alone._params.items():
-        np.testing.assert_allclose(fresh._params[name], array, atol=1e-4)
-        assert not np.allclose(ahead._params[name], array, atol=1e-4)
-    assert fresh._step == ahead._step == 400
+    for name, array in alone._record.params.items():
+        np.testing.assert_allclose(fresh._record.params[name], array, atol=1e-4)
+        assert not np.allclose(ahead._record.params[name], array, atol=1e-4)
+    assert fresh._record.step == ahead._record.step == 400

@@ -1,33 +1,29 @@
-"""An agent: named learners and replays, as pure functions over one state."""
+"""An agent: named learners, named replays and couplings, as pure functions over one state."""
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Int, UInt32
 
-from fractile.agents.context import Context
+from fractile.agents.actor import Actor, EpisodeState
+from fractile.agents.context import Clock, Context
+from fractile.agents.couplings import Coupling
 from fractile.agents.episode_stats import EpisodeStats
 from fractile.agents.faults import Fault, tick_faults
 from fractile.agents.learner import Learner, LearnerState
-from fractile.agents.tandem import Tandem
-from fractile.kernels.control import when
-from fractile.maths.choice import Mask
 from fractile.maths.randomness import Stream
-from fractile.maths.schedules import UpdateSchedule, linear
-from fractile.networks.network import Params
+from fractile.maths.schedules import Count, UpdateSchedule
+from fractile.networks.architecture import Params, Tree
 from fractile.replay.readers import Batch
 from fractile.replay.replay import Replay, ReplayState
 from fractile.replay.ring import UNKNOWN_ACTION, PerLane, Slots
 from fractile.seeds import derived_seed
-from fractile.spaces.stacking import Stacking
 from fractile.spaces.task import Task
-from fractile.timestep import Leaves, Tick
-
-OWN_REPLAY = "own"  # What the passive learner played itself, in lanes of its own after the active learner's.
+from fractile.timestep import Tick
 
 
 class AgentState(NamedTuple):
@@ -40,28 +36,43 @@ class AgentState(NamedTuple):
     fault: Fault
 
 
+class Feed(NamedTuple):
+    """Whose play a replay stores, and until when."""
+
+    actor: str
+    last_step: int | None = None
+
+
 class BatchShare(NamedTuple):
     """A share of a learner's batch. Of the learners that read one replay, the first sets its priorities."""
 
     replay: str
-    count: int  # type: ignore[assignment]
+    size: int
     sets_priorities: bool
 
 
+class LearnerData(NamedTuple):
+    """What a learner learns from."""
+
+    shares: tuple[BatchShare, ...]
+    other: str | None = None  # A learner that its target and its loss terms can read.
+    repeats: int = 1  # Its updates for each of the agent's.
+
+
 @dataclass(frozen=True, eq=False)
-class Agent:
+class PureAgent:
+    """Each actor plays `envs` lanes with the weights of the learner of its name. Only the first one's steps count."""
+
     task: Task
-    stacking: Stacking
     envs: int
     schedule: UpdateSchedule
     learners: dict[str, Learner]
+    data: dict[str, LearnerData]
+    actors: dict[str, Actor]
     replays: dict[str, Replay]
-    sources: dict[str, tuple[BatchShare, ...]]
-    tandem: Tandem | None = None
-
-    @property
-    def actors(self) -> tuple[str, ...]:
-        return ("active", "passive") if OWN_REPLAY in self.replays else ("active",)
+    feeds: dict[str, Feed]
+    couplings: tuple[Coupling, ...] = ()
+    checks_slots: bool = False  # For a sampler that may give one where no transition starts.
 
     @property
     def lanes(self) -> int:
@@ -69,47 +80,56 @@ class Agent:
 
     @property
     def needs_last_actions(self) -> bool:
-        return any(learner.settings.loss == "sarsa" for learner in self.learners.values())
+        return any(learner.target.needs_next_action for learner in self.learners.values())
 
     def initial_params(self, seed: int) -> dict[str, Params]:
         return {name: learner.architecture.init(derived_seed(seed, name)) for name, learner in self.learners.items()}
 
     def init(self, seed: int, params: dict[str, Params]) -> AgentState:
-        def fresh(seed: Array, params: dict[str, Params]) -> AgentState:
-            learners = {name: learner.init(params[name]) for name, learner in self.learners.items()}
+        def fresh(seed: Array, params: dict[str, Params], terms: dict[str, Params]) -> AgentState:
+            learners = {name: learner.init(params[name], terms[name]) for name, learner in self.learners.items()}
             replays = {name: replay.init() for name, replay in self.replays.items()}
             zero = jnp.int32(0)
             return AgentState(seed, zero, zero, learners, replays, EpisodeStats.empty(self.envs), Fault(zero, zero))
 
-        return jax.jit(fresh)(jnp.uint32(derived_seed(seed)), params)
+        terms = {name: learner.terms.init(derived_seed(seed, name, "terms")) for name, learner in self.learners.items()}
+        return jax.jit(fresh)(jnp.uint32(derived_seed(seed)), params, terms)
+
+    def start_episodes(self) -> EpisodeState:
+        return _joined([actor.start(self.envs) for actor in self.actors.values()])
 
     def acting_params(self, state: AgentState) -> dict[str, Params]:
         return {name: state.learners[name].params for name in self.actors}
 
-    def act(self, params: dict[str, Params], stream: Stream, stacks: Leaves, mask: Mask) -> PerLane:
+    def act(
+        self, params: dict[str, Params], episodes: EpisodeState, tick: Tick, stream: Stream
+    ) -> tuple[EpisodeState, PerLane]:
         """The stream's counter is the step count."""
-        actions = []
-        for name in self.actors:
-            obs, legal = self._lanes_of(name, (stacks, mask))
-            elapsed = stream.counter - self.schedule.warmup_steps
-            actions.append(self.learners[name].act(params[name], obs, legal, elapsed, stream.within(name)))
-        return jnp.concatenate(actions)
+        played = [
+            actor.act(params[name], *self._lanes_of(name, (episodes, tick)), stream.within(name))
+            for name, actor in self.actors.items()
+        ]
+        return _joined(played)
+
+    def last_action(self, params: dict[str, Params], episodes: EpisodeState, tick: Tick, stream: Stream) -> PerLane:
+        """What would be played where the step led, even if an episode ended there. `episodes` is from before it."""
+        reached = tick._replace(obs=tick.next_obs, mask=tick.next_mask, restarted=None)
+        return self.act(params, episodes, reached, stream.within("last"))[1]
 
     def observe(self, state: AgentState, tick: Tick, action: PerLane, last_action: PerLane | None) -> AgentState:
         """Stores a tick, with the actions chosen at its observations. The loop counts the steps."""
         if last_action is None:
             last_action = jnp.full_like(action, UNKNOWN_ACTION)
-        stored = tick
-        if self.tandem and self.tandem.freeze_data_step is not None:
-            open_ = state.steps <= self.tandem.freeze_data_step
-            stored = tick._replace(stepped=tick.stepped & open_, restarted=tick.restarted & open_)
         replays = {}
-        for name, replay in self.replays.items():
-            actor = "passive" if name == OWN_REPLAY else "active"
-            replays[name] = replay.add(state.replays[name], *self._lanes_of(actor, (stored, action, last_action)))
+        for name, feed in self.feeds.items():
+            own, *actions = self._lanes_of(feed.actor, (tick, action, last_action))
+            if feed.last_step is not None:
+                is_open = state.steps <= feed.last_step
+                own = own._replace(stepped=own.stepped & is_open, restarted=own.restarted & is_open)
+            replays[name] = self.replays[name].add(state.replays[name], own, *actions)
         return state._replace(
             replays=replays,
-            episode_stats=state.episode_stats.observed(self._lanes_of("active", tick)),
+            episode_stats=state.episode_stats.observed(self._lanes_of(next(iter(self.actors)), tick)),
             fault=state.fault.noted(state.steps, **tick_faults(self.task, tick)),
         )
 
@@ -119,77 +139,63 @@ class Agent:
         return lax.while_loop(lambda state: state.updates < due, self.update, state)
 
     def update(self, state: AgentState) -> AgentState:
-        """Both learners learn from the networks as they were before either changed."""
-        if self.tandem:
-            passive = self.tandem.forked(state.updates, state.learners["active"], state.learners["passive"])
-            state = state._replace(learners=state.learners | {"passive": passive})
-        before, stream = state, Stream(state.seed, state.updates)
+        """Each learner first learns from the others as they were before any changed, and then makes its repeats."""
+        for coupling in self.couplings:
+            state = state._replace(learners=coupling.before_update(state.updates, state.learners))
+        before = state
         for name in self.learners:
-            state = self._learn(name, stream, before, state)
-        if self.tandem:
-            state = self._finish_tandem_update(self.tandem, before, state)
-        learners = {name: self._with_due_target(name, state) for name in self.learners}
-        if self.tandem:
-            learners["active"] = self.tandem.unless_frozen(state.updates, before.learners["active"], learners["active"])
-        return state._replace(learners=learners, updates=state.updates + 1)
+            state = self._learn(name, 0, Stream(state.seed, state.updates), before, state)
+        for name, data in self.data.items():
+            if data.repeats > 1:
+                state = lax.fori_loop(1, data.repeats, partial(self._repeat, name), state)
+        return state._replace(updates=state.updates + 1)
 
     def sample(self, name: str, state: AgentState, stream: Stream) -> tuple[Batch, list[Slots]]:
-        """The key does not depend on the learner, so learners with the same sources get the same transitions."""
-        batches, slots = [], []
-        for source in self.sources[name]:
-            owner = self.learners[name if source.sets_priorities else "active"].settings
-            elapsed = self.schedule.steps_after_warmup(state.updates)
-            importance = linear(owner.importance_start, owner.importance_end, owner.importance_steps, elapsed)
-            replay, stored = self.replays[source.replay], state.replays[source.replay]
-            drawn, weights = replay.sample(stored, stream.key(source.replay), source.count, importance)
-            batches.append(replay.batch(stored, self.learners[name].window, drawn, weights))
+        """The key does not depend on the learner, so learners with the same shares get the same transitions."""
+        batches, slots, elapsed_steps = [], [], self.schedule.steps_after_warmup(state.updates)
+        for share in self.data[name].shares:
+            replay, held, key = self.replays[share.replay], state.replays[share.replay], stream.key(share.replay)
+            drawn, weights = replay.sample(held, key, share.size, elapsed_steps)
+            batches.append(replay.batch(held, self.learners[name].reader, drawn, weights))
             slots.append(drawn)
-        return jax.tree.map(lambda *parts: jnp.concatenate(parts), *batches), slots
+        return _joined(batches), slots
 
-    def other_context(self, name: str, state: AgentState, batch: Batch, stream: Stream) -> Context | None:
-        others = [other for other in self.learners if other != name]
-        return (
-            self.learners[others[0]].context(state.learners[others[0]], batch, stream.within("other"))
-            if others
-            else None
+    def other_context(self, name: str, state: AgentState, batch: Batch, clock: Clock) -> Context | None:
+        if (other := self.data[name].other) is None:
+            return None
+        return self.learners[other].context(
+            state.learners[other], batch, clock._replace(stream=clock.stream.within("other"))
         )
 
-    def _learn(self, name: str, stream: Stream, before: AgentState, state: AgentState) -> AgentState:
+    def _repeat(self, name: str, index: Array, state: AgentState) -> AgentState:
+        stream = Stream(state.seed, state.updates * self.data[name].repeats + index, "extra")
+        return self._learn(name, index, stream, state, state)
+
+    def _learn(self, name: str, repeat: Count, stream: Stream, before: AgentState, state: AgentState) -> AgentState:
+        data, updates, current = self.data[name], state.updates, state.learners[name]
         batch, slots = self.sample(name, before, stream)
-        stream, elapsed = stream.within(name), self.schedule.steps_after_warmup(state.updates)
-        other = self.other_context(name, before, batch, stream)
-        learned, result = self.learners[name].update(state.learners[name], batch, elapsed, stream, other)
-        replays, start = dict(state.replays), 0
-        for source, drawn in zip(self.sources[name], slots):
-            if source.sets_priorities:
-                losses = result.priorities[start : start + source.count]
-                replays[source.replay] = self.replays[source.replay].reprioritized(
-                    replays[source.replay], drawn, losses
-                )
-            start += source.count
-        fault = state.fault.noted(state.steps, diverged=~result.finite)
+        clock = Clock(stream.within(name), self.schedule.steps_after_warmup(updates), updates * data.repeats + repeat)
+        tied = {key: array for coupling in self.couplings for key, array in coupling.tied(name, state.learners).items()}
+        other = self.other_context(name, before, batch, clock)
+        learned, result = self.learners[name].update(current, batch, clock, other, tied)
+        for coupling in self.couplings:
+            learned = coupling.kept(name, updates, current, learned)
+
+        replays, fault, start = dict(state.replays), state.fault, 0
+        for share, drawn in zip(data.shares, slots):
+            replay, held = self.replays[share.replay], replays[share.replay]
+            if self.checks_slots:
+                fault = fault.noted(state.steps, sampler=~replay.transitions(held).holds(drawn).all())
+            if share.sets_priorities:
+                replays[share.replay] = replay.reprioritized(held, drawn, result.priorities[start : start + share.size])
+            start += share.size
+        fault = fault.noted(state.steps, diverged=~result.finite)
         return state._replace(learners=state.learners | {name: learned}, replays=replays, fault=fault)
 
-    def _finish_tandem_update(self, tandem: Tandem, before: AgentState, state: AgentState) -> AgentState:
-        def tied(state: AgentState) -> AgentState:
-            active = tandem.unless_frozen(state.updates, before.learners["active"], state.learners["active"])
-            return state._replace(learners=state.learners | {"passive": tandem.tie(active, state.learners["passive"])})
-
-        def extra_update(index: Array, state: AgentState) -> AgentState:
-            stream = Stream(state.seed, state.updates * tandem.passive_updates + index, "extra")
-            return tied(self._learn("passive", stream, state, state))
-
-        state = tied(state)
-        return state if tandem.passive_updates == 1 else lax.fori_loop(1, tandem.passive_updates, extra_update, state)
-
-    def _with_due_target(self, name: str, state: AgentState) -> LearnerState:
-        """Copies when a multiple of the period was passed, so that no two periods need to divide each other."""
-        learner, current = self.learners[name], state.learners[name]
-        if not (period := learner.settings.target_period_steps):
-            return current
-        earlier, later = (self.schedule.steps_after_warmup(state.updates + done) // period for done in (0, 1))
-        return when(later > earlier, learner.synchronized, current)
-
-    def _lanes_of(self, actor: str, tree: Any) -> Any:
-        start = self.envs * self.actors.index(actor)
+    def _lanes_of(self, actor: str, tree: Tree) -> Tree:
+        start = self.envs * list(self.actors).index(actor)
         return jax.tree.map(partial(lax.slice_in_dim, start_index=start, limit_index=start + self.envs), tree)
+
+
+def _joined(trees: list[Tree]) -> Tree:
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *trees)

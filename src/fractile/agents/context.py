@@ -1,68 +1,28 @@
-"""What a loss term reads: a batch, and the forward passes on it, each computed at most once."""
+"""What targets and loss terms read: a batch, and the forward passes on it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 from jax import Array
+from jax.lax import stop_gradient
 from jaxtyping import Float
 
-from fractile.maths.atoms import Atoms
-from fractile.maths.choice import Scores
+from fractile.agents.forward import Pass
+from fractile.maths.atoms import Atoms, backup
 from fractile.maths.randomness import Stream
-from fractile.networks.network import Network
-from fractile.networks.torsos import Features
+from fractile.maths.risk import Risk
+from fractile.maths.schedules import Count
 from fractile.replay.readers import Batch
-from fractile.settings.risk import Risk
-from fractile.timestep import Leaves
 
 
-class Pass:
-    """One network on one batch of observations. With no stream it is deterministic, as a policy is.
+class Clock(NamedTuple):
+    """When a learner's update happens."""
 
-    `proposer` is the pass whose levels this one uses, where that is another.
-    """
-
-    def __init__(self, network: Network, obs: Leaves, stream: Stream | None, proposer: "Pass | None" = None) -> None:
-        self.network = network
-        self._obs, self._stream, self._proposer = obs, stream, proposer
-        self._levels: dict[str, Any] = {}
-
-    @cached_property
-    def features(self) -> Features:
-        return self.network.features(self._obs)
-
-    @cached_property
-    def members(self) -> Float[Array, "member batch action"]:
-        return self.members_from(self.features)
-
-    def members_from(self, features: Features) -> Float[Array, "member batch action"]:
-        return self.network.members(self._obs, features)
-
-    def levels(self, purpose: str) -> Any:
-        if self._proposer is not None:
-            return self._proposer.levels(purpose)
-        if self._stream is None:
-            return self.network.head.levels(self.features, None, "policy")
-        if purpose not in self._levels:
-            self._levels[purpose] = self.network.head.levels(self.features, self._stream.key(purpose), purpose)
-        return self._levels[purpose]
-
-    def atoms(self, purpose: str = "predict") -> Atoms:
-        """Each action's return distribution, with the axes (batch, action, atom)."""
-        return self.network.head.atoms(self.features, self.levels(purpose))
-
-    def means(self, purpose: str = "predict") -> Scores:
-        """Each action's value: by the ensemble, where there is one."""
-        if self.network.ensemble is not None:
-            return self.members.mean(axis=0)
-        return self.network.head.means(self.features, self.levels(purpose))
-
-    def scores(self, risk: Risk) -> Scores:
-        """What the greedy action maximises."""
-        if self.network.ensemble is not None:
-            return self.means()
-        return self.network.head.scores(self.features, self.levels("choose"), risk)
+    stream: Stream
+    elapsed_steps: Count  # Since warm-up ended.
+    updates: Count = 0  # That this learner has made before.
 
 
 @dataclass(frozen=True)
@@ -74,12 +34,33 @@ class Context:
     online_next: Pass
     target: Pass
     target_next: Pass
-    risk: Risk
-    other: "Context | None" = None  # A tandem's other learner on the same batch, held constant.
+    other: "Context | None"  # Another learner on the same batch, held constant.
+    _clock: Clock
+    _target_rule: Callable[["Context"], Atoms]
+
+    @property
+    def risk(self) -> Risk:
+        return self.online.risk
 
     @property
     def reward_unit(self) -> Float[Array, ""]:
+        """What a reward or a value of 1 here is in the environment's rewards."""
         return self.online.network.scales.reward_unit()
 
-    def learner(self, role: str) -> "Context":
-        return self.other if role == "other" and self.other else self
+    @property
+    def elapsed_steps(self) -> Count:
+        """Environment steps since warm-up ended."""
+        return self._clock.elapsed_steps
+
+    @cached_property
+    def target_atoms(self) -> Atoms:
+        """What the head is fitted to, with the axes (batch, atom)."""
+        return stop_gradient(self._target_rule(self))
+
+    def key(self, name: str) -> Array:
+        """A random key, which differs for each name, update, learner and seed."""
+        return self._clock.stream.within("own").key(name)
+
+    def backup(self, following: Atoms) -> Atoms:
+        """The reward, plus the discount times atoms with the axes (batch, atom)."""
+        return backup(self.batch.reward, self.batch.discount, following)

@@ -17,6 +17,10 @@ _MESSAGES = {
     "mask": "No action is legal at step {step}, in an episode that goes on. End the episode, or allow an action.",
     "diverged": "The loss diverged to NaN or infinity at step {step}. Lower learning_rate, or turn on "
     "normalize_observations, normalize_rewards or max_gradient_norm.",
+    "exploration": "Your exploration chose an action that is illegal, or not one of the actions' numbers, at step "
+    "{step}. Choose by forward.legal_scores(), or apply forward.mask.",
+    "sampler": "Your sampler gave a slot where no transition starts, at step {step}. Draw slots from "
+    "transitions.uniform, or keep to those that transitions.holds.",
 }
 
 

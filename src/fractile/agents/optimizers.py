@@ -1,8 +1,7 @@
-"""Optimisers: the built-in ones with their schedule, or the user's own."""
+"""An Optax optimiser, with a learning rate that follows the environment's steps."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import jax
@@ -10,9 +9,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from fractile.maths.schedules import linear
-from fractile.networks.network import Params
-from fractile.settings.learner import LearnerSettings
+from fractile.maths.schedules import Count, Linear
+from fractile.networks.architecture import Params
 
 
 def scale_by_adam(epsilon: float) -> optax.GradientTransformation:
@@ -31,29 +29,28 @@ def scale_by_adam(epsilon: float) -> optax.GradientTransformation:
 
 @dataclass(frozen=True)
 class Optimizer:
-    """`rate` gives the learning rate from the steps since warm-up. The user's own optimiser has its rate inside."""
+    """A user's own optimiser has no `rate`, since that is inside its transformation."""
 
     transformation: optax.GradientTransformation
-    rate: Callable[[Any], Any] | None = None
+    rate: Linear | None = None
     max_gradient_norm: float = 0.0
 
-    def step(self, params: Params, gradients: Params, state: Any, elapsed_steps: Array) -> tuple[Params, Any]:
+    def step(
+        self,
+        params: Params,
+        gradients: Params,
+        state: optax.OptState,
+        elapsed_steps: Count,
+        loss: Array,
+        loss_at: Callable[[Params], Array],
+    ) -> tuple[Params, optax.OptState]:
+        """`loss` and `loss_at` are for the optimisers that ask for them, such as a line search."""
+        gradients = jax.tree.map(
+            jnp.conj, gradients
+        )  # JAX's gradient of a complex weight is the conjugate of the way up.
         if self.max_gradient_norm:
             gradients, _ = optax.clip_by_global_norm(self.max_gradient_norm).update(gradients, optax.EmptyState())
-        updates, state = self.transformation.update(gradients, state, params)
+        update = optax.with_extra_args_support(self.transformation).update
+        updates, state = update(gradients, state, params, value=loss, grad=gradients, value_fn=loss_at)
         factor = 1 if self.rate is None else -self.rate(elapsed_steps)
-        return jax.tree.map(lambda param, update: param + factor * update, params, updates), state
-
-
-def value_optimizer(settings: LearnerSettings) -> Optimizer:
-    epsilon, rate = settings.optimizer_epsilon, settings.learning_rate
-    final = rate * settings.learning_rate_decay if settings.learning_rate_decay_steps else rate
-    return Optimizer(
-        scale_by_adam(epsilon) if settings.optimizer == "adam" else optax.scale_by_stddev(decay=0.95, eps=epsilon),
-        partial(linear, rate, final, settings.learning_rate_decay_steps),
-        settings.max_gradient_norm,
-    )
-
-
-def fraction_optimizer(settings: LearnerSettings) -> Optimizer:
-    return Optimizer(optax.scale_by_rms(0.95, 1e-5, eps_in_sqrt=False), lambda _: settings.fraction_learning_rate)
+        return optax.apply_updates(params, jax.tree.map(lambda update: factor * update, updates)), state  # type: ignore[return-value]

@@ -2,20 +2,23 @@
 
 import abc
 from dataclasses import dataclass
+from typing import ClassVar
 
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool
 
-from fractile.agents.context import Context, Pass
+from fractile.agents.context import Context
+from fractile.agents.forward import Pass
 from fractile.maths.atoms import Atoms, backup, chosen
-from fractile.maths.choice import greedy, soft_policy
+from fractile.maths.choice import soft_policy
 from fractile.replay.readers import Batch
 from fractile.replay.ring import UNKNOWN_ACTION
-from fractile.settings.learner import LearnerSettings
 
 
 class Target(abc.ABC):
+    needs_next_action: ClassVar[bool] = False  # At an episode's last observation too, where the actor then chooses one.
+
     @abc.abstractmethod
     def __call__(self, context: Context) -> Atoms:
         """Atoms with the axes (batch, atom)."""
@@ -35,30 +38,31 @@ class Bootstrap(Target):
     """One learner's network selects the next action, and one learner's target network evaluates it."""
 
     double: bool = False
-    selector: str = "own"
-    evaluator: str = "own"
+    other_selects: bool = False
+    other_evaluates: bool = False
     equal_weights: bool = False
 
     def __call__(self, context: Context) -> Atoms:
-        batch, selector, evaluator = context.batch, context.learner(self.selector), context.learner(self.evaluator)
-        selecting = selector.online_next if self.double else selector.target_next
-        action = greedy(selecting.scores(selector.risk), batch.next_mask)
+        selector = context.other if self.other_selects and context.other else context
+        evaluator = context.other if self.other_evaluates and context.other else context
+        action = (selector.online_next if self.double else selector.target_next).best_action()
         following = _next_atoms(evaluator.target_next, self.equal_weights).of(action)
         if evaluator is not context:
             following = following.scaled(evaluator.reward_unit / context.reward_unit)
-        return backup(batch.reward, batch.discount, following)
+        return context.backup(following)
 
 
 @dataclass(frozen=True)
 class Sarsa(Target):
     """Evaluates the action that the behaviour took next. A dataset has none after a truncation."""
 
+    needs_next_action: ClassVar[bool] = True
+
     equal_weights: bool = False
 
     def __call__(self, context: Context) -> Atoms:
-        batch = context.batch
-        following = _next_atoms(context.target_next, self.equal_weights).of(jnp.maximum(batch.next_action, 0))
-        return backup(batch.reward, batch.discount, following)
+        taken = jnp.maximum(context.batch.next_action, 0)
+        return context.backup(_next_atoms(context.target_next, self.equal_weights).of(taken))
 
     def usable(self, batch: Batch) -> Bool[Array, " batch"]:
         return (batch.next_action != UNKNOWN_ACTION) | (batch.discount == 0)
@@ -86,10 +90,10 @@ class Munchausen(Target):
 
     def __call__(self, context: Context) -> Atoms:
         batch = context.batch
-        _, log_policy = soft_policy(context.target.scores(context.risk), batch.mask, self.temperature)
+        _, log_policy = soft_policy(context.target.scores(), batch.mask, self.temperature)
         bonus = self.scale * jnp.clip(chosen(log_policy, batch.action), self.clip, 0)
 
-        policy, log_policy = soft_policy(context.target_next.scores(context.risk), batch.next_mask, self.temperature)
+        policy, log_policy = soft_policy(context.target_next.scores(), batch.next_mask, self.temperature)
         values, probabilities = _next_atoms(context.target_next, self.equal_weights)
         values, policy = jnp.where(policy[:, :, None] > 0, values - log_policy[:, :, None], 0), policy[:, :, None]
         if self.mixture:
@@ -97,18 +101,3 @@ class Munchausen(Target):
         else:
             following = Atoms(jnp.sum(policy * values, axis=1), probabilities[:, 0])
         return backup(batch.reward + bonus, batch.discount, following)
-
-
-def target_for(settings: LearnerSettings, learned_probabilities: bool) -> Target:
-    """`learned_probabilities`: the actions differ in their atoms' probabilities, so averaging values means nothing."""
-    equal = settings.head == "proposed" and settings.fraction_weighting == "equal"
-    if settings.munchausen:
-        constants = settings.munchausen_temperature, settings.munchausen_scale, settings.munchausen_clip
-        return Munchausen(*constants, settings.munchausen_mixture or learned_probabilities, equal)
-    if settings.loss == "sarsa":
-        return Sarsa(equal)
-    if settings.loss == "mc_return":
-        return MonteCarlo()
-    selector = "other" if settings.loss in ("double_q_p", "double_q_pv") else "own"
-    evaluator = "other" if settings.loss in ("double_q_v", "double_q_pv") else "own"
-    return Bootstrap(settings.double, selector, evaluator, equal and evaluator == "own")

@@ -1,55 +1,56 @@
 """Loss terms: each takes a context and gives named, unreduced losses."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
 from fractile.agents.context import Context
+from fractile.agents.forward import MemberPass
 from fractile.agents.targets import Target
-from fractile.maths.atoms import Atoms, backup, chosen
-from fractile.maths.choice import greedy, soft_maximum
+from fractile.maths.atoms import chosen
+from fractile.maths.choice import Scores, soft_maximum
 from fractile.maths.loss import Loss
 from fractile.maths.metrics import Ksme, Mico, Pairs
 from fractile.maths.regression import huber
-from fractile.settings.learner import LearnerSettings
+from fractile.networks.heads import ScalarHead
 
 LossTerm = Callable[[Context], dict[str, Loss]]
 
 
-@dataclass(frozen=True)
-class TemporalDifference:
+def temporal_difference(context: Context) -> dict[str, Loss]:
     """The head fits itself to the target. Beside an ensemble it leaves the torso alone (Nikolov et al. 2019)."""
+    online = context.online
+    features = online.features if online.network.ensemble is None else stop_gradient(online.features)
+    return online.network.head.losses(features, online.levels("predict"), context.batch.action, context.target_atoms)
+
+
+@dataclass(frozen=True)
+class EnsembleDifference:
+    """Each member fits the target that its own values give. The torso receives the mean of their gradients."""
 
     target: Target
 
     def __call__(self, context: Context) -> dict[str, Loss]:
-        online = context.online
-        features = online.features if online.network.ensemble is None else stop_gradient(online.features)
-        target = stop_gradient(self.target(context))
-        return online.network.head.losses(features, online.levels("predict"), context.batch.action, target)
+        passes = {name: getattr(context, name) for name in ("online", "online_next", "target", "target_next")}
+        network, features, share = context.online.network, context.online.features, 1 / len(context.online.members)
+        members = network.members(context.online.obs, share * features + stop_gradient((1 - share) * features))
 
+        def member_loss(values: Scores, by_pass: dict[str, Scores]) -> jax.Array:
+            own: dict[str, Any] = {name: MemberPass(whole, by_pass[name]) for name, whole in passes.items()}
+            target = stop_gradient(self.target(replace(context, **own)))
+            return cast(ScalarHead, network.ensemble).fit(values, context.batch.action, target)
 
-def ensemble_double_q(context: Context) -> dict[str, Loss]:
-    """Each member learns by double Q-learning. The torso receives the mean of their gradients."""
-    batch, features = context.batch, context.online.features
-    share = 1 / len(context.online_next.members)
-    members = context.online.members_from(share * features + stop_gradient((1 - share) * features))
-
-    def member_loss(values: jax.Array, selecting: jax.Array, evaluating: jax.Array) -> jax.Array:
-        following = Atoms.equal(evaluating[:, :, None]).of(greedy(selecting, batch.next_mask))
-        target = stop_gradient(backup(batch.reward, batch.discount, following))
-        return huber(target.mean() - chosen(values, batch.action))
-
-    losses = jax.vmap(member_loss)(members, context.online_next.members, context.target_next.members)
-    return {"ensemble": Loss(losses.sum(axis=0), td=True)}
+        losses = jax.vmap(member_loss)(members, {name: whole.members for name, whole in passes.items()})
+        return {"ensemble": Loss(losses.sum(axis=0), td=True)}
 
 
 def distillation(context: Context) -> dict[str, Loss]:
     """Regresses every action's mean on the other learner's (Ostrovski et al. 2021)."""
-    other = context.learner("other")
+    other = context.other or context
     error = stop_gradient(other.online.means() * other.reward_unit / context.reward_unit) - context.online.means()
     return {"q_regression": Loss(jnp.mean(error**2 / 2, axis=1), td=True)}
 
@@ -81,24 +82,3 @@ class Representation:
         target = stop_gradient(immediate + discount * self.metric.between(Pairs.all(following, following)))
         predicted = self.metric.between(Pairs.all(context.online.features, context.target.features))
         return {"metric": Loss(huber(predicted - target), self.weight)}
-
-
-def metric_for(settings: LearnerSettings) -> Ksme | Mico | None:
-    beta = settings.representation_beta
-    if settings.representation == "ksme":
-        return Ksme(settings.similarity, settings.explicit_kernel, settings.distance, beta, settings.reward_range)
-    return Mico(beta) if settings.representation == "mico" else None
-
-
-def terms_for(settings: LearnerSettings, target: Target) -> list[LossTerm]:
-    terms: list[LossTerm] = [distillation if settings.loss == "q_regression" else TemporalDifference(target)]
-    if settings.exploration == "information" and settings.loss != "q_regression":
-        terms.append(ensemble_double_q)
-    if metric := metric_for(settings):
-        discount = settings.gamma**settings.n_step
-        terms.append(
-            Representation(metric, settings.representation_weight, discount, settings.representation_terminals)
-        )
-    if settings.cql:
-        terms.append(Conservative(settings.cql))
-    return terms

@@ -7,8 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from fractile.agents.agent import Agent
-from fractile.networks.network import Architecture
+from fractile.agents.agent import PureAgent
+from fractile.networks.architecture import Architecture
+from fractile.networks.network import Network
+from fractile.settings.learner import LearnerSettings
 
 
 def matmul_flops_per_second(side: int = 2_048) -> float:
@@ -21,14 +23,14 @@ def matmul_flops_per_second(side: int = 2_048) -> float:
     return 2 * side**3 / min(seconds)
 
 
-def flops_per_step(agent: Agent) -> float:
+def flops_per_step(agent: PureAgent, settings: LearnerSettings) -> float:
     """The products of plain Q-learning with the active learner's network. Options that add passes are not counted.
 
     An update is the target's pass, the prediction's, and twice that for the gradient, less the first layer's gradient
     by its input. Only the chosen action's quantiles count, and levels that a batch shares are embedded once.
     """
     architecture = agent.learners["active"].architecture
-    settings, actions = architecture.settings, agent.task.actions.count
+    actions = agent.task.actions.count
     torso = _torso_products(architecture)
 
     def weights(part: str) -> int:
@@ -58,9 +60,9 @@ def _is_weight(name: str, part: str) -> bool:
     return name.startswith("head.") and part in name and name.endswith(".weight")
 
 
-def _torso_products(architecture: Architecture) -> list[int]:
+def _torso_products(architecture: Architecture[Network]) -> list[int]:
     """Each layer's multiplications for one observation, read from the traced torso."""
-    leaves, frames = architecture.task.observations.leaves, architecture.stacking.size
+    leaves, frames = architecture.skeleton.encoder.spec.leaves, architecture.skeleton.encoder.frames
     stacks = tuple(jax.ShapeDtypeStruct((1, frames, *leaf.shape), leaf.dtype) for leaf in leaves)
     traced = jax.make_jaxpr(lambda params, stacks: architecture.bind(params).features(stacks))(
         architecture.shapes, stacks

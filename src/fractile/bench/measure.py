@@ -56,13 +56,14 @@ def _measured(settings: dict[str, Any], seconds: float, launch_time: float) -> d
     import jax
 
     from fractile.bench.arithmetic import flops_per_step, matmul_flops_per_second
-    from fractile.runs.launch import Request, launch
+    from fractile.runs.launch import launch
+    from fractile.runs.request import Request
 
     stopwatch = _Stopwatch(settings["warmup_steps"], seconds)
     with contextlib.ExitStack() as stack, contextlib.suppress(_Timed):
         trainer = launch(Request.of(None, settings.pop("agent"), settings), stopwatch, stack)
         trainer.train(None, stopwatch)
-    flops, peak = flops_per_step(trainer.loop.agent), matmul_flops_per_second()
+    flops, peak = flops_per_step(trainer.loop.agent, trainer.settings.learners["active"]), matmul_flops_per_second()
     return {
         "steps_per_second": round(stopwatch.rate, 1),
         "matmul_share": round(stopwatch.rate * flops / peak, 3),

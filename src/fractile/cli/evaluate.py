@@ -8,7 +8,7 @@ from fractile.cli import stored
 from fractile.settings.run import GameSettings
 
 if TYPE_CHECKING:
-    from fractile.agents.policy import Policy
+    from fractile.policies.record import PolicyRecord
 
 NAME = "eval"
 HELP = "Play a stored policy, and print its score and the quantiles that it predicts."
@@ -29,48 +29,51 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from fractile.evaluating import evaluate, protocol_for
+    from fractile.policies.policy import record_of
 
-    policy = stored.stored_policy(arguments)
-    env = arguments.env or policy._settings.run.env
+    policy = record_of(loaded := stored.stored_policy(arguments))
+    env = arguments.env or policy.run.env
     episodes = arguments.episodes or (10 if env.startswith("ALE/") else 100)
     options = {name: getattr(arguments, name) for name in ("seed", "risk", "epsilon", "max_steps")}
     protocol = protocol_for(policy, **options)
-    result = evaluate(policy, arguments.env, episodes, env_kwargs=stored.env_kwargs(arguments), **options)
+    result = evaluate(loaded, arguments.env, episodes, env_kwargs=stored.env_kwargs(arguments), **options)
     returns = result.returns
     if arguments.json:
         record = {"mean": result.mean, "std": float(returns.std()), "returns": returns.tolist()}
         record |= {"lengths": result.lengths.tolist(), "cut_short": result.cut_short, "env": env}
-        record |= {"learner": arguments.learner, "policy": "best" if arguments.best else "final", "steps": policy._step}
+        record |= {"learner": arguments.learner, "policy": "best" if arguments.best else "final", "steps": policy.step}
         print(json.dumps(record | vars(protocol) | {"risk": str(protocol.risk)} | _game_protocol(policy, env)))
         return
     extremes = f"from {returns.min():.6g} to {returns.max():.6g}"
-    whose = f", by the {arguments.learner} learner" if len(policy._settings.learners) > 1 else ""
+    whose = f", by the {arguments.learner} learner" if len(policy.settings.learners) > 1 else ""
     print(f"Mean return {result.mean:.6g} over {len(returns)} episodes ({extremes}){whose}")
     _print_quantiles(policy, result._first_stacks)
 
 
-def _game_protocol(policy: "Policy", env: str) -> dict[str, Any]:
-    settings = policy._settings.run
+def _game_protocol(policy: "PolicyRecord", env: str) -> dict[str, Any]:
+    settings = policy.run
     if env.startswith("ALE/"):
         from fractile.envs.atari import FRAMES_PER_STEP
 
         return {name: getattr(settings, name) for name in vars(GameSettings())} | {
-            "frames": FRAMES_PER_STEP * policy._step
+            "frames": FRAMES_PER_STEP * policy.step
         }
     if env.startswith("MinAtar/"):
         return {
             "sticky_actions": settings.sticky_actions,
             "full_action_space": env.endswith("v0"),
-            "frames": policy._step,
+            "frames": policy.step,
         }
     return {"life_loss_terminal": settings.life_loss_terminal}
 
 
-def _print_quantiles(policy: "Policy", stacks: Any) -> None:
-    quantiles, caveats = policy._quantiles(stacks, _LEVELS)
+def _print_quantiles(policy: "PolicyRecord", stacks: Any) -> None:
+    from fractile.policies.caveats import quantiles_with_caveats
+
+    quantiles, caveats = quantiles_with_caveats(policy, stacks, _LEVELS)
     print("\nPredicted quantiles of the discounted return at the first observation:")
     print(f"{'action':>10}" + "".join(f"{level:>10.0%}" for level in _LEVELS))
     for number, row in enumerate(quantiles[0, :_MAX_PRINTED_ACTIONS]):
-        print(f"{policy._task.actions.action(number)!s:>10}" + "".join(f"{value:>10.4g}" for value in row))
+        print(f"{policy.task.actions.action(number)!s:>10}" + "".join(f"{value:>10.4g}" for value in row))
     for sentence in caveats.values():
         print(sentence)

@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, Any
 from fractile.cli.setting_flags import named_values
 
 if TYPE_CHECKING:
-    from fractile.agents.policy import Policy
+    from fractile.policies.policy import Policy
 
 
 def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="A run folder.")
     parser.add_argument("--learner", default="active", metavar="NAME", help="active or, in a tandem run, passive.")
     parser.add_argument("--best", action="store_true", help="The best evaluated policy, in place of the latest.")
-    parser.add_argument("--agent", metavar="MODULE:NAME", help="Your fractile.Agent, if it had its own torso or head.")
+    parser.add_argument(
+        "--agent", metavar="MODULE:NAME", help="Your fractile.Agent, if it had its own torso, head or risk."
+    )
 
 
 def add_environment_arguments(parser: argparse.ArgumentParser) -> None:

@@ -33,8 +33,8 @@ def run(arguments: argparse.Namespace) -> None:
 
     from dataclasses import replace
 
-    from fractile.runs.launch import Request
     from fractile.runs.progress import ProgressBar
+    from fractile.runs.request import Request
     from fractile.training import train_as_requested
 
     request = Request.of(arguments.environment, settings.pop("agent", None), settings, arguments.config)

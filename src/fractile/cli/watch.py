@@ -29,10 +29,11 @@ def run(arguments: argparse.Namespace) -> None:
     render_without_a_screen()
 
     from fractile.evaluating import protocol_for
+    from fractile.policies.policy import record_of
     from fractile.reports.output import checked_output
     from fractile.reports.plots.video import record_video, write_gif
 
-    path, policy = checked_output(arguments.out, (".gif",)), stored.stored_policy(arguments)
+    path, policy = checked_output(arguments.out, (".gif",)), record_of(stored.stored_policy(arguments))
     protocol = protocol_for(policy, arguments.seed, arguments.risk, arguments.epsilon, max_steps)
     video = record_video(policy, protocol, arguments.env, stored.env_kwargs(arguments))
     write_gif(video, path)

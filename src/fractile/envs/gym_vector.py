@@ -10,9 +10,8 @@ from gymnasium.wrappers import TransformObservation
 
 from fractile.envs.vector_env import Actions, Flags, SeedOf, VectorEnv, first_tick, legal_by_info
 from fractile.spaces.observations import MASK_KEY
-from fractile.spaces.stacking import choose_lanes
 from fractile.spaces.task import Task
-from fractile.timestep import Leaves, Tick
+from fractile.timestep import Leaves, Tick, choose_lanes
 
 
 def autoreset_mode(env: gymnasium.vector.VectorEnv) -> AutoresetMode:

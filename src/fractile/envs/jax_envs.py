@@ -11,9 +11,8 @@ from jaxtyping import Int, UInt32
 from fractile.envs.vector_env import Actions, Flags, SeedOf, VectorEnv, first_tick
 from fractile.errors import FractileError
 from fractile.maths.randomness import Stream
-from fractile.spaces.stacking import choose_lanes
 from fractile.spaces.task import Task
-from fractile.timestep import Leaves, Tick, TimeStep
+from fractile.timestep import Leaves, Tick, TimeStep, choose_lanes
 
 Seeds = UInt32[Array, " lane"]
 

@@ -7,11 +7,11 @@ import jax
 import numpy as np
 import onnxruntime
 
-from fractile.agents.policy import Policy
 from fractile.errors import FractileError
 from fractile.export.model import input_ports
 from fractile.maths.choice import best_score
-from fractile.settings.risk import Risk
+from fractile.maths.risk import Risk
+from fractile.policies.record import PolicyRecord
 from fractile.spaces.observations import MASK_KEY, Leaf
 from fractile.timestep import Leaves
 
@@ -22,9 +22,9 @@ _TOLERANCE = {"float32": 1e-3, "bfloat16": 5e-2}
 _SHARE_OF_QUANTILES = 0.99
 
 
-def check_agrees(content: bytes, policy: Policy, risk: Risk, levels: Sequence[float]) -> None:
+def check_agrees(content: bytes, policy: PolicyRecord, risk: Risk, levels: Sequence[float]) -> None:
     stacks, legal = random_inputs(policy)
-    ports, functions = input_ports(policy), policy._functions
+    ports, functions = input_ports(policy), policy.functions
     feed = {
         name: array.reshape(-1, *shape).astype(dtype) for (name, dtype, shape), array in zip(ports, (*stacks, legal))
     }
@@ -41,9 +41,9 @@ def check_agrees(content: bytes, policy: Policy, risk: Risk, levels: Sequence[fl
         )
 
     with jax.default_matmul_precision("highest"):  # A GPU would multiply more coarsely than the runtime does.
-        scores, best, q_values, quantiles = jax.device_get(jax.jit(answers)(policy._params, stacks))
-    tolerance = _TOLERANCE[policy._architecture.settings.precision]
-    rows, numbers = np.arange(OBSERVATIONS), policy._task.actions.numbers(action)
+        scores, best, q_values, quantiles = jax.device_get(jax.jit(answers)(policy.params, stacks))
+    tolerance = _TOLERANCE[policy.learner_settings.precision]
+    rows, numbers = np.arange(OBSERVATIONS), policy.task.actions.numbers(action)
     allowed = True if legal is None else (legal | ~legal.any(axis=1, keepdims=True))[rows, numbers]
     unit = max(np.abs(quantiles).max(), np.abs(q_values).max())
     agreement = {
@@ -59,9 +59,11 @@ def check_agrees(content: bytes, policy: Policy, risk: Risk, levels: Sequence[fl
         )
 
 
-def random_inputs(policy: Policy) -> tuple[Leaves, Any]:
-    task, generator = policy._task, np.random.default_rng(0)
-    stacks = tuple(_random(leaf, (OBSERVATIONS, policy._stacking.size), generator) for leaf in task.observations.leaves)
+def random_inputs(policy: PolicyRecord) -> tuple[Leaves, Any]:
+    task, generator = policy.task, np.random.default_rng(0)
+    stacks = tuple(
+        _random(leaf, (OBSERVATIONS, policy.run.frame_stack), generator) for leaf in task.observations.leaves
+    )
     if task.masked and task.observations.mask_leaf is None:
         return stacks, generator.random((OBSERVATIONS, task.actions.count)) < 0.5
     return stacks, task.legal(tuple(stack[:, -1] for stack in stacks), None, (OBSERVATIONS,))

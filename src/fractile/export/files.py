@@ -4,8 +4,9 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from fractile.agents.policy import Policy
 from fractile.errors import FractileError, Location, import_extra, users_path, warn
+from fractile.policies.caveats import quantiles_with_caveats
+from fractile.policies.policy import GivenRisk, Policy, record_of
 from fractile.settings.fields import Rule, checked_number
 from fractile.storage.outputs import replacing
 
@@ -17,7 +18,7 @@ MAX_LEVELS = 1_024
 
 
 def export(
-    policy: Policy, out: Location, risk: str | None = None, levels: Sequence[Any] = LEVELS
+    trained: Policy, out: Location, risk: GivenRisk = None, levels: Sequence[Any] = LEVELS
 ) -> tuple[list["Port"], list["Port"]]:
     """Gives the file's inputs and outputs. An earlier file stays until the new one is whole."""
     for module in ("onnx", "onnxruntime"):
@@ -25,13 +26,14 @@ def export(
     from fractile.export.checking import check_agrees, random_inputs
     from fractile.export.model import input_ports, output_ports, policy_model
 
-    path, measure = users_path(out, "--out"), policy._risk(risk)
+    policy = record_of(trained)
+    path, measure = users_path(out, "--out"), policy.risk(risk)
     if os.path.isdir(path) or (os.path.exists(path) and path.suffix.lower() != ".onnx"):  # noqa: PTH110, PTH112
         raise FractileError(f"{path} exists and is not an ONNX file. Give a name such as policy.onnx.")
     if not 0 < len(levels) <= MAX_LEVELS:
         raise FractileError(f"Give from 1 to {MAX_LEVELS:,} levels, not {len(levels):,}.")
     levels = [checked_number("Each level", level, float, Rule("", 0, 1)) for level in levels]
-    caveats = list(policy._quantiles(random_inputs(policy)[0], levels)[1].values())
+    caveats = list(quantiles_with_caveats(policy, random_inputs(policy)[0], levels)[1].values())
     content = policy_model(policy, measure, levels, caveats).SerializeToString()
     check_agrees(content, policy, measure, levels)
     with replacing(path) as file:

@@ -10,12 +10,13 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from fractile.agents.policy import Policy
 from fractile.errors import FractileError
 from fractile.export.graph import OPSET, Graph, Value, carrier, onnx_type
 from fractile.export.tracing import translated
-from fractile.networks.network import Params
-from fractile.settings.risk import Risk
+from fractile.maths.risk import Risk
+from fractile.networks.architecture import Params
+from fractile.part_names import without_checksum
+from fractile.policies.record import PolicyRecord
 
 _IR_VERSION = 8  # The oldest that has the operator set, so that older runtimes read the file.
 _MAX_BYTES = 2_000_000_000  # Of a protocol buffer.
@@ -32,9 +33,9 @@ class Port(NamedTuple):
         return f"{self.name}: {self.dtype}[{', '.join(map(str, ('batch', *self.shape)))}]"
 
 
-def input_ports(policy: Policy) -> list[Port]:
+def input_ports(policy: PolicyRecord) -> list[Port]:
     """One for each leaf of the observation, and last the mask, unless that is a leaf."""
-    task, frames = policy._task, (policy._stacking.size,) if policy._stacking.size > 1 else ()
+    task, frames = policy.task, (policy.run.frame_stack,) if policy.run.frame_stack > 1 else ()
     ports: dict[str, Port] = {}
     for leaf in task.observations.leaves:
         name = ".".join(map(str, ("obs", *leaf.path)))
@@ -45,8 +46,8 @@ def input_ports(policy: Policy) -> list[Port]:
     return [*ports.values(), *([Port("mask", "bool", (task.actions.count,))] if separate_mask else [])]
 
 
-def output_ports(policy: Policy, levels: Sequence[float]) -> list[Port]:
-    actions = policy._task.actions
+def output_ports(policy: PolicyRecord, levels: Sequence[float]) -> list[Port]:
+    actions = policy.task.actions
     return [
         Port("action", "int64", actions.shape),
         Port("q_values", "float32", (actions.count,)),
@@ -54,8 +55,10 @@ def output_ports(policy: Policy, levels: Sequence[float]) -> list[Port]:
     ]
 
 
-def policy_model(policy: Policy, risk: Risk, levels: Sequence[float], caveats: Sequence[str] = ()) -> onnx.ModelProto:
-    task, functions, inputs = policy._task, policy._functions, input_ports(policy)
+def policy_model(
+    policy: PolicyRecord, risk: Risk, levels: Sequence[float], caveats: Sequence[str] = ()
+) -> onnx.ModelProto:
+    task, functions, inputs = policy.task, policy.functions, input_ports(policy)
     graph, leaves = Graph(inputs[0].name), task.observations.leaves
 
     def item(port: Port, shape: tuple[int, ...], dtype: Any) -> Value:
@@ -66,14 +69,14 @@ def policy_model(policy: Policy, risk: Risk, levels: Sequence[float], caveats: S
         stacks, mask = given
         legal = task.legal(tuple(stack[:, -1] for stack in stacks), mask, (1,), jnp) if mask is None else mask
         return (
-            functions.action(params, stacks, legal, risk)[0],
+            functions.actor_with(risk).act_on_stacks(params, stacks, legal)[0],
             functions.q_values(params, stacks)[0],
             functions.quantiles(params, stacks, jnp.asarray(levels, jnp.float32))[0],
         )
 
-    stacks = tuple(item(port, (policy._stacking.size, *leaf.shape), leaf.dtype) for port, leaf in zip(inputs, leaves))
+    stacks = tuple(item(port, (policy.run.frame_stack, *leaf.shape), leaf.dtype) for port, leaf in zip(inputs, leaves))
     mask = item(inputs[-1], inputs[-1].shape, bool) if len(inputs) > len(leaves) else None
-    number, q_values, quantiles = translated(graph, answers, policy._params, (stacks, mask))
+    number, q_values, quantiles = translated(graph, answers, policy.params, (stacks, mask))
     action = graph.node("Gather", task.actions.table.astype(np.int64), number)
     nodes, constants = graph.finished({"action": action, "q_values": q_values.name, "quantiles": quantiles.name})
     if (size := sum(len(constant.raw_data) for constant in constants)) > _MAX_BYTES:
@@ -94,17 +97,18 @@ def _declared(ports: list[Port]) -> list[onnx.ValueInfoProto]:
     return [helper.make_tensor_value_info(name, onnx_type(dtype), ["batch", *shape]) for name, dtype, shape in ports]
 
 
-def _metadata(policy: Policy, risk: Risk, levels: Sequence[float]) -> dict[str, Any]:
-    run, task = policy._settings.run, policy._task
+def _metadata(policy: PolicyRecord, risk: Risk, levels: Sequence[float]) -> dict[str, Any]:
+    run, task = policy.run, policy.task
     return {
         "env": run.env,
         "agent": run.agent,
-        "steps": policy._step,
+        "own_parts": {role: without_checksum(text) for role, text in policy.parts.items() if policy.has_own(role)},
+        "steps": policy.step,
         "risk": str(risk),
         "levels": list(levels),
-        "gamma": policy._architecture.settings.gamma,
+        "gamma": policy.learner_settings.gamma,
         "actions": task.actions.table.tolist(),
         "observations": {port.name: leaf.path for port, leaf in zip(input_ports(policy), task.observations.leaves)},
-        "frame_stack": policy._stacking.size,
-        "frame_padding": policy._stacking.padding,
+        "frame_stack": policy.run.frame_stack,
+        "frame_padding": policy.run.frame_padding,
     }

@@ -29,5 +29,6 @@ def _by_loop(terms: Terms, predictions: Predictions, targets: Targets) -> Predic
     def add(sums: tuple[Array, ...], atom: tuple[Array, ...]) -> tuple[tuple[Array, ...], None]:
         return tuple(total + term for total, term in zip(sums, terms(*predictions, *atom))), None
 
+    zeros: Predictions = (jnp.zeros_like(predictions[0]),) * 2
     by_atom = tuple(array.T[:, :, None] for array in targets)
-    return lax.scan(add, (jnp.zeros_like(predictions[0]),) * 2, by_atom, unroll=8)[0]
+    return lax.scan(add, zeros, by_atom, unroll=8)[0]

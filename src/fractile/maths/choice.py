@@ -9,7 +9,7 @@ Scores = Float[Array, "batch action"]
 Mask = Bool[Array, "batch action"] | None
 
 
-def _legal_only(scores: Scores, mask: Mask) -> Scores:
+def legal_only(scores: Scores, mask: Mask) -> Scores:
     """An empty mask, as terminal states may have, counts as a full one, so that what follows stays finite."""
     if mask is None:
         return scores
@@ -17,11 +17,11 @@ def _legal_only(scores: Scores, mask: Mask) -> Scores:
 
 
 def greedy(scores: Scores, mask: Mask) -> Int[Array, " batch"]:
-    return jnp.argmax(_legal_only(scores, mask), axis=-1)
+    return jnp.argmax(legal_only(scores, mask), axis=-1)
 
 
 def best_score(scores: Scores, mask: Mask) -> Float[Array, " batch"]:
-    return jnp.max(_legal_only(scores, mask), axis=-1)
+    return jnp.max(legal_only(scores, mask), axis=-1)
 
 
 def epsilon_greedy(
@@ -31,12 +31,12 @@ def epsilon_greedy(
 
 
 def soft_maximum(scores: Scores, mask: Mask) -> Float[Array, " batch"]:
-    return logsumexp(_legal_only(scores, mask), axis=-1)
+    return logsumexp(legal_only(scores, mask), axis=-1)
 
 
 def soft_policy(scores: Scores, mask: Mask, temperature: float) -> tuple[Scores, Scores]:
     """The softmax policy, and the temperature times its logarithm (Vieillard et al. 2020). Both are 0 if illegal."""
-    gaps = _legal_only(scores, mask) - best_score(scores, mask)[:, None]
+    gaps = legal_only(scores, mask) - best_score(scores, mask)[:, None]
     weights = jnp.exp(gaps / temperature)
     total = jnp.sum(weights, axis=-1, keepdims=True)
     return weights / total, jnp.where(gaps == -jnp.inf, 0, gaps - temperature * jnp.log(total))

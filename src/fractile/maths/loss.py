@@ -13,5 +13,5 @@ class Loss(NamedTuple):
     """
 
     values: Float[Array, "*shape"]
-    weight: float = 1.0
+    weight: Float[Array, ""] | float = 1.0
     td: bool = False

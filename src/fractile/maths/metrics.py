@@ -1,5 +1,6 @@
 """Behavioural metrics on features: MICo (Castro et al. 2021) and KSMe (Castro et al. 2023)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -54,19 +55,27 @@ class Mico:
         return self.between(pairs) - _mean_to_self(self, pairs)
 
 
+def dot(pairs: Pairs) -> Pairwise:
+    return pairs.xy
+
+
+def squared_distance(pairs: Pairs) -> Pairwise:
+    return jnp.maximum(pairs.xx + pairs.yy - 2 * pairs.xy, 0)
+
+
+def squared_angle(pairs: Pairs) -> Pairwise:
+    return pairs.angle() ** 2
+
+
+def implicit_kernel(squared: Callable[[Pairs], Pairwise], beta: float) -> Callable[[Pairs], Pairwise]:
+    """The kernel that is built from a squared distance."""
+    return lambda pairs: (pairs.xx + pairs.yy - beta * squared(pairs)) / 2
+
+
 @dataclass(frozen=True)
 class Ksme:
-    similarity: str = "dot"
-    explicit: bool = True
-    distance: str = "dot"
-    beta: float = 0.1
+    between: Callable[[Pairs], Pairwise] = dot
     reward_range: float = 2.0
-
-    def between(self, pairs: Pairs) -> Pairwise:
-        if self.explicit:
-            return pairs.xy if self.similarity == "dot" else pairs.cosine()
-        squared = jnp.maximum(pairs.xx + pairs.yy - 2 * pairs.xy, 0) if self.distance == "dot" else pairs.angle() ** 2
-        return (pairs.xx + pairs.yy - self.beta * squared) / 2
 
     def immediate(self, reward_gap: Pairwise) -> Pairwise:
         return 1 - reward_gap / self.reward_range

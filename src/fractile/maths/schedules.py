@@ -7,13 +7,27 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Float, Int
+
+Count = Int[Array, ""] | int  # Of steps or updates.
 
 
-def linear(start: float, end: float, length: float, elapsed: Any) -> Float[Array, ""]:
-    if not length:
-        return jnp.float32(end)
-    return start + (end - start) * jnp.clip(elapsed / jnp.float32(length), 0, 1)
+@dataclass(frozen=True)
+class Linear:
+    """Moves from `start` to `end` over `length_steps`, and stays there. With no length it is at its end."""
+
+    start: float
+    end: float
+    length_steps: int
+
+    @classmethod
+    def constant(cls, value: float) -> "Linear":
+        return cls(value, value, 0)
+
+    def __call__(self, elapsed_steps: Count) -> Float[Array, ""]:
+        if not self.length_steps:
+            return jnp.float32(self.end)
+        return self.start + (self.end - self.start) * jnp.clip(elapsed_steps / jnp.float32(self.length_steps), 0, 1)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from fractile.errors import FractileError
 from fractile.kernels.control import materialize
 from fractile.kernels.convolution import Images, Kernel, convolve
 from fractile.kernels.products import biased
+from fractile.networks.architecture import Tree, untrained
 from fractile.networks.initializers import Initializer
 
 
@@ -27,10 +28,10 @@ class Convolution(eqx.Module):
 
     weight: Any
     bias: Any
-    direction: Any
     stride: int = eqx.field(static=True)
-    padding: str = eqx.field(static=True)
+    padded: bool = eqx.field(static=True)
     precision: str = eqx.field(static=True)
+    direction: Any = untrained()
 
     def __init__(
         self,
@@ -41,7 +42,7 @@ class Convolution(eqx.Module):
         precision: str = "float32",
         *,
         stride: int = 1,
-        padding: str = "same",
+        padded: bool = True,
         spectral_norm: bool = False,
     ) -> None:
         self.weight = initializer.weight(side * side * inputs, outputs, side * side).reshape(
@@ -49,11 +50,11 @@ class Convolution(eqx.Module):
         )
         self.bias = initializer.bias(side * side * inputs, outputs)
         self.direction = initializer.uniform(1, outputs) if spectral_norm else None
-        self.stride, self.padding, self.precision = stride, padding, precision
+        self.stride, self.padded, self.precision = stride, padded, precision
 
     def __call__(self, images: Images, relu: bool = False) -> Images:
         side = self.weight.shape[0]
-        if self.padding == "same":
+        if self.padded:
             images = _padded(images, side, self.stride)
         if min(images.shape[1:3]) < side:
             raise FractileError(
@@ -69,6 +70,18 @@ class Convolution(eqx.Module):
             return self.weight
         left, right = lax.stop_gradient(power_iteration(self.weight, self.direction))
         return self.weight / (left @ self.weight.reshape(len(left), -1) @ right)
+
+
+def with_fresh_directions(module: Tree) -> Tree:
+    """One more step of power iteration, in every convolution that has spectral normalisation."""
+
+    def is_normalised(node: object) -> bool:
+        return isinstance(node, Convolution) and node.direction is not None
+
+    def refreshed(layer: Convolution) -> Convolution:
+        return eqx.tree_at(lambda layer: layer.direction, layer, power_iteration(layer.weight, layer.direction)[1])
+
+    return jax.tree.map(lambda node: refreshed(node) if is_normalised(node) else node, module, is_leaf=is_normalised)
 
 
 def power_iteration(kernel: Kernel, direction: Float[Array, " outputs"]) -> tuple[Array, Array]:

@@ -57,6 +57,10 @@ class Dense(eqx.Module):
             y = biased(standard * self.gain[None, :], self.shift)
         return materialize(jax.nn.relu(y) if relu else y).reshape(*x.shape[:-1], y.shape[1])
 
+    def restarted(self, weight_factor: float, bias: float) -> "Dense":
+        start = self.weight * np.float32(weight_factor), np.full_like(self.bias, bias)
+        return eqx.tree_at(lambda layer: (layer.weight, layer.bias), self, start)
+
     def _full_bias(self) -> Float[Array, " outputs"]:
         repeats = self.weight.shape[1] // self.bias.shape[0]
         return self.bias if repeats == 1 else jnp.tile(self.bias, repeats)

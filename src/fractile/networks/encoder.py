@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -18,16 +19,16 @@ VECTOR = "vector"
 Inputs = dict[str, Float[Array, "batch *shape"]]
 
 
-def image_layout(leaf: Leaf, channels: str) -> str | None:
-    """Where an image has its channels: "first", "last" or "absent". None for a leaf that is read as a vector."""
+def channel_axis(leaf: Leaf, channels_first: bool | None) -> int | None:
+    """Of an image: 0 or 2, where one that has no such axis gains it. None for a leaf that is read as a vector."""
     shape = leaf.shape
     if leaf.kind == "category" or len(shape) not in (2, 3):
         return None
     if len(shape) == 2:
-        return "absent" if min(shape) >= 32 else None
-    if channels == "auto":  # The two equal sides are the picture. Failing that, the shorter end is the channels.
-        channels = "first" if shape[0] != shape[1] and (shape[1] == shape[2] or shape[0] < shape[2]) else "last"
-    return channels if min(shape[1:] if channels == "first" else shape[:2]) >= 5 else None
+        return 2 if min(shape) >= 32 else None
+    if channels_first is None:  # The two equal sides are the picture. Failing that, the shorter end is the channels.
+        channels_first = shape[0] != shape[1] and (shape[1] == shape[2] or shape[0] < shape[2])
+    return (0 if channels_first else 2) if min(shape[1:] if channels_first else shape[:2]) >= 5 else None
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,15 @@ class Encoder:
     """
 
     spec: ObservationSpec
-    channels: str = "auto"
+    frames: int = 1
+    channels_first: bool | None = None  # None: as the shape suggests.
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of the inputs for one observation."""
+        stacks = tuple(jax.ShapeDtypeStruct((1, self.frames, *leaf.shape), leaf.dtype) for leaf in self.spec.leaves)
+        inputs = jax.eval_shape(lambda stacks: self(stacks, (None,) * len(stacks)), stacks)
+        return {name: array.shape[1:] for name, array in inputs.items()}
 
     def empty_moments(self) -> tuple[Moments | None, ...]:
         def size(leaf: Leaf) -> int:
@@ -71,10 +80,8 @@ class Encoder:
 
     def _arranged(self, leaf: Leaf, stack: Shaped[Array | np.ndarray, "batch frame *shape"]) -> Any:
         """(batch, frame, height, width, channel) for an image, and otherwise (batch, frame, input)."""
-        layout = image_layout(leaf, self.channels)
-        if layout is not None:
-            arranged = stack.transpose(0, 1, 3, 4, 2) if layout == "first" else stack
-            return arranged[..., None] if layout == "absent" else arranged
+        if (axis := channel_axis(leaf, self.channels_first)) is not None:
+            return stack[..., None] if stack.ndim == 4 else stack if axis else stack.transpose(0, 1, 3, 4, 2)
         flat = stack.reshape(-1, stack.shape[1], int(np.prod(leaf.shape)))
         if leaf.kind != "category":
             return flat

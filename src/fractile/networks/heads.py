@@ -1,32 +1,35 @@
 """The contract of a head, and the heads that have a fixed number of outputs."""
 
 import abc
-from typing import Any
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from fractile.maths.atoms import Atoms, chosen, midpoints, project
 from fractile.maths.choice import Scores
-from fractile.maths.grid import even_grid
+from fractile.maths.grid import even_grid, followed_ends
 from fractile.maths.loss import Loss
-from fractile.maths.regression import Threshold, huber, quantile_loss
-from fractile.maths.risk import risk_score
-from fractile.networks.initializers import Initializer
+from fractile.maths.regression import PerQuantile, huber, quantile_loss
+from fractile.maths.risk import MEAN, Distortion
+from fractile.maths.schedules import Count, Linear
+from fractile.networks.architecture import untrained
 from fractile.networks.readout import Readout
 from fractile.networks.torsos import Features
-from fractile.settings.learner import LearnerSettings
-from fractile.settings.risk import MEAN, Risk
 
 Actions = Int[Array, " batch"]
 
 
 class Head(eqx.Module):
     """Features to each action's return distribution. A new head needs only `atoms` and `losses`."""
+
+    offers_distribution: ClassVar[bool] = True  # A risk measure needs one.
+    actions_share_probabilities: ClassVar[bool] = False  # Only then can a target average the actions' atoms.
 
     def levels(self, features: Features, key: Array | None, purpose: str) -> Any:
         """Whatever the other methods need as `levels`.
@@ -46,26 +49,36 @@ class Head(eqx.Module):
     def means(self, features: Features, levels: Any) -> Scores:
         return self.atoms(features, levels).mean()
 
-    def scores(self, features: Features, levels: Any, risk: Risk) -> Scores:
-        return self.means(features, levels) if risk == MEAN else risk_score(risk, self.atoms(features, levels))
+    def scores(self, features: Features, levels: Any, risk: Distortion) -> Scores:
+        return self.means(features, levels) if risk == MEAN else risk.score(self.atoms(features, levels))
+
+    def at_step(self, elapsed_steps: Count) -> Self:
+        """The head that computes the losses, so many steps after warm-up."""
+        return self
+
+    def after_update(self, target: Atoms, usable: Bool[Array, " batch"] | None, elapsed_steps: Count) -> Self:
+        """The head with new values in its `untrained` arrays. `target` has the update's target atoms."""
+        return self
 
 
 class ScalarHead(Head):
     """DQN (Mnih et al. 2015): one atom."""
 
-    readout: Readout
-    squared: bool = eqx.field(static=True)
+    offers_distribution: ClassVar[bool] = False
+    actions_share_probabilities: ClassVar[bool] = True
 
-    def __init__(self, features: int, actions: int, settings: LearnerSettings, initializer: Initializer) -> None:
-        self.readout = Readout(features, actions, 1, settings, initializer)
-        self.squared = settings.scalar_loss == "squared" or settings.loss == "mc_return"
+    readout: Readout
+    squared: bool = eqx.field(static=True, default=False)
 
     def atoms(self, features: Features, levels: Any) -> Atoms:
         return Atoms.equal(self.readout(features))
 
     def losses(self, features: Features, levels: Any, action: Actions, target: Atoms) -> dict[str, Loss]:
-        error = target.mean() - chosen(self.means(features, levels), action)
-        return {"td": Loss(error**2 / 2 if self.squared else huber(error), td=True)}
+        return {"td": Loss(self.fit(self.means(features, levels), action, target), td=True)}
+
+    def fit(self, means: Scores, action: Actions, target: Atoms) -> Float[Array, " batch"]:
+        error = target.mean() - chosen(means, action)
+        return error**2 / 2 if self.squared else huber(error)
 
 
 class CategoricalHead(Head):
@@ -75,18 +88,14 @@ class CategoricalHead(Head):
     """
 
     readout: Readout
-    ends: Float[Array, "2"] | None
-    bounds: tuple[float, float] = eqx.field(static=True)
-
-    def __init__(self, features: int, actions: int, settings: LearnerSettings, initializer: Initializer) -> None:
-        self.readout = Readout(features, actions, settings.quantiles, settings, initializer)
-        self.bounds = (settings.value_min, settings.value_max)
-        self.ends = np.array([-1, 1], np.float32) if settings.adaptive_grid else None  # type: ignore[assignment]
+    ends: Float[Array | np.ndarray, "2"] | None = untrained()
+    bounds: tuple[float, float] = eqx.field(static=True, default=(0, 0))
+    rate_share: Linear = eqx.field(static=True, default=Linear.constant(1))  # The learning rate, over its first value.
 
     @property
     def grid(self) -> Float[Array, " atom"]:
         if self.ends is not None:
-            return even_grid(self.ends, self.readout.width)
+            return even_grid(jnp.asarray(self.ends), self.readout.width)
         return jnp.asarray(np.linspace(*self.bounds, self.readout.width, dtype=np.float32))
 
     def atoms(self, features: Features, levels: Any) -> Atoms:
@@ -97,25 +106,39 @@ class CategoricalHead(Head):
         log_probabilities = jax.nn.log_softmax(chosen(self.readout(features), action))
         return {"cross_entropy": Loss(-jnp.sum(project(target, self.grid) * log_probabilities, axis=1), td=True)}
 
+    def after_update(self, target: Atoms, usable: Bool[Array, " batch"] | None, elapsed_steps: Count) -> Self:
+        if self.ends is None:
+            return self
+        return replace(self, ends=followed_ends(jnp.asarray(self.ends), target, usable, self.rate_share(elapsed_steps)))
 
-class TableHead(Head):
+
+class QuantileHead(Head):
+    """Learns by quantile regression. A large `kappa` learns sooner, and only a small one ends at true quantiles."""
+
+    actions_share_probabilities: ClassVar[bool] = True
+
+    kappa: Linear = eqx.field(static=True, kw_only=True)
+    elapsed_steps: Count = eqx.field(default=0, kw_only=True)
+
+    def at_step(self, elapsed_steps: Count) -> Self:
+        return replace(self, elapsed_steps=elapsed_steps)
+
+    def fit(self, predicted: PerQuantile, taus: Float[Array, "#batch quantile"], target: Atoms) -> dict[str, Loss]:
+        return {"quantile": Loss(quantile_loss(predicted, taus, target, self.kappa(self.elapsed_steps)), td=True)}
+
+
+class TableHead(QuantileHead):
     """QR-DQN (Dabney et al. 2018): learned values at fixed, even levels."""
 
     readout: Readout
-    kappa: Threshold
-    mean_weight: float = eqx.field(static=True)
-
-    def __init__(self, features: int, actions: int, settings: LearnerSettings, initializer: Initializer) -> None:
-        self.readout = Readout(features, actions, settings.quantiles, settings, initializer)
-        self.kappa, self.mean_weight = settings.kappa, settings.mean_weight
+    mean_weight: float = eqx.field(static=True, default=0.0)
 
     def atoms(self, features: Features, levels: Any) -> Atoms:
         return Atoms.equal(self.readout(features))
 
     def losses(self, features: Features, levels: Any, action: Actions, target: Atoms) -> dict[str, Loss]:
-        taus = jnp.asarray(midpoints(self.readout.width))[None, :]
         predicted = chosen(self.readout(features), action)
-        losses = {"quantile": Loss(quantile_loss(predicted, taus, target, self.kappa), td=True)}
+        losses = self.fit(predicted, jnp.asarray(midpoints(self.readout.width))[None, :], target)
         if self.mean_weight:  # Alone, the quantiles round every chance to a whole atom, which can hide the best action.
             error = target.mean() - predicted.mean(axis=1)
             losses["mean"] = Loss(error**2 / 2, self.mean_weight * self.readout.width, td=True)

@@ -1,9 +1,12 @@
 """Initial weights. NumPy draws them, since JAX would compile a generator for every shape."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
+import jax
 import numpy as np
+from jax import Array
 from jaxtyping import Float
 
 from fractile.errors import FractileError
@@ -13,8 +16,11 @@ MAX_WEIGHTS = 500_000_000
 
 @dataclass
 class Initializer:
-    scheme: str
+    """Draws uniform weights, and biases of 0 unless they are `random_biases`."""
+
     generator: np.random.Generator
+    squared_limit: Callable[[int, int], float] | None  # From a layer's fan-in and fan-out. None: orthogonal weights.
+    random_biases: bool = False
     drawn: int = 0
 
     def uniform(self, limit: float, *shape: int) -> Float[np.ndarray, "*shape"]:
@@ -23,21 +29,19 @@ class Initializer:
 
     def weight(self, inputs: int, outputs: int, cells: int = 1) -> Float[np.ndarray, "inputs outputs"]:
         """In a convolution, each input reaches the outputs of as many `cells` as the kernel has."""
-        if self.scheme == "orthogonal":
-            self._count((inputs, outputs))
-            basis, triangle = np.linalg.qr(self.generator.standard_normal(sorted((inputs, outputs), reverse=True)))
-            basis = basis * np.sign(np.diag(triangle))[None, :] * math.sqrt(2)
-            return np.ascontiguousarray(basis if inputs >= outputs else basis.T, np.float32)
-        squared_limit = {
-            "fan_in": 1 / inputs,
-            "dopamine": math.sqrt(3) / inputs,
-            "glorot": 6 / (inputs + cells * outputs),
-            "he": 6 / inputs,
-        }
-        return self.uniform(math.sqrt(squared_limit[self.scheme]), inputs, outputs)
+        if self.squared_limit is not None:
+            return self.uniform(math.sqrt(self.squared_limit(inputs, cells * outputs)), inputs, outputs)
+        self._count((inputs, outputs))
+        basis, triangle = np.linalg.qr(self.generator.standard_normal(sorted((inputs, outputs), reverse=True)))
+        basis = basis * np.sign(np.diag(triangle))[None, :] * math.sqrt(2)
+        return np.ascontiguousarray(basis if inputs >= outputs else basis.T, np.float32)
 
     def bias(self, inputs: int, outputs: int) -> Float[np.ndarray, " outputs"]:
-        return self.uniform(inputs**-0.5, outputs) if self.scheme == "fan_in" else np.zeros(outputs, np.float32)
+        return self.uniform(inputs**-0.5, outputs) if self.random_biases else np.zeros(outputs, np.float32)
+
+    def key(self) -> Array:
+        """For a user's module."""
+        return jax.random.key(self.generator.integers(2**31))
 
     def _count(self, shape: tuple[int, ...]) -> None:
         self.drawn += math.prod(shape)

@@ -17,14 +17,10 @@ from fractile.kernels.control import materialize
 from fractile.kernels.pooling import halving_max_pool
 from fractile.networks.convolution import Convolution, Images
 from fractile.networks.dense import Dense
-from fractile.networks.encoder import VECTOR, Inputs
-from fractile.networks.initializers import Initializer
-from fractile.settings.learner import LearnerSettings
+from fractile.networks.encoder import Inputs
 
 Features = Float[Array, "batch feature"]
 Shapes = dict[str, tuple[int, ...]]
-_NATURE_KERNELS = ((8, 4), (4, 2), (3, 1))  # Side and stride. Further stages are like the last.
-_FILTERS = {"minatar": (16,), "nature": (32, 64, 64), "impala": (32, 64, 64)}
 
 
 def _adaptive_max_pool(images: Images, cells: int) -> Images:
@@ -46,7 +42,7 @@ class PlainStack(eqx.Module):
     layers: tuple[Convolution, ...]
 
     def __call__(self, images: Images) -> Images:
-        if self.layers[0].padding == "valid":
+        if not self.layers[0].padded:
             images = self._filled_out(images)
         for layer in self.layers:
             images = layer(images, relu=True)
@@ -75,49 +71,18 @@ class ImpalaStack(eqx.Module):
         return _adaptive_max_pool(relu(images), self.pool) if self.pool else relu(images)
 
 
-def _image_stack(shape: tuple[int, ...], settings: LearnerSettings, initializer: Initializer) -> Any:
-    kind = settings.torso if settings.torso != "auto" else "nature" if min(shape[:2]) >= 36 else "minatar"
-    filters = settings.filters or _FILTERS[kind]
-    widths = list(zip((shape[2], *filters), filters))
-
-    def layer(inputs: int, outputs: int, side: int = 3, stride: int = 1, **options: Any) -> Convolution:
-        return Convolution(inputs, outputs, side, initializer, settings.precision, stride=stride, **options)
-
-    if kind == "impala":
-        stages = tuple(
-            (layer(inputs, outputs), *(layer(outputs, outputs, spectral_norm=settings.spectral_norm) for _ in range(4)))
-            for inputs, outputs in widths
-        )
-        return ImpalaStack(stages, settings.impala_pool)
-    kernels = [_NATURE_KERNELS[min(stage, 2) if kind == "nature" else 2] for stage in range(len(widths))]
-    return PlainStack(tuple(layer(*width, *kernel, padding=settings.padding) for width, kernel in zip(widths, kernels)))
-
-
 class Torso(eqx.Module):
-    """Convolves each image, joins the results with the vector, and applies the dense layers."""
+    """Convolves each image that has a stack, joins the results with the other inputs, and applies the dense layers."""
 
-    images: dict[str, Any]
-    dense: tuple[Dense, ...]
-
-    def __init__(self, shapes: Shapes, settings: LearnerSettings, initializer: Initializer) -> None:
-        convolved = [name for name in shapes if name != VECTOR and settings.torso != "mlp"]
-        self.images = {name: _image_stack(shapes[name], settings, initializer) for name in convolved}
-        widths = (feature_count(lambda inputs: _joined(self.images, inputs), shapes), *settings.hidden[:-1])
-        self.dense = tuple(
-            Dense(inputs, outputs, initializer, settings.precision, layer_norm=settings.layer_norm)
-            for inputs, outputs in zip(widths, widths[1:])  # noqa: RUF007
-        )
+    images: dict[str, PlainStack | ImpalaStack]
+    dense: tuple[Dense, ...] = ()
 
     def __call__(self, inputs: Inputs) -> Features:
-        features = _joined(self.images, inputs)
+        parts = [self.images[name](inputs[name]) if name in self.images else inputs[name] for name in sorted(inputs)]
+        features = jnp.concatenate([materialize(part.reshape(-1, math.prod(part.shape[1:]))) for part in parts], axis=1)
         for layer in self.dense:
             features = layer(features, relu=True)
         return features
-
-
-def _joined(stacks: dict[str, Any], inputs: Inputs) -> Features:
-    parts = [stacks[name](inputs[name]) if name in stacks else inputs[name] for name in sorted(inputs)]
-    return jnp.concatenate([materialize(part.reshape(-1, math.prod(part.shape[1:]))) for part in parts], axis=1)
 
 
 class UserTorso(eqx.Module):

@@ -1,1 +1,1 @@
-"""From a few names and settings to a whole agent."""
+"""From a few names to all of a run's settings."""

@@ -6,9 +6,10 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from fractile.networks.encoder import image_layout
+from fractile.networks.encoder import channel_axis
 from fractile.settings.fields import default_of
 from fractile.settings.flat import FIELDS, Settings, cleaned
+from fractile.settings.run import CHANNELS_FIRST
 from fractile.spaces.task import Task
 
 _DEFAULTS = {name: default_of(field) for name, field in FIELDS.items()}
@@ -26,7 +27,7 @@ _REASONS = {
 def kind_of(task: Task, channels: str) -> str:
     """The kind of observation, which chooses the recipe of an environment that has none of its own."""
     leaves = [leaf for index, leaf in enumerate(task.observations.leaves) if index != task.observations.mask_leaf]
-    if images := [leaf for leaf in leaves if image_layout(leaf, channels)]:
+    if images := [leaf for leaf in leaves if channel_axis(leaf, CHANNELS_FIRST[channels]) is not None]:
         return "image" if any(sorted(leaf.shape)[-2] >= _LARGE_IMAGE_SIDE for leaf in images) else "grid"
     return "vector" if any(leaf.kind == "number" for leaf in leaves) else "discrete"
 

@@ -19,12 +19,13 @@ _NOT_FOLLOWED = {"head", "munchausen", "representation", "representation_weight"
 }
 
 
-def fresh_settings(given: Values, kind: str, fitting: Values) -> Settings:
+def fresh_settings(given: Values, kind: str, fitting: Values, own_risk: bool = False) -> Settings:
     """`fitting` holds what the environment, dataset, init_from or machine demand in place of the recipe's values."""
     recipe = given.get("recipe", "default")
     agent = given.get("agent") or recipe_values(recipe, kind, given)["agent"]
     firm = _firm(agent, given)
-    soft = recipe_values(recipe, kind, fitting | firm | {"agent": agent})
+    facts = {"risk": "own"} if own_risk else {}
+    soft = recipe_values(recipe, kind, fitting | firm | facts | {"agent": agent})
     if recipe == "default":
         soft |= shortened(soft, firm)
     values = _yielding(soft | fitting, firm) | {"agent": agent}
@@ -32,7 +33,7 @@ def fresh_settings(given: Values, kind: str, fitting: Values) -> Settings:
         values["warmup_steps"] = min(values["warmup_steps"], values["steps"] // 2)
     values |= kappa_in_time(values, given)
     if values.get("passive_agent"):
-        passive = _passive_values(values, given, kind)
+        passive = _passive_values(values, given, kind, facts)
         passive |= kappa_in_time(values | passive, given | learner_values(given, PASSIVE))
         values |= {PASSIVE + name: value for name, value in passive.items()}
     elif unused := learner_values(given, PASSIVE):
@@ -56,13 +57,13 @@ def resumed_settings(given: Values, stored: Settings, folder: str) -> Settings:
     return Settings.from_flat(values | given)
 
 
-def _passive_values(active: Values, given: Values, kind: str) -> Values:
+def _passive_values(active: Values, given: Values, kind: str, facts: Values) -> Values:
     followed = {name: value for name, value in learner_values(active).items() if name not in _NOT_FOLLOWED}
     followed |= _held_fixed(given) | learner_values(given)
     firm = learner_values(_firm(active["passive_agent"], learner_values(given, PASSIVE)))
     run = {name: value for name, value in active.items() if name not in LEARNER_FIELDS}
     recipe = recipe_values(
-        active.get("recipe", "default"), kind, run | followed | firm | {"agent": run["passive_agent"]}
+        active.get("recipe", "default"), kind, run | followed | facts | firm | {"agent": run["passive_agent"]}
     )
     own = {name: value for name, value in recipe.items() if name in _NOT_FOLLOWED}
     return _yielding(own | followed, firm)

@@ -95,7 +95,7 @@ def _stacks(ring: Ring, columns: Columns, slots: Slots) -> Leaves:
     stacks = []
     for index, leaf in enumerate(ring.task.observations.leaves):
         frames = take(columns[f"obs.{index}"], sources)
-        if size > 1 and ring.stacking.padding == "zeros":
+        if size > 1 and ring.stacking.zero_padded:
             frames = jnp.where((back <= ages)[:, :, None], frames, jnp.zeros((), frames.dtype))
         stacks.append(frames.reshape(len(slots), size, *leaf.shape))
     return tuple(stacks)

@@ -2,64 +2,66 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from fractile.replay import sum_tree
+from fractile.maths.schedules import Count
 from fractile.replay.readers import Batch, NStepReader
 from fractile.replay.ring import Columns, Cursor, PerLane, Ring, Slots
-from fractile.replay.samplers import Priorities, Prioritized, Weights, uniform_slots
+from fractile.replay.samplers import Sampler, Transitions, Uniform, Weights
 from fractile.timestep import Tick
 
 
 class ReplayState(NamedTuple):
     columns: Columns
     cursor: Cursor
-    priorities: Priorities | None
+    sampler: Any
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Replay:
     ring: Ring
-    prioritized: Prioritized | None = None
-    return_windows: tuple[NStepReader, ...] = ()
+    sampler: Sampler = Uniform()  # noqa: RUF009
+    return_readers: tuple[NStepReader, ...] = ()  # Those that need a column of whole returns.
 
     def column_shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
         returns = jax.ShapeDtypeStruct((self.ring.slots,), jnp.float32)
-        return self.ring.column_shapes() | {str(window.return_column): returns for window in self.return_windows}
+        return self.ring.column_shapes() | {str(reader.return_column): returns for reader in self.return_readers}
 
     def size_in_bytes(self) -> int:
-        tree = 4 * sum(sum_tree.level_sizes(self.ring.slots)) if self.prioritized else 0
-        return tree + sum(math.prod(column.shape) * column.dtype.itemsize for column in self.column_shapes().values())
+        arrays = jax.tree.leaves((self.column_shapes(), jax.eval_shape(lambda: self.sampler.init(self.ring.slots))))
+        return sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays)
 
     def init(self) -> ReplayState:
         columns = {name: jnp.zeros(column.shape, column.dtype) for name, column in self.column_shapes().items()}
-        priorities = self.prioritized.init(self.ring) if self.prioritized else None
-        return ReplayState(columns, self.ring.empty_cursor(), priorities)
+        return ReplayState(columns, self.ring.empty_cursor(), self.sampler.init(self.ring.slots))
 
     def add(self, state: ReplayState, tick: Tick, action: PerLane, last_action: PerLane) -> ReplayState:
-        before, priorities = state.cursor, state.priorities
-        columns, cursor = self.ring.write(state.columns, before, tick, action, last_action)
-        for window in self.return_windows:
+        ring, before = self.ring, state.cursor
+        columns, cursor = ring.write(state.columns, before, tick, action, last_action)
+        for reader in self.return_readers:
             length = jnp.where(tick.restarted, before.age + tick.stepped, 0)
-            columns[str(window.return_column)] = window.filled_returns(self.ring, columns, cursor.position - 1, length)
-        if self.prioritized and priorities:
-            priorities = self.prioritized.added(priorities, self.ring, before, tick)
-        return ReplayState(columns, cursor, priorities)
+            columns[str(reader.return_column)] = reader.filled_returns(ring, columns, cursor.position - 1, length)
+        # A write ends the transition whose oldest frame it replaces.
+        lost = [
+            ring.slot(position + ring.stacking.size - 1)
+            for position in (before.position + tick.stepped, cursor.position)
+        ]
+        slots, is_new = jnp.concatenate([ring.slot(before.position), *lost]), jnp.pad(tick.stepped, (0, 2 * ring.lanes))
+        return ReplayState(columns, cursor, self.sampler.written(state.sampler, slots, is_new))
 
-    def sample(self, state: ReplayState, key: Array, count: int, importance: Array) -> tuple[Slots, Weights]:
-        if self.prioritized and state.priorities:
-            return self.prioritized.sample(state.priorities, key, count, importance)
-        return uniform_slots(self.ring, state.columns, state.cursor, key, count), jnp.ones(count, jnp.float32)
+    def sample(self, state: ReplayState, key: Array, count: int, elapsed_steps: Count) -> tuple[Slots, Weights]:
+        return self.sampler.sample(state.sampler, self.transitions(state), key, count, elapsed_steps)
 
-    def batch(self, state: ReplayState, window: NStepReader, slots: Slots, weight: Weights) -> Batch:
-        return window.batch(self.ring, state.columns, state.cursor, slots, weight)
+    def transitions(self, state: ReplayState) -> Transitions:
+        return Transitions(self.ring, state.columns, state.cursor)
+
+    def batch(self, state: ReplayState, reader: NStepReader, slots: Slots, weight: Weights) -> Batch:
+        return reader.batch(self.ring, state.columns, state.cursor, slots, weight)
 
     def reprioritized(self, state: ReplayState, slots: Slots, losses: Float[Array, " batch"]) -> ReplayState:
-        if self.prioritized and state.priorities:
-            return state._replace(priorities=self.prioritized.updated(state.priorities, slots, losses))
-        return state
+        return state._replace(sampler=self.sampler.updated(state.sampler, slots, losses))

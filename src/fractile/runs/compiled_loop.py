@@ -7,31 +7,37 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fractile.agents.agent import Agent, AgentState
+from fractile.agents.actor import EpisodeState
+from fractile.agents.agent import AgentState, PureAgent
 from fractile.envs.jax_envs import JaxEnvs, Seeds
 from fractile.envs.vector_env import Snapshot
+from fractile.kernels.xla_options import Options
 from fractile.maths.randomness import Stream
-from fractile.networks.network import named_arrays, with_arrays
-from fractile.replay.ring import PerLane
-from fractile.runs.compiling import compiled
+from fractile.networks.architecture import named_arrays, with_arrays
+from fractile.replay.ring import UNKNOWN_ACTION, PerLane
 from fractile.runs.loop import Loop
+from fractile.storage.checkpoint import first_difference
 from fractile.storage.state_files import as_before, storable
-from fractile.timestep import Leaves, Tick
+from fractile.timestep import Tick
 
 
 class Play(NamedTuple):
     """The episodes under way."""
 
     envs: Any
-    stacks: Leaves
     action: PerLane
+    episodes: EpisodeState
+
+
+def _as_stored(play: Play) -> dict[str, Any]:
+    return {"envs": play.envs, "action": play.action, **play.episodes._asdict()}
 
 
 class CompiledLoop(Loop):
-    def __init__(self, agent: Agent, state: AgentState, envs: JaxEnvs) -> None:
-        super().__init__(agent, state)
+    def __init__(self, agent: PureAgent, state: AgentState, options: Options, envs: JaxEnvs) -> None:
+        super().__init__(agent, state, options)
         self._envs = envs
-        self._advance = compiled(agent, self.advanced, donated=(0, 1))
+        self._advance = self.compiled(self.advanced, donate_argnums=(0, 1))
 
     def start(self) -> None:
         self.state, self.play = jax.jit(self.started, donate_argnums=0)(self.state)
@@ -40,41 +46,38 @@ class CompiledLoop(Loop):
         self.state, self.play = self._advance(self.state, self.play, np.int32(until_steps))
 
     def snapshot(self) -> Snapshot:
-        return {name: np.array(storable(array)) for name, array in named_arrays(self.play).items()}
+        return {name: np.array(storable(array)) for name, array in named_arrays(_as_stored(self.play)).items()}
 
     def restore(self, snapshot: Snapshot) -> bool:
         """Fails where the environment's state has another layout than it had."""
-        layout = jax.eval_shape(self.started, self.state)[1]
+        layout = _as_stored(jax.eval_shape(self.started, self.state)[1])
         wanted = {name: jax.eval_shape(storable, like) for name, like in named_arrays(layout).items()}
-        if wanted != {name: jax.ShapeDtypeStruct(array.shape, array.dtype) for name, array in snapshot.items()}:
+        if first_difference(snapshot, wanted):
             return False
-        arrays = with_arrays(layout, {name: jnp.array(array) for name, array in snapshot.items()})
-        self.play = jax.tree.map(as_before, arrays, layout)
+        arrays = jax.tree.map(as_before, with_arrays(layout, jax.tree.map(jnp.array, snapshot)), layout)
+        self.play = Play(arrays.pop("envs"), arrays.pop("action"), EpisodeState(**arrays))
         return True
 
     def started(self, state: AgentState) -> tuple[AgentState, Play]:
         envs, tick = self._envs.reset(self._seeds(state), state.steps)
-        return self._seen(state, envs, self.agent.stacking.start(tick.obs, jnp), tick)
+        return self._seen(state, envs, self.agent.start_episodes(), tick)
 
     def advanced(self, state: AgentState, play: Play, until_steps: Array) -> tuple[AgentState, Play]:
         def tick_once(carry: tuple[AgentState, Play]) -> tuple[AgentState, Play]:
             state, play = carry
             state = state._replace(steps=state.steps + self.agent.envs)
             envs, tick = self._envs.step(play.envs, play.action, self._seeds(state), state.steps)
-            state, play = self._seen(state, envs, play.stacks, tick)
+            state, play = self._seen(state, envs, play.episodes, tick)
             return self.agent.catch_up(state), play
 
         return lax.while_loop(lambda carry: carry[0].steps < until_steps, tick_once, (state, play))
 
-    def _seen(self, state: AgentState, envs: Any, stacks: Leaves, tick: Tick) -> tuple[AgentState, Play]:
+    def _seen(self, state: AgentState, envs: Any, episodes: EpisodeState, tick: Tick) -> tuple[AgentState, Play]:
         agent, params, stream = self.agent, self.agent.acting_params(state), Stream(state.seed, state.steps)
-        last_action = None
-        if agent.needs_last_actions:
-            reached = agent.stacking.push(stacks, tick.next_obs, jnp)
-            last_action = agent.act(params, stream.within("last"), reached, tick.next_mask)
-        stacks = agent.stacking.advance(stacks, tick.obs, tick.restarted, jnp)
-        action = agent.act(params, stream, stacks, tick.mask)
-        return agent.observe(state, tick, action, last_action), Play(envs, stacks, action)
+        last_action = agent.last_action(params, episodes, tick, stream) if agent.needs_last_actions else None
+        episodes, action = agent.act(params, episodes, tick, stream)
+        state = state._replace(fault=state.fault.noted(state.steps, exploration=jnp.any(action == UNKNOWN_ACTION)))
+        return agent.observe(state, tick, action, last_action), Play(envs, action, episodes)
 
     def _seeds(self, state: AgentState) -> Seeds:
         # An odd stride gives every lane another seed.

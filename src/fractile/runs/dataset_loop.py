@@ -6,9 +6,9 @@ import jax
 import numpy as np
 from jax import Array, lax
 
-from fractile.agents.agent import Agent, AgentState
+from fractile.agents.agent import AgentState, PureAgent
 from fractile.envs.datasets import Dataset, Episode
-from fractile.runs.compiling import compiled
+from fractile.kernels.xla_options import Options
 from fractile.runs.loop import Loop
 from fractile.timestep import Tick
 
@@ -18,10 +18,12 @@ _DATASET_BLOCK = 256
 class DatasetLoop(Loop):
     """Fills the replay once. Steps then only pace the updates."""
 
-    def __init__(self, agent: Agent, state: AgentState, dataset: Dataset | None) -> None:
-        super().__init__(agent, state)
+    def __init__(self, agent: PureAgent, state: AgentState, options: Options, dataset: Dataset | None) -> None:
+        super().__init__(agent, state, options)
         self._dataset = dataset
-        self._learn = compiled(agent, lambda state, steps: agent.catch_up(state._replace(steps=steps)), donated=(0,))
+        self._learn = self.compiled(
+            lambda state, steps: agent.catch_up(state._replace(steps=steps)), donate_argnums=(0,)
+        )
 
     def start(self) -> None:
         assert self._dataset is not None

@@ -5,6 +5,7 @@ few packed arrays until an update is due. That call returns at once, and the env
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,16 +13,18 @@ import jax
 import numpy as np
 from jax import Array, lax
 
-from fractile.agents.agent import Agent, AgentState
+from fractile.agents.actor import EpisodeState
+from fractile.agents.agent import AgentState, PureAgent
 from fractile.agents.faults import fault_error
 from fractile.envs.vector_env import SeedOf, Snapshot, VectorEnv
 from fractile.errors import FractileError
+from fractile.kernels.xla_options import Options
 from fractile.maths.randomness import Stream
-from fractile.networks.network import Params
+from fractile.networks.architecture import Params, named_arrays, with_arrays
 from fractile.replay.ring import UNKNOWN_ACTION, PerLane
-from fractile.runs.compiling import compiled
 from fractile.runs.loop import Loop
 from fractile.seeds import derived_seed
+from fractile.storage.state_files import host_copy
 from fractile.timestep import Leaves, Tick
 
 _MAX_WAITING_TICKS = 32
@@ -51,8 +54,8 @@ class Waiting(NamedTuple):
 
 
 class HostLoop(Loop):
-    def __init__(self, agent: Agent, state: AgentState, vector_env: VectorEnv) -> None:
-        super().__init__(agent, state)
+    def __init__(self, agent: PureAgent, state: AgentState, options: Options, vector_env: VectorEnv) -> None:
+        super().__init__(agent, state, options)
         self._vector_env, self._steps, self._seed = vector_env, int(state.steps), int(state.seed)
         ticks = min(math.ceil(agent.schedule.steps_per_update / agent.envs), _MAX_WAITING_TICKS)
         lanes, task = agent.lanes, agent.task
@@ -60,13 +63,15 @@ class HostLoop(Loop):
         mask = np.zeros((ticks, 2, lanes, task.actions.count), bool) if task.masked else None
         self._waiting, self._count = Waiting(np.zeros((ticks, 7, lanes), np.int32), obs, mask), 0
         self._unknown = np.full(lanes, UNKNOWN_ACTION, np.int32)
-        self._act, self._act_last = (compiled(agent, partial(self._chosen, last=last)) for last in (False, True))
-        self._absorb = compiled(agent, self._absorbed, donated=(0,))
+        self._act, self._last_action = (
+            self.compiled(partial(_by_clock, act)) for act in (agent.act, agent.last_action)
+        )
+        self._absorb = self.compiled(self._absorbed, donate_argnums=(0,))
 
     def start(self) -> None:
         self._first_step = self._steps
         tick = self._vector_env.reset(self._seed_of())
-        self._stacks = self.agent.stacking.start(tick.obs)
+        self._episodes = self.agent.start_episodes()
         self._see(tick)
         self._flush()
 
@@ -90,7 +95,7 @@ class HostLoop(Loop):
         self._flush()
 
     def snapshot(self) -> Snapshot:
-        own = {f"stacks.{index}": stack for index, stack in enumerate(self._stacks)}
+        own = host_copy(named_arrays(self._episodes))
         own |= {"action": self._action, "first_step": np.array(self._first_step)}
         return own | {f"envs.{name}": array for name, array in self._vector_env.snapshot().items()}
 
@@ -98,7 +103,7 @@ class HostLoop(Loop):
         if "first_step" not in snapshot:
             return False
         self._action, self._first_step = snapshot["action"], int(snapshot["first_step"])
-        self._stacks = tuple(snapshot[f"stacks.{index}"] for index in range(len(self._waiting.obs)))
+        self._episodes = with_arrays(self.agent.start_episodes(), snapshot)
         envs = {name.removeprefix("envs."): array for name, array in snapshot.items() if name.startswith("envs.")}
         return self._vector_env.restore(envs, self._seed_of())
 
@@ -106,7 +111,7 @@ class HostLoop(Loop):
         self._vector_env.close()
 
     def _seed_of(self) -> SeedOf:
-        """Episodes are counted from the last `start`, so its step keeps their seeds apart from earlier ones."""
+        """A seed for each episode. It includes the step of the last `start`, which counts episodes from 0 again."""
         return partial(derived_seed, self._seed, self._first_step)
 
     def _see(self, tick: Tick) -> None:
@@ -115,10 +120,13 @@ class HostLoop(Loop):
             raise fault_error("mask", self._steps)  # At once, or the environment would be sent an illegal action.
         clock, last_action = np.array([self._seed, self._steps], np.uint32), self._unknown
         if agent.needs_last_actions and tick.ended.any():
-            reached = agent.stacking.push(self._stacks, tick.next_obs)
-            last_action = np.asarray(self._act_last(params, clock, reached, tick.next_mask))
-        self._stacks = agent.stacking.advance(self._stacks, tick.obs, tick.restarted)
-        self._action = np.asarray(self._act(params, clock, self._stacks, tick.mask))
+            last_action = np.asarray(self._last_action(params, self._episodes, tick, clock))
+        self._episodes, action = self._act(
+            params, self._episodes, Tick.showing(tick.obs, tick.mask, tick.restarted), clock
+        )
+        self._action = np.asarray(action)
+        if UNKNOWN_ACTION in self._action.tolist():
+            raise fault_error("exploration", self._steps)
         # Acting waited for the last call that read these arrays, so they are free to write.
         self._waiting.put(self._count, tick, self._action, last_action)
         self._count += 1
@@ -127,10 +135,6 @@ class HostLoop(Loop):
         if self._count:
             self.state, self._count = self._absorb(self.state, self._waiting, self._count), 0
 
-    def _chosen(self, params: dict[str, Params], clock: Array, stacks: Leaves, mask: Any, last: bool) -> PerLane:
-        stream = Stream(clock[0], clock[1].astype(np.int32))
-        return self.agent.act(params, stream.within("last") if last else stream, stacks, mask)
-
     def _absorbed(self, state: AgentState, waiting: Waiting, count: Array) -> AgentState:
         def store(index: Array, state: AgentState) -> AgentState:
             tick, *actions = waiting.get(index)
@@ -138,3 +142,10 @@ class HostLoop(Loop):
             return self.agent.observe(state._replace(steps=steps), tick, *actions)
 
         return self.agent.catch_up(lax.fori_loop(0, count, store, state))
+
+
+def _by_clock(
+    act: Callable[..., Any], params: dict[str, Params], episodes: EpisodeState, tick: Tick, clock: Array
+) -> Any:
+    """`clock` has the seed and the step count, as one argument."""
+    return act(params, episodes, tick, Stream(clock[0], clock[1].astype(np.int32)))

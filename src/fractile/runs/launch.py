@@ -1,100 +1,51 @@
 """From what a user asked for to a trainer that is ready to go."""
 
 import contextlib
-from dataclasses import dataclass
 from typing import Any
 
-from fractile import agent_spec
 from fractile.agents.agent import AgentState
 from fractile.envs.sources import JaxSource, open_source
-from fractile.errors import FractileError, Location, users_path, warn
-from fractile.networks.network import Params
-from fractile.presets.agents import check_file_suits
+from fractile.errors import FractileError, warn
+from fractile.kernels.xla_options import training_options
+from fractile.networks.architecture import Params
+from fractile.part_names import part_descriptions
 from fractile.runs import memory
 from fractile.runs.compiled_loop import CompiledLoop
 from fractile.runs.dataset_loop import DatasetLoop
 from fractile.runs.evaluator import Evaluator
 from fractile.runs.host_loop import HostLoop
 from fractile.runs.loop import Loop
-from fractile.runs.plan import Plan, fresh_plan, resumed_plan
+from fractile.runs.plan import Plan, plan_run
 from fractile.runs.progress import Progress
+from fractile.runs.request import Request
 from fractile.runs.trainer import Trainer
-from fractile.settings.files import read_settings
-from fractile.settings.flat import cleaned
 from fractile.storage.checkpoint import Checkpoint, first_difference, remove_uncommitted, stored_params
 from fractile.storage.folder import RunFolder
 from fractile.storage.state_files import restored_state
 
 
-@dataclass(frozen=True)
-class Request:
-    """`given` holds the settings that the user gave, by any route."""
-
-    env: Any
-    given: dict[str, Any]
-    parts: agent_spec.Agent | None = None
-    out: Location | None = None
-    eval_env: Any = None
-
-    @classmethod
-    def of(
-        cls,
-        env: Any,
-        agent: agent_spec.Agent | str | None,
-        settings: dict[str, Any],
-        config: Location | None = None,
-        out: Location | None = None,
-        eval_env: Any = None,
-    ) -> "Request":
-        from_file = {} if config is None else read_settings(users_path(config, "config"))
-        parts = agent_spec.named_agent(from_file.get("agent") if agent is None else agent)
-        own = cleaned(parts.settings) if parts else {}
-        keywords = cleaned({name: value for name, value in settings.items() if value is not None})
-        if parts and agent is not None:
-            check_file_suits(parts.preset, {name: value for name, value in from_file.items() if name not in keywords})
-        given = own | from_file | keywords
-        if "env_kwargs" in keywords:  # One argument on the command line leaves the file's others in place.
-            given["env_kwargs"] = from_file.get("env_kwargs", {}) | keywords["env_kwargs"]
-        if parts:
-            given |= cleaned({"agent": parts.preset})
-        env = given.pop("env", "") or None if env is None else env
-        given.pop("env", None)
-        if isinstance(env, str):
-            given["env"] = env = env.strip().replace("ale_py:ALE/", "ALE/")
-        return cls(env, given, parts, out, eval_env)
-
-
 def launch(request: Request, progress: Progress, stack: contextlib.ExitStack) -> Trainer:
-    """What it opens is closed with `stack`."""
+    """Nothing is written until the whole request has been checked. What it opens is closed with `stack`."""
     folder = None if request.out is None else RunFolder(request.out)
-    if folder:
-        folder.check_writable()
-    # A folder that exists is locked before it is read. A new one is not made until the request has been checked.
-    if locked := bool(folder and folder.path.exists()):
-        stack.enter_context(folder.locked())  # type: ignore[union-attr]
+    is_new = folder is not None and not _locked_if_there(folder, stack)
     checkpoint = Checkpoint(folder) if folder and folder.has_checkpoint else None
-    if folder and checkpoint:
-        plan = resumed_plan(request.env, request.given, request.parts, folder, stack)
-    else:
-        plan = fresh_plan(request.env, request.given, request.parts, stack)
-    evaluator = stack.enter_context(contextlib.closing(_evaluator(plan, request.eval_env, stack)))
+
+    # Open the environment, resolve the settings, and build the agent.
+    plan = plan_run(request, folder if checkpoint else None, stack)
     agent, run = plan.agent, plan.settings.run
+    evaluator = stack.enter_context(contextlib.closing(_evaluator(plan, request.eval_env, stack)))
     params = agent.initial_params(run.seed)
     if run.init_from and not checkpoint:
         params = _params_from(RunFolder.existing(run.init_from), plan, params)
-    if folder and not locked:
+
+    # Open the folder.
+    if folder and is_new:
         stack.enter_context(folder.locked())
         if folder.has_checkpoint:
             raise FractileError(f"Another process has just trained in {folder.path}. Run the command again.")
+    _announce(plan, None if checkpoint else folder, progress)
 
-    progress.note(
-        f"{run.agent} on {run.env or 'your environment'} for {run.steps:,} steps. "
-        f"The replay takes {memory.size_text(memory.replay_bytes(agent))}."
-    )
-    if plan.recipe_note:
-        progress.note(plan.recipe_note)
-    if folder and not checkpoint and folder.has_begun:
-        progress.note(f"The run in {folder.path} stopped before its first checkpoint, so it starts again.")
+    # Start the loop, afresh or where it was.
     state = agent.init(run.seed, params)
     loop = _loop(plan, restored_state(agent, state, checkpoint) if checkpoint else state)
     stack.callback(loop.close)
@@ -105,19 +56,43 @@ def launch(request: Request, progress: Progress, stack: contextlib.ExitStack) ->
     if folder:
         with folder.writing():
             if not checkpoint:
-                folder.write_identity(agent.task, agent_spec.part_names(request.parts))
+                folder.write_identity(agent.task, request.parts)
             folder.write_settings(plan.settings)
             remove_uncommitted(folder)
-    return Trainer(plan.settings, loop, evaluator, folder, checkpoint)
+    return Trainer(plan.settings, loop, evaluator, folder, checkpoint, part_descriptions(request.parts))
+
+
+def _locked_if_there(folder: RunFolder, stack: contextlib.ExitStack) -> bool:
+    folder.check_writable()
+    if exists := folder.path.exists():
+        stack.enter_context(folder.locked())
+    return exists
+
+
+def _announce(plan: Plan, unsaved: RunFolder | None, progress: Progress) -> None:
+    run = plan.settings.run
+    progress.note(
+        f"{run.agent} on {run.env or 'your environment'} for {run.steps:,} steps. "
+        f"The replay takes {memory.size_text(memory.replay_bytes(plan.agent))}."
+    )
+    if plan.recipe_note:
+        progress.note(plan.recipe_note)
+    if unsaved and unsaved.has_begun:
+        progress.note(f"The run in {unsaved.path} stopped before its first checkpoint, so it starts again.")
 
 
 def _loop(plan: Plan, state: AgentState) -> Loop:
-    agent, run = plan.agent, plan.settings.run
+    """XLA's options follow from the active learner alone, so that adding a passive one changes none of its bits."""
+    agent, run, active = plan.agent, plan.settings.run, plan.settings.learners["active"]
+    architecture = agent.learners["active"].architecture
+    rows = active.batch_size * memory.rows_per_transition(architecture.skeleton.head, active)
+    work = rows * sum(array.size for array in architecture.shapes.values())
+    options = training_options(work, bool(getattr(architecture.skeleton.torso, "images", None)), active.precision)
     if run.dataset:
-        return DatasetLoop(agent, state, plan.dataset)
+        return DatasetLoop(agent, state, options, plan.dataset)
     if isinstance(plan.source, JaxSource):
-        return CompiledLoop(agent, state, plan.source.envs(run))
-    return HostLoop(agent, state, plan.source.vector_env(agent.lanes, run))
+        return CompiledLoop(agent, state, options, plan.source.envs(run))
+    return HostLoop(agent, state, options, plan.source.vector_env(agent.lanes, run))
 
 
 def _resume(loop: Loop, checkpoint: Checkpoint, steps: int, progress: Progress) -> None:

@@ -5,14 +5,18 @@ the agent makes the updates that are due. So where a loop pauses changes nothing
 """
 
 import abc
+from functools import partial
 
-from fractile.agents.agent import Agent, AgentState
+import jax
+
+from fractile.agents.agent import AgentState, PureAgent
 from fractile.envs.vector_env import Snapshot
+from fractile.kernels.xla_options import Options
 
 
 class Loop(abc.ABC):
-    def __init__(self, agent: Agent, state: AgentState) -> None:
-        self.agent, self.state = agent, state
+    def __init__(self, agent: PureAgent, state: AgentState, options: Options) -> None:
+        self.agent, self.state, self.compiled = agent, state, partial(jax.jit, compiler_options=options)
 
     @property
     def steps(self) -> int:

@@ -2,20 +2,24 @@
 
 import contextlib
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
-from fractile import agent_spec
-from fractile.agents.agent import Agent
+import jax
+import jax.numpy as jnp
+
+from fractile.agents.agent import PureAgent
+from fractile.building.agents import build_agent
+from fractile.building.risks import kappa_of, warn_if_spread_is_understated
+from fractile.building.unread import built_with_warning
 from fractile.envs.datasets import Dataset
 from fractile.envs.sources import JaxSource, Source, open_source, stored_env
 from fractile.errors import FractileError, warn
 from fractile.presets.agents import preset_settings
-from fractile.presets.build import build_agent
 from fractile.presets.recipes import kind_of, recipe_note
 from fractile.presets.resolve import Values, fresh_settings, resumed_settings
 from fractile.runs import memory
+from fractile.runs.request import Request
 from fractile.settings.flat import Settings
-from fractile.settings.risk import parse_risk, warn_if_spread_is_understated
 from fractile.settings.run import GameSettings, RunSettings
 from fractile.storage.folder import RunFolder
 
@@ -23,60 +27,85 @@ from fractile.storage.folder import RunFolder
 @dataclass(frozen=True)
 class Plan:
     settings: Settings
-    agent: Agent
+    agent: PureAgent
     source: Source
     dataset: Dataset | None = None  # To be read into the replay. A resumed run has it there already.
     recipe_note: str = ""  # A resumed run takes no recipe.
 
 
-def fresh_plan(env: Any, given: Values, parts: agent_spec.Agent | None, stack: contextlib.ExitStack) -> Plan:
-    if env is None:
+def plan_run(request: Request, stored: RunFolder | None, stack: contextlib.ExitStack) -> Plan:
+    """`stored` is the run to resume, if there is one."""
+    plan = _fresh(request, stack) if stored is None else _resumed(request, stored, stack)
+    _check_lanes(plan)
+    if request.parts:
+        _try_parts(plan.agent)
+    return plan
+
+
+def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
+    given = request.given
+    if request.env is None:
         raise FractileError("Name an environment, as in `fractile train CartPole-v1`, or put env in the config file.")
     for name in (given.get("agent"), given.get("passive_agent") or None):
         if name is not None:
             preset_settings(name)
-    source = stack.enter_context(contextlib.closing(open_source(env, given.get("env_kwargs", {}))))
+
+    source = stack.enter_context(contextlib.closing(open_source(request.env, given.get("env_kwargs", {}))))
     kind = source.game or kind_of(source.task(RunSettings()), given.get("channels", "auto"))
     dataset = Dataset(given["dataset"]) if given.get("dataset") else None
-    settings = fresh_settings(given, kind, {})
-    fitting = _demanded(settings.run, given, source, dataset) | _inherited(settings.run)
-    settings = fresh_settings(given, kind, fitting)
+
+    resolve = partial(fresh_settings, given, kind, own_risk="risk" in request.parts)
+    first_guess = resolve({}).run
+    fitting = _demanded(first_guess, given, source, dataset) | _inherited(first_guess)
+    settings = resolve(fitting)
     _check_environment_settings(settings.run, source)
-    task = source.task(settings.run)
-    agent = build_agent(settings, task, parts)
+
+    build = partial(build_agent, task=source.task(settings.run), parts=request.parts)
+    agent = built_with_warning(build, settings, request.chosen)
     capacities = [name for name in ("replay_capacity", "passive_replay_capacity") if name in given]
     if dataset:
-        dataset.check_fits(task)
-        memory.check_replay_fits(agent, f"It must hold all of {dataset.name}. Use a smaller one, or more memory.")
-    elif not capacities and (share := memory.room_for_replay(agent) / memory.replay_bytes(agent)) < 1:
+        dataset.check_fits(agent.task)
+        memory.check_replay_fits(
+            agent, settings, f"It must hold all of {dataset.name}. Use a smaller one, or more memory."
+        )
+    elif not capacities and (share := memory.room_for_replay(agent, settings) / memory.replay_bytes(agent)) < 1:
         capacity = max(1, int(0.8 * share * settings.learners["active"].replay_capacity))
         warn(f"The recipe's replay does not fit in memory, so replay_capacity is {capacity:,}.")
-        settings = fresh_settings(given, kind, fitting | {"replay_capacity": capacity})
-        agent = build_agent(settings, task, parts)
-    memory.check_replay_fits(agent, f"Lower {' or '.join(capacities) or 'replay_capacity'}.")
-    for learner in settings.learners.values():
-        warn_if_spread_is_understated(parse_risk(learner.risk), learner.head, learner.kappa)
-    if settings.run.warmup_steps >= settings.run.steps:
-        warn(f"This run ends before it learns anything, since warmup_steps is {settings.run.warmup_steps:,}.")
-    if settings.run.fork_step >= settings.run.steps:
-        warn(f"This run ends before its learners fork, since fork_step is {settings.run.fork_step:,}.")
-    return _checked_lanes(Plan(settings, agent, source, dataset, recipe_note(kind, settings, given)))
+        agent = build(settings := resolve(fitting | {"replay_capacity": capacity}))
+    memory.check_replay_fits(agent, settings, f"Lower {' or '.join(capacities) or 'replay_capacity'}.")
+    _warn_of_waste(agent, settings.run)
+    return Plan(settings, agent, source, dataset, recipe_note(kind, settings, given))
 
 
-def resumed_plan(
-    env: Any, given: Values, parts: agent_spec.Agent | None, folder: RunFolder, stack: contextlib.ExitStack
-) -> Plan:
-    settings = resumed_settings(given, folder.settings(), str(folder.path))
-    folder.check_parts(agent_spec.part_names(parts))
-    env = stored_env(settings.run.env) if env is None else env
+def _resumed(request: Request, folder: RunFolder, stack: contextlib.ExitStack) -> Plan:
+    settings = resumed_settings(request.given, folder.settings(), str(folder.path))
+    folder.check_parts(request.parts)
+    env = stored_env(settings.run.env) if request.env is None else request.env
     kwargs = settings.run.env_kwargs if isinstance(env, str) or not settings.run.env else {}
     source, task = stack.enter_context(contextlib.closing(open_source(env, kwargs))), folder.task()
     task.check_fits(found := source.task(settings.run), f"the run in {folder.path}", "the environment")
     if found != task:
         raise FractileError(f"The environment's types or masks have changed since {folder.path} began. Undo that.")
-    agent = build_agent(settings, task, parts)
-    memory.check_replay_fits(agent, "The run's replay_capacity needs a machine with more memory.")
-    return _checked_lanes(Plan(settings, agent, source))
+    agent = build_agent(settings, task, request.parts)
+    memory.check_replay_fits(agent, settings, "The run's replay_capacity needs a machine with more memory.")
+    return Plan(settings, agent, source)
+
+
+def _try_parts(agent: PureAgent) -> None:
+    """Traces an update, so that a mistake in a part shows now, and not after warm-up."""
+    params = {name: learner.architecture.shapes for name, learner in agent.learners.items()}
+    jax.eval_shape(agent.update, jax.eval_shape(partial(agent.init, 0), params))
+
+
+def _warn_of_waste(agent: PureAgent, run: RunSettings) -> None:
+    for learner in agent.learners.values():
+        warn_if_spread_is_understated(learner.risk, kappa_of(learner.architecture.skeleton.head))
+        if narrow := [name for name, array in learner.architecture.shapes.items() if array.dtype == jnp.bfloat16]:
+            warn(f"{narrow[0]} is bfloat16, so it is not trained. Keep weights in float32, and cast them in use.")
+    if run.warmup_steps >= run.steps:
+        warn(f"This run ends before it learns anything, since warmup_steps is {run.warmup_steps:,}.")
+    if run.fork_step >= run.steps:
+        warn(f"This run ends before its learners fork, since fork_step is {run.fork_step:,}.")
 
 
 def _demanded(run: RunSettings, given: Values, source: Source, dataset: Dataset | None) -> Values:
@@ -95,7 +124,7 @@ def _inherited(run: RunSettings) -> Values:
     return RunFolder.existing(run.init_from).settings().learners["active"].layout if run.init_from else {}
 
 
-def _checked_lanes(plan: Plan) -> Plan:
+def _check_lanes(plan: Plan) -> None:
     wanted, fixed = plan.agent.lanes, plan.source.fixed_lanes
     if fixed and fixed != wanted and not plan.settings.run.dataset:
         raise FractileError(
@@ -106,7 +135,6 @@ def _checked_lanes(plan: Plan) -> Plan:
         raise FractileError("A JAX environment runs inside the compiled loop, so it has no use for workers. Drop them.")
     if fixed and plan.settings.run.workers:
         raise FractileError("workers make their own environments. Give an id, or a function that makes a single one.")
-    return plan
 
 
 def _check_environment_settings(run: RunSettings, source: Source) -> None:

@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from fractile.agents.faults import fault_error
-from fractile.agents.policy import Policy
 from fractile.envs.vector_env import VectorEnv
+from fractile.maths.risk import Risk
+from fractile.policies.record import Episodes, PolicyRecord
 from fractile.seeds import derived_seed
-from fractile.settings.risk import Risk
 from fractile.timestep import Leaves, Tick
 
 
@@ -36,21 +36,23 @@ class Move(NamedTuple):
     last: Bool[np.ndarray, " lane"]  # The episode ended here, or reached the step limit.
 
 
-def moves(policy: Policy, vector_env: VectorEnv, protocol: Protocol, episodes: int | None = None) -> Iterator[Move]:
+def moves(
+    policy: PolicyRecord, vector_env: VectorEnv, protocol: Protocol, episodes: int | None = None
+) -> Iterator[Move]:
     """Plays in rounds of one episode a lane, so that short episodes are not favoured. None: it never stops."""
-    stacking, generator = policy._stacking, np.random.default_rng(derived_seed(protocol.seed, "evaluation"))
+    generator = np.random.default_rng(derived_seed(protocol.seed, "evaluation"))
     for first in itertools.count(0, vector_env.lanes) if episodes is None else range(0, episodes, vector_env.lanes):
         episode = first + np.arange(vector_env.lanes)
         live = episode < (np.inf if episodes is None else episodes)
         tick = vector_env.reset(lambda lane, _, first=first: derived_seed(protocol.seed, "episode", first + lane))  # type: ignore[misc]
-        stacks = stacking.start(tick.obs)
+        playing = Episodes(policy, protocol.risk, vector_env.lanes)
         for step in range(1, protocol.max_steps + 1):
             mask = tick.mask
             if mask is not None and (live & ~mask.any(axis=1)).any():
                 raise fault_error("mask", f"{step} of an evaluation episode")
             if any(leaf.dtype.kind == "f" and not np.isfinite(leaf[live]).all() for leaf in tick.obs):
                 raise fault_error("observation", f"{step - 1} of an evaluation episode")
-            action = policy._numbers(stacks, mask, protocol.risk)
+            action, stacks = playing.act(tick), tuple(map(np.asarray, playing.state.stacks))
             if protocol.epsilon:
                 action = _sometimes_random(action, mask, vector_env.task.actions.count, protocol.epsilon, generator)
             tick = vector_env.step(action, live)
@@ -58,7 +60,7 @@ def moves(policy: Policy, vector_env: VectorEnv, protocol: Protocol, episodes: i
                 raise fault_error("reward", f"{step} of an evaluation episode")
             last = live & (tick.ended | (step == protocol.max_steps))
             yield Move(episode, live, stacks, mask, action, tick, last)
-            stacks, live = stacking.advance(stacks, tick.obs, tick.restarted), live & ~last
+            live = live & ~last
             if not live.any():
                 break
 

@@ -9,9 +9,11 @@ from functools import partial
 import jax
 import numpy as np
 
+from fractile.agents.actor import Actor
 from fractile.agents.faults import fault_error
-from fractile.agents.policy import Policy, PolicyFunctions
-from fractile.agents.probe import metric_prefix, probe
+from fractile.agents.probe import probe
+from fractile.policies.policy import Policy
+from fractile.policies.record import PolicyFunctions, PolicyRecord
 from fractile.runs.evaluator import Evaluator
 from fractile.runs.loop import Loop
 from fractile.runs.metrics import probe_metrics
@@ -20,7 +22,7 @@ from fractile.runs.signals import Signals
 from fractile.settings.flat import Settings
 from fractile.storage.checkpoint import Arrays, Checkpoint, RunStatus, write_checkpoint
 from fractile.storage.folder import RunFolder
-from fractile.storage.logs import Logs, Row, read_rows
+from fractile.storage.logs import Logs, Row, metric_prefix, read_rows
 from fractile.storage.state_files import host_copy, state_files
 
 Callback = Callable[[Row, Policy], object]
@@ -37,9 +39,14 @@ class Trainer:
         evaluator: Evaluator,
         folder: RunFolder | None,
         checkpoint: Checkpoint | None,
+        parts: dict[str, str],
     ) -> None:
         self.settings, self.loop, self.folder, self._evaluator = settings, loop, folder, evaluator
-        self._functions = {name: PolicyFunctions(learner.architecture) for name, learner in loop.agent.learners.items()}
+        actor, self._parts = loop.agent.actors["active"], parts
+        self._functions = {
+            name: PolicyFunctions(Actor(actor.task, actor.stacking, learner.architecture, learner.risk))
+            for name, learner in loop.agent.learners.items()
+        }
         self._probe = jax.jit(partial(probe, loop.agent))
         self._status = checkpoint.status if checkpoint else RunStatus()
         self._best = {name: checkpoint.read(f"best-{name}") for name in self._status.best} if checkpoint else {}
@@ -58,8 +65,10 @@ class Trainer:
         return self.loop.steps >= self.settings.run.steps
 
     def policy(self, learner: str) -> Policy:
-        params = host_copy(self.loop.state.learners[learner].params)
-        return Policy(self._functions[learner], jax.device_put(params), self.settings, self.loop.steps)
+        params = jax.device_put(host_copy(self.loop.state.learners[learner].params))
+        return Policy(
+            PolicyRecord(self._functions[learner], params, self.settings, learner, self.loop.steps, self._parts)
+        )
 
     def train(self, callback: Callback | None, progress: Progress) -> None:
         chunk_steps, loop = 1, self.loop

@@ -78,6 +78,7 @@ def _boolean(name: str, value: Any) -> bool:
 def _text(name: str, value: Any, rule: Rule) -> str:
     if not isinstance(value, str | os.PathLike):
         advice = " To try each in turn, use `fractile sweep`." if isinstance(value, list) else ""
+        advice = f" Give a part of your own as agent=fractile.Agent({name}=...)." if callable(value) else advice
         raise FractileError(f"{name} must be text, not {value!r}.{advice}")
     text = str(value)
     if rule.choices:

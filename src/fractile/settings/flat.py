@@ -1,7 +1,8 @@
 """Settings as users give them, in one flat table, and as the library holds them."""
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fractile.errors import FractileError, suggestion
@@ -43,6 +44,14 @@ def learner_values(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any
     return {name: values[prefix + name] for name in LEARNER_FIELDS if prefix + name in values}
 
 
+@contextlib.contextmanager
+def naming_the_passive_learner() -> Iterator[None]:
+    try:
+        yield
+    except FractileError as error:
+        raise FractileError(f"In the passive learner's settings (passive_...): {error}") from None
+
+
 @dataclasses.dataclass(frozen=True)
 class Settings:
     """Every setting of a run, resolved. `learners` holds "active" and, in a tandem run, "passive"."""
@@ -55,10 +64,8 @@ class Settings:
         run = RunSettings(**{name: values[name] for name in RUN_FIELDS if name in values})
         learners = {"active": LearnerSettings(**learner_values(values))}
         if run.passive_agent:
-            try:
+            with naming_the_passive_learner():
                 learners["passive"] = LearnerSettings(**learner_values(values, PASSIVE))
-            except FractileError as error:
-                raise FractileError(f"In the passive learner's settings (passive_...): {error}") from None
         return cls(run, learners)
 
     def flat(self) -> dict[str, Any]:

@@ -4,7 +4,6 @@ from dataclasses import dataclass, fields
 
 from fractile.errors import FractileError
 from fractile.settings.fields import MAX_STEPS, setting
-from fractile.settings.risk import check_risk, parse_risk
 
 DOUBLE_LOSSES = ("double_q", "double_q_v", "double_q_p", "double_q_pv")
 LOSSES = (*DOUBLE_LOSSES, "sarsa", "mc_return", "q_regression", "qr")
@@ -103,6 +102,9 @@ class TargetSettings:
     n_step: int = setting(1, "Rewards summed before bootstrapping.", 1, 256)
     double: bool = setting(False, "The online network chooses the bootstrap action.")
     target_period_steps: int = setting(1_000, "Steps between target copies. 0: no target network.", 0, MAX_STEPS)
+    polyak: float = setting(
+        0.0, "Share by which the target network moves at each update, in place of copies. 0: copies.", 0, 1
+    )
     loss: str = setting(
         "auto", "One of Tandem's losses. auto follows double and munchausen.", choices=("auto", *LOSSES)
     )
@@ -221,4 +223,3 @@ class LearnerSettings(
             raise FractileError(f"value_min ({self.value_min:g}) must be below value_max ({self.value_max:g}).")
         if self.head in ("categorical", "proposed") and self.quantiles < 2:
             raise FractileError(f"The {self.head} head needs quantiles to be at least 2.")
-        check_risk(parse_risk(self.risk), self.head, self.exploration)

@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
-from fractile.errors import FractileError, suggestion, warn
+from fractile.errors import FractileError, suggestion
 
 # CPW's curve stops increasing below 0.28.
 _LIMITS = {"cvar": (1e-4, 1), "wang": (-5, 5), "cpw": (0.3, 5), "pow": (-20, 20), "norm": (1, 12)}
 _EXAMPLES = {"cvar": 0.25, "wang": -0.75, "cpw": 0.71, "pow": -2, "norm": 3}
 
 
-class Risk(NamedTuple):
+class RiskSpec(NamedTuple):
     name: str = "mean"
     eta: float = 0.0
 
@@ -17,13 +17,10 @@ class Risk(NamedTuple):
         return self.name if self.name == "mean" else f"{self.name}:{self.eta:.12g}"
 
 
-MEAN = Risk()
-
-
-def parse_risk(spec: object) -> Risk:
+def parse_risk(spec: object) -> RiskSpec:
     name, _, level = (word.strip() for word in str(spec).lower().partition(":"))
     if name == "mean" and not level:
-        return MEAN
+        return RiskSpec()
     if name not in _LIMITS:
         names = ["mean", *(f"{known}:{eta}" for known, eta in _EXAMPLES.items())]
         raise FractileError(f"Unknown risk measure {spec!r}. {suggestion(str(spec), names)}")
@@ -37,29 +34,4 @@ def parse_risk(spec: object) -> Risk:
     if not low <= eta <= high or (name == "norm" and not eta.is_integer()):
         kind = "a whole number" if name == "norm" else "a number"
         raise FractileError(f"{name} takes {kind} from {low} to {high}, as in {name}:{_EXAMPLES[name]}, not {level}.")
-    return Risk(name, eta)
-
-
-def check_risk(risk: Risk, head: str, exploration: str) -> None:
-    if risk != MEAN and head == "scalar":
-        raise FractileError(
-            f"The risk measure {risk} needs a distribution, and the scalar head learns only the mean. "
-            "Use a distributional agent, such as qrdqn."
-        )
-    if risk != MEAN and exploration == "information":
-        raise FractileError(
-            f"Information-directed exploration acts on an ensemble of means, so it cannot follow the risk measure "
-            f"{risk}. Use the risk measure mean, or an agent that explores by epsilon."
-        )
-
-
-def understates_spread(head: str, kappa: float) -> bool:
-    return head not in ("scalar", "categorical") and kappa >= 0.1
-
-
-def warn_if_spread_is_understated(risk: Risk, head: str, kappa: float) -> None:
-    if risk != MEAN and understates_spread(head, kappa):
-        warn(
-            f"kappa = {kappa:.2g} understates the spread of returns that differ by less than that, "
-            f"so {risk} will see too little risk. Train with kappa = 0 when risk matters."
-        )
+    return RiskSpec(name, eta)

@@ -6,6 +6,7 @@ from typing import Any
 from fractile.settings.fields import MAX_STEPS, setting
 
 MAX_SEED = 2**32 - 1
+CHANNELS_FIRST = {"auto": None, "first": True, "last": False}
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class EnvironmentSettings:
     workers: int = setting(0, "Processes that step them, for slow environments.", 0, 256, affects_learning=False)
     frame_stack: int = setting(1, "Observations that the agent sees at once.", 1, 64)
     frame_padding: str = setting("repeat", "What fills a stack at an episode's start.", choices=("repeat", "zeros"))
-    channels: str = setting("auto", "Where images have their channel axis.", choices=("auto", "first", "last"))
+    channels: str = setting("auto", "Where images have their channel axis.", choices=tuple(CHANNELS_FIRST))
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,8 @@ from typing import Any
 import filelock
 import jax
 
-from fractile.errors import FractileError, Location, users_path
+from fractile.errors import FractileError, Location, users_path, warn
+from fractile.part_names import part_descriptions, part_names, without_checksum
 from fractile.settings.files import read_settings, settings_text
 from fractile.settings.flat import Settings
 from fractile.spaces.task import Task
@@ -65,17 +66,27 @@ class RunFolder:
             error.add_note("If a newer fractile wrote this run, upgrade. Otherwise restore its config.toml.")
             raise
 
-    def check_parts(self, parts: dict[str, str], roles: tuple[str, ...] | None = None) -> None:
+    def parts(self) -> dict[str, str]:
+        """Descriptions of the user's own parts, by their roles. Early runs have their names alone."""
+        with self.reading(_IDENTITY):
+            identity = self.identity()
+            return dict(identity["parts"]) | dict(identity.get("part_descriptions", {}))
+
+    def check_parts(self, parts: Mapping[str, object], roles: Sequence[str] | None = None) -> None:
         """The user's own parts are recorded by name and never imported, so the caller must bring the same again."""
         with self.reading(_IDENTITY):
-            stored = dict(self.identity()["parts"])
-        for role in roles or sorted(stored | parts):
-            if stored.get(role) != parts.get(role):
+            stored, descriptions = dict(self.identity()["parts"]), dict(self.identity().get("part_descriptions", {}))
+        names, described = part_names(parts), part_descriptions(parts)
+        for role in sorted(stored | names) if roles is None else roles:
+            if stored.get(role) != names.get(role):
                 raise FractileError(
                     f"{self.path} was trained with {role} = {stored.get(role, 'the built-in one')}, and it is now "
-                    f"{parts.get(role, 'the built-in one')}. Give the same fractile.Agent again, as agent=... in "
+                    f"{names.get(role, 'the built-in one')}. Give the same fractile.Agent again, as agent=... in "
                     "Python or as --agent module:name."
                 )
+            before, now = (without_checksum(side.get(role, "")) for side in (descriptions, described))
+            if before and before != now:
+                warn(f"{self.path} was trained with {role} = {before}, and it is now {now}.")
 
     def check_writable(self) -> None:
         """Refuses anything but a run, an empty folder or a new one. It writes nothing."""
@@ -106,13 +117,14 @@ class RunFolder:
         finally:
             lock.release()
 
-    def write_identity(self, task: Task, parts: dict[str, str]) -> None:
+    def write_identity(self, task: Task, parts: Mapping[str, object]) -> None:
         versions = {"python": platform.python_version()}
         for package in _PACKAGES:
             with contextlib.suppress(metadata.PackageNotFoundError):
                 versions[package] = metadata.version(package)
         device = jax.devices()[0].device_kind
-        self.write_json(_IDENTITY, {"task": task.to_json(), "parts": parts, "versions": versions, "device": device})
+        own = {"parts": part_names(parts), "part_descriptions": part_descriptions(parts)}
+        self.write_json(_IDENTITY, {"task": task.to_json(), **own, "versions": versions, "device": device})
 
     def write_settings(self, settings: Settings) -> None:
         self._replace(_CONFIG, settings_text(settings.flat()))

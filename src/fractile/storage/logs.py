@@ -20,6 +20,10 @@ METRICS, _EVENTS = "metrics.jsonl", "events.out.tfevents.fractile"
 Row = dict[str, Any]
 
 
+def metric_prefix(learner: str) -> str:
+    return "" if learner == "active" else f"{learner}/"
+
+
 class Logs:
     """Opening them drops whatever came after the checkpoint."""
 

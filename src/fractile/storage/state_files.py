@@ -3,15 +3,17 @@
 from collections.abc import Iterator
 from functools import partial
 from itertools import count
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fractile.agents.agent import Agent, AgentState
+from fractile.agents.agent import AgentState, PureAgent
 from fractile.agents.learner import LearnerState
-from fractile.networks.network import named_arrays, with_arrays
+from fractile.errors import warn
+from fractile.networks.architecture import named_arrays, with_arrays
 from fractile.replay import sum_tree
 from fractile.replay.replay import Replay, ReplayState
 from fractile.replay.ring import Columns, Cursor, put
@@ -19,6 +21,8 @@ from fractile.replay.samplers import Priorities
 from fractile.storage.checkpoint import Arrays, Checkpoint
 
 SHARD_BYTES = 128_000_000
+# Arrays that early runs of format 1 lack, since they left these weights untrained. They start afresh.
+_NEWLY_TRAINED = ("terms.", "optimizers.terms.", "optimizers.complex.")
 
 
 def host_copy(arrays: dict[str, Array]) -> Arrays:
@@ -26,25 +30,34 @@ def host_copy(arrays: dict[str, Array]) -> Arrays:
     return {name: np.array(array) for name, array in arrays.items()}
 
 
-def state_files(agent: Agent, state: AgentState) -> Iterator[tuple[str, Arrays]]:
+def state_files(agent: PureAgent, state: AgentState) -> Iterator[tuple[str, Arrays]]:
     yield "counters", host_copy(named_arrays(_counters(state)))
     for name, learner in state.learners.items():
         yield f"policy-{name}", host_copy(learner.params)
         yield f"learner-{name}", host_copy(named_arrays(jax.tree.map(storable, _learning(learner))))
     for name, replay in agent.replays.items():
         stored, size = state.replays[name], _shard_slots(replay)
+        if own := named_arrays(jax.tree.map(storable, _own_sampler(stored))):
+            yield f"sampler-{name}", host_copy(own)
         filled = _filled_slots(replay, stored.cursor)
         for index, first in enumerate(range(0, filled, size)):
             shard = _shard(_columns(stored), first, size)
             yield f"replay-{name}-{index}", {key: np.asarray(array)[: filled - first] for key, array in shard.items()}
 
 
-def restored_state(agent: Agent, fresh: AgentState, checkpoint: Checkpoint) -> AgentState:
+def restored_state(agent: PureAgent, fresh: AgentState, checkpoint: Checkpoint) -> AgentState:
     """Fills the fresh state's replays in place."""
 
-    def read(name: str, like: object) -> dict:  # type: ignore[type-arg]
-        stored = with_arrays(like, checkpoint.read(name, named_arrays(jax.tree.map(storable, like))))
-        return jax.tree.map(as_before, jax.device_put(stored, may_alias=False), like)
+    def read(name: str, like: dict[str, Any]) -> dict[str, Any]:
+        arrays, wanted = checkpoint.read(name), named_arrays(jax.tree.map(storable, like))
+        if not any(key.startswith(_NEWLY_TRAINED) for key in arrays):
+            arrays |= (
+                new := host_copy({key: array for key, array in wanted.items() if key.startswith(_NEWLY_TRAINED)})
+            )
+            if any(key.startswith("optimizers.") for key in new):
+                warn("This run left a loss term's weights, or complex ones, untrained. From here on they are trained.")
+        checkpoint.check(name, arrays, wanted)
+        return jax.tree.map(as_before, jax.device_put(with_arrays(like, arrays), may_alias=False), like)
 
     counters = read("counters", _counters(fresh))
     learners = {
@@ -62,31 +75,41 @@ def restored_state(agent: Agent, fresh: AgentState, checkpoint: Checkpoint) -> A
             like = {key: jax.ShapeDtypeStruct((slots, *array.shape[1:]), array.dtype) for key, array in columns.items()}
             checkpoint.check(file, shard, like)
             columns, first = jax.block_until_ready(_with_shard(columns, shard, first)), first + slots
-        own, priorities = counters["replays"][name], None
+        own, sampler = counters["replays"][name], fresh.replays[name].sampler
         if first != (filled := _filled_slots(replay, own["cursor"])):
             raise checkpoint.misfit("replay", f"it has {first:,} slots, and should have {filled:,}")
-        if replay.prioritized:
-            priorities = Priorities(jax.jit(sum_tree.built)(columns.pop("priority")), own["largest_loss"])
-        replays[name] = ReplayState(columns, own["cursor"], priorities)
+        if isinstance(sampler, Priorities):
+            sampler = Priorities(jax.jit(sum_tree.built)(columns.pop("priority")), own["largest_loss"])
+        elif jax.tree.leaves(sampler):
+            sampler = read(f"sampler-{name}", _own_sampler(fresh.replays[name]))["state"]
+        replays[name] = ReplayState(columns, own["cursor"], sampler)
     restored = {"steps": counters["steps"], "updates": counters["updates"], "episode_stats": counters["scoreboard"]}
     return fresh._replace(learners=learners, replays=replays, **restored)
 
 
 def _counters(state: AgentState) -> dict[str, object]:
     replays = {
-        name: {"cursor": replay.cursor, "largest_loss": replay.priorities and replay.priorities.largest_loss}
+        name: {"cursor": replay.cursor, "largest_loss": (priorities := _priorities(replay)) and priorities.largest_loss}
         for name, replay in state.replays.items()
     }
     return {"steps": state.steps, "updates": state.updates, "scoreboard": state.episode_stats, "replays": replays}
 
 
 def _learning(learner: LearnerState) -> dict[str, object]:
-    return {"target": learner.target, "optimizers": learner.optimizers}
+    return {"target": learner.target, "optimizers": learner.optimizers, "terms": learner.terms}
+
+
+def _priorities(replay: ReplayState) -> Priorities | None:
+    return replay.sampler if isinstance(replay.sampler, Priorities) else None
+
+
+def _own_sampler(replay: ReplayState) -> dict[str, object]:
+    return {} if _priorities(replay) else {"state": replay.sampler}
 
 
 def _columns(replay: ReplayState) -> Columns:
     """The sum tree's leaves count as a column. The rest of it is rebuilt."""
-    return replay.columns | ({"priority": replay.priorities.tree[0]} if replay.priorities else {})
+    return replay.columns | ({"priority": priorities.tree[0]} if (priorities := _priorities(replay)) else {})
 
 
 def _filled_slots(replay: Replay, cursor: Cursor) -> int:

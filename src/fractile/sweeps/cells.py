@@ -12,8 +12,9 @@ from fractile.envs.sources import JaxSource
 from fractile.errors import FractileError, FractileWarning
 from fractile.presets.resolve import resumed_settings
 from fractile.runs import memory
-from fractile.runs.launch import Request, launch
-from fractile.runs.plan import Plan, fresh_plan, resumed_plan
+from fractile.runs.launch import launch
+from fractile.runs.plan import Plan, plan_run
+from fractile.runs.request import Request
 from fractile.runs.trainer import Trainer
 from fractile.storage.checkpoint import Checkpoint
 from fractile.storage.folder import RunFolder
@@ -82,15 +83,14 @@ def _checked(cell: Cell, progress_files: ProgressFiles, planned: dict[bool, Stat
         progress = {"step": status.step, "steps": steps}
     if stored not in planned:
         with _noted_warnings() as noted, contextlib.ExitStack() as stack:
-            asked = request.env, request.given, request.parts
-            plan = resumed_plan(*asked, folder, stack) if stored else fresh_plan(*asked, stack)
+            plan = plan_run(request, folder if stored else None, stack)
         planned[stored] = Status("", "waiting", 0, plan.settings.run.steps, warnings=tuple(noted), needs=_needs(plan))
     return replace(planned[stored], name=cell.name, **progress)
 
 
 def _needs(plan: Plan) -> Needs:
     available = memory.available_bytes()
-    beside_replay = max(available - memory.room_for_replay(plan.agent), 0)
+    beside_replay = max(available - memory.room_for_replay(plan.agent, plan.settings), 0)
     compiled = isinstance(plan.source, JaxSource) and not plan.settings.run.dataset
     return Needs(memory.replay_bytes(plan.agent) + beside_replay, available, compiled)
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from fractile.agents.agent import AgentState
 from fractile.runs.compiled_loop import CompiledLoop
-from fractile.runs.compiling import compiled
 from fractile.runs.progress import Progress
 from fractile.runs.signals import Signals
 from fractile.runs.trainer import Trainer
@@ -60,7 +59,7 @@ def _next_team(going: Mapping[str, Trainer]) -> tuple[list[str], int]:
 
 class _Program:
     def __init__(self, loop: CompiledLoop) -> None:
-        self._advanced = compiled(loop.agent, jax.vmap(loop.advanced, (_AXES, 0, None), (_AXES, 0)), donated=(0, 1))
+        self._advanced = loop.compiled(jax.vmap(loop.advanced, (_AXES, 0, None), (_AXES, 0)), donate_argnums=(0, 1))
 
     def advance(self, loops: list[Any], until_steps: int, signals: Signals) -> Iterator[int]:
         """Gives the step count after each chunk."""

@@ -5,10 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from fractile.agent_spec import Agent
-from fractile.agents.policy import Policy
-from fractile.agents.probe import metric_prefix
 from fractile.errors import FractileError
 from fractile.loading import load
+from fractile.maths.risk import MEAN
+from fractile.networks.implicit_heads import ProposedHead
+from fractile.policies.caveats import level_caveats, return_caveats
+from fractile.policies.policy import record_of
+from fractile.policies.record import PolicyRecord
 from fractile.reports.page.panels import Panel, curve_panel, png_uri, svg_uri
 from fractile.reports.playing.cameras import Camera, fitted, rendering_source
 from fractile.reports.playing.forecasts import CHECKED_LEVELS, MAX_SHOWN_ACTIONS, return_label
@@ -21,6 +24,7 @@ from fractile.reports.statistics.calibration import SLACK
 from fractile.reports.statistics.curves import EVALUATION, Line
 from fractile.seeds import derived_seed
 from fractile.settings.learner import LOSSES_OF_TWO_LEARNERS
+from fractile.storage.logs import metric_prefix
 
 _SCENE_PIXELS = 300
 _LOSS_CAPTIONS = {
@@ -94,7 +98,7 @@ def _losses(record: Record, lines: list[Line]) -> list[Panel]:
         panel for name in losses for panel in curve_panel(name, lines, name, caption=_LOSS_CAPTIONS.get(name, ""))
     ]
     panels += curve_panel("Value", lines, "value", caption="Of the best action, over states from the replay.")
-    if any(settings.head != "scalar" for settings in record.settings.learners.values()):
+    if "head" in record.parts or any(settings.head != "scalar" for settings in record.settings.learners.values()):
         panels += curve_panel("Variance of the return", lines, "variance/mean", caption="Over all actions there.")
     return panels
 
@@ -102,7 +106,8 @@ def _losses(record: Record, lines: list[Line]) -> list[Panel]:
 def _predictions(record: Record, learner: str, play: Play) -> Predictions:
     assert record.folder is not None
     try:
-        policy = load(record.folder.path, learner=learner, best=play.best, agent=play.agent if record.parts else None)
+        agent = play.agent if record.parts else None
+        policy = record_of(load(record.folder.path, learner=learner, best=play.best, agent=agent))
         with (
             rendering_source(policy, play.env, play.env_kwargs) as source,
             contextlib.closing(rollout_env(policy, source)) as vector_env,
@@ -113,20 +118,20 @@ def _predictions(record: Record, learner: str, play: Play) -> Predictions:
         return Predictions(learner, left_out=str(error))
     episodes = rollouts.calibration.episodes
     summary = (
-        f"The {'best' if play.best else 'latest'} policy, from step {policy._step:,}, played "
+        f"The {'best' if play.best else 'latest'} policy, from step {policy.step:,}, played "
         f"{counted(len(episodes), 'new episode')} of {play.env or record.settings.run.env}"
-        f"{f' by the risk measure {rollouts.protocol.risk}' * (rollouts.protocol.risk.name != 'mean')}."
+        f"{f' by the risk measure {rollouts.protocol.risk}' * (rollouts.protocol.risk != MEAN)}."
     )
     shown = Predictions(learner, summary=summary, states=states, notes=_caveats(policy, rollouts))
     if (actions := rollouts.key_states[0].state_forecast.actions) > MAX_SHOWN_ACTIONS:
         shown.summary += f" The best {MAX_SHOWN_ACTIONS} of its {actions:,} actions are shown at each state."
     shown.facts, shown.calibration = _facts(rollouts), _calibration(policy, rollouts)
-    if policy._architecture.settings.head == "proposed" and "head" not in record.parts:
+    if isinstance(policy.head, ProposedHead):
         shown.fractions = [_fractions(policy, key_state) for key_state in rollouts.key_states]
     return shown
 
 
-def _state(policy: Policy, rollouts: Rollouts, key_state: KeyState, camera: Camera) -> State:
+def _state(policy: PolicyRecord, rollouts: Rollouts, key_state: KeyState, camera: Camera) -> State:
     seed = derived_seed(rollouts.protocol.seed, "episode", key_state.episode)
     scene = camera.picture_after(seed, rollouts.actions[key_state.episode][: key_state.step], key_state.obs)
     with styled_figure(4.2, chart_height(key_state.state_forecast)) as figure:
@@ -134,13 +139,13 @@ def _state(policy: Policy, rollouts: Rollouts, key_state: KeyState, camera: Came
     return State(key_state, png_uri(fitted(scene, _SCENE_PIXELS, _SCENE_PIXELS)), svg_uri(figure))
 
 
-def _fractions(policy: Policy, key_state: KeyState) -> Panel:
+def _fractions(policy: PolicyRecord, key_state: KeyState) -> Panel:
     with styled_figure(3.2, 2.4) as figure:
         draw_fractions(figure.subplots(), key_state.state_forecast, return_label(policy))
     return Panel(key_state.title, svg_uri(figure))
 
 
-def _calibration(policy: Policy, rollouts: Rollouts) -> list[Panel]:
+def _calibration(policy: PolicyRecord, rollouts: Rollouts) -> list[Panel]:
     calibration = rollouts.calibration
 
     def panel(title: str, caption: str, draw: Any, *arguments: Any) -> Panel:
@@ -172,9 +177,11 @@ def _facts(rollouts: Rollouts) -> list[tuple[str, str]]:
     return [*facts, (f"{len(returns):,}", f"of {counted(total, 'state')} checked")]
 
 
-def _caveats(policy: Policy, rollouts: Rollouts) -> list[str]:
-    settings, calibration = policy._architecture.settings, rollouts.calibration
-    notes = list(policy._caveats(CHECKED_LEVELS.tolist(), rollouts.outermost_levels).values())
+def _caveats(policy: PolicyRecord, rollouts: Rollouts) -> list[str]:
+    settings, calibration = policy.learner_settings, rollouts.calibration
+    notes = list(
+        (return_caveats(policy) | level_caveats(policy, CHECKED_LEVELS.tolist(), rollouts.outermost_levels)).values()
+    )
     if not len(calibration.checked()[0]):
         notes.append(calibration.why_nothing_counts())
     elif calibration.favours_endings:
@@ -193,9 +200,11 @@ def _caveats(policy: Policy, rollouts: Rollouts) -> list[str]:
     return notes
 
 
-def _reach(policy: Policy) -> int | None:
+def _reach(policy: PolicyRecord) -> int | None:
     """How far ahead bootstrapping has carried rewards, where that can be known."""
-    run, settings = policy._settings.run, policy._architecture.settings
+    run, settings = policy.run, policy.learner_settings
     if not settings.target_period_steps or settings.loss in ("mc_return", *LOSSES_OF_TWO_LEARNERS) or run.init_from:
         return None
-    return settings.n_step * (1 + max(0, policy._step - run.warmup_steps) // settings.target_period_steps)
+    if settings.polyak or policy.has_own("target") or policy.has_own("target_update"):
+        return None
+    return settings.n_step * (1 + max(0, policy.step - run.warmup_steps) // settings.target_period_steps)

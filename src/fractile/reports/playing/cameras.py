@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from fractile.agents.policy import Policy
 from fractile.envs.atari import AtariEnvs
 from fractile.envs.serial import SerialEnvs
 from fractile.envs.sources import Source
 from fractile.envs.vector_env import Actions, Flags, SeedOf, VectorEnv
 from fractile.errors import FractileError, warn
 from fractile.evaluating import source_for
+from fractile.policies.record import PolicyRecord
 from fractile.reports.playing.observation_pictures import observation_picture
 from fractile.timestep import Leaves, Tick
 
@@ -22,7 +22,7 @@ _MODE = "rgb_array"
 
 
 @contextlib.contextmanager
-def rendering_source(policy: Policy, env: str | None, env_kwargs: dict[str, Any]) -> Iterator[Source]:
+def rendering_source(policy: PolicyRecord, env: str | None, env_kwargs: dict[str, Any]) -> Iterator[Source]:
     """As `source_for`, with rendering turned on where the environment takes that argument."""
     with contextlib.ExitStack() as stack, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*not in the possible render_modes")
@@ -36,7 +36,7 @@ def rendering_source(policy: Policy, env: str | None, env_kwargs: dict[str, Any]
 class Camera:
     """Shows the first lane: by the environment's own picture where it has one, or else by the observation."""
 
-    def __init__(self, policy: Policy, vector_env: VectorEnv) -> None:
+    def __init__(self, policy: PolicyRecord, vector_env: VectorEnv) -> None:
         self._policy, self._vector_env = policy, vector_env
         env = vector_env.envs[0] if isinstance(vector_env, SerialEnvs) else None
         modes = () if env is None else env.metadata.get("render_modes", ())
@@ -52,7 +52,7 @@ class Camera:
         return self.observation_picture(obs)
 
     def observation_picture(self, obs: Leaves) -> Image.Image:
-        return observation_picture(self._policy._task.observations, obs, self._policy._settings.run.channels)
+        return observation_picture(self._policy.task.observations, obs, self._policy.run.channels)
 
     def picture_after(self, seed: int, actions: Sequence[int], obs: Leaves) -> Image.Image:
         """Plays an episode again to picture a state of it. If that does not lead to `obs`, it shows `obs`."""
@@ -72,7 +72,7 @@ class RecordedEnv(VectorEnv):
 
     picture: Image.Image
 
-    def __init__(self, policy: Policy, vector_env: VectorEnv) -> None:
+    def __init__(self, policy: PolicyRecord, vector_env: VectorEnv) -> None:
         self.task, self.lanes, self._vector_env, self._camera = (
             vector_env.task,
             vector_env.lanes,

@@ -8,11 +8,11 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from fractile.agents.caveats import return_caveats
-from fractile.agents.policy import Policy, PolicyFunctions
 from fractile.errors import FractileError
 from fractile.maths.atoms import Atoms, midpoints
-from fractile.networks.network import Params
+from fractile.networks.architecture import Params
+from fractile.policies.caveats import return_caveats
+from fractile.policies.record import PolicyFunctions, PolicyRecord
 from fractile.reports.playing.action_names import action_names
 from fractile.timestep import Leaves
 
@@ -51,9 +51,9 @@ class StateForecast:
 
 
 class Forecaster:
-    def __init__(self, policy: Policy) -> None:
-        self._params, self._forecast = policy._params, jax.jit(partial(_forecast, policy._functions))
-        self._names = action_names(policy._settings.run.env, policy._task.actions)
+    def __init__(self, policy: PolicyRecord) -> None:
+        self._params, self._forecast = policy.params, jax.jit(partial(_forecast, policy.functions))
+        self._names = action_names(policy.run.env, policy.task.actions)
 
     def __call__(self, stacks: Leaves, taken: Int[np.ndarray, " lane"], live: Any = slice(None)) -> Forecast:
         forecast = jax.device_get(self._forecast(self._params, stacks, taken.astype(np.int32)))
@@ -87,7 +87,7 @@ def _forecast(functions: PolicyFunctions, params: Params, stacks: Leaves, taken:
     return Forecast(atoms, values, atoms.variance(), taken_quantiles, atoms.outermost_levels())
 
 
-def return_label(policy: Policy) -> str:
+def return_label(policy: PolicyRecord) -> str:
     """What the policy's values are values of."""
-    caveats = return_caveats(policy._architecture.settings, policy._kappa)
+    caveats = return_caveats(policy)
     return "discounted return" + (f"\n({', '.join(caveats)})" if caveats else "")

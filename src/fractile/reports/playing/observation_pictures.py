@@ -7,8 +7,9 @@ from matplotlib import colormaps, font_manager
 from matplotlib.colors import to_rgb
 from PIL import Image, ImageDraw, ImageFont
 
-from fractile.networks.encoder import image_layout
+from fractile.networks.encoder import channel_axis
 from fractile.reports.plots.style import BLUE, COLOURS, GRID, INK, MUTED, number_text, printable
+from fractile.settings.run import CHANNELS_FIRST
 from fractile.spaces.observations import Leaf, ObservationSpec
 from fractile.timestep import Leaves
 
@@ -22,8 +23,8 @@ def observation_picture(spec: ObservationSpec, obs: Leaves, channels: str = "aut
     shown = [(leaf, array) for index, (leaf, array) in enumerate(zip(spec.leaves, obs)) if index != spec.mask_leaf]
     shown = shown or list(zip(spec.leaves, obs))
     for leaf, array in shown:
-        if layout := image_layout(leaf, channels):
-            return _image(leaf, np.moveaxis(array, 0, -1) if layout == "first" else np.atleast_3d(array))
+        if (axis := channel_axis(leaf, CHANNELS_FIRST[channels])) is not None:
+            return _image(leaf, np.moveaxis(np.atleast_3d(array), axis, -1))
     if sum(array.size for _, array in shown) <= _MAX_ROWS:
         return _rows(shown)
     return _cells(shown[0][1] if len(shown) == 1 else np.concatenate([array.ravel() for _, array in shown]))

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from fractile.agents.policy import Policy
 from fractile.envs.sources import Source
 from fractile.envs.vector_env import VectorEnv
 from fractile.evaluating import protocol_for
+from fractile.policies.record import PolicyRecord
 from fractile.reports.playing.forecasts import Forecast, Forecaster, StateForecast
 from fractile.reports.statistics.calibration import Calibration, Episode
 from fractile.runs.rollouts import Move, Protocol, moves
@@ -43,14 +43,14 @@ class Rollouts:
         return self.key_states[0].state_forecast.mean_only
 
 
-def rollout_env(policy: Policy, source: Source, episodes: int | None = None) -> VectorEnv:
+def rollout_env(policy: PolicyRecord, source: Source, episodes: int | None = None) -> VectorEnv:
     lanes = 4 if source.game == "atari" else 10
-    return source.vector_env(min(lanes, episodes or lanes), replace(policy._settings.run, workers=0))
+    return source.vector_env(min(lanes, episodes or lanes), replace(policy.run, workers=0))
 
 
-def play_rollouts(policy: Policy, vector_env: VectorEnv, seed: int = 0, episodes: int | None = None) -> Rollouts:
+def play_rollouts(policy: PolicyRecord, vector_env: VectorEnv, seed: int = 0, episodes: int | None = None) -> Rollouts:
     """Without `episodes`, it plays more where they are short."""
-    protocol = protocol_for(policy, seed, max_steps=min(policy._settings.run.eval_max_steps, MAX_EPISODE_STEPS))
+    protocol = protocol_for(policy, seed, max_steps=min(policy.run.eval_max_steps, MAX_EPISODE_STEPS))
     forecaster = Forecaster(policy)
     steps: dict[int, list[tuple[Any, ...]]] = defaultdict(list)
     actions: dict[int, list[int]] = defaultdict(list)
@@ -78,7 +78,7 @@ def play_rollouts(policy: Policy, vector_env: VectorEnv, seed: int = 0, episodes
             key_states[key] = replace(key_states[key], title=f"{key_states[key].title}; {title.lower()}")
         else:
             key_states[key] = KeyState(title, int(move.episode[lane]), step, obs, state_forecast)
-    settings = policy._architecture.settings
+    settings = policy.learner_settings
     played = [Episode(*map(np.array, zip(*rows))) for rows in steps.values()]
     calibration = Calibration.of(played, settings.gamma, settings.clip_rewards)
     outermost = [forecast.outermost_levels[lane] for _, _, forecast, lane, _ in leaders.values()]

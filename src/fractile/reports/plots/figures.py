@@ -7,9 +7,12 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from fractile.agents.policy import Policy
 from fractile.errors import FractileError, Location, suggestion, warn
 from fractile.evaluating import protocol_for, source_for
+from fractile.networks.implicit_heads import ProposedHead
+from fractile.policies.inputs import checked_mask, checked_stacks
+from fractile.policies.policy import GivenRisk, Policy, record_of
+from fractile.policies.record import PolicyRecord
 from fractile.reports.playing.forecasts import Forecaster, StateForecast, return_label
 from fractile.reports.playing.rollouts import play_rollouts, rollout_env
 from fractile.reports.plots.calibration import draw_episodes, draw_reliability, draw_values
@@ -72,24 +75,27 @@ def plot_curves(
     return figure
 
 
-def plot_distributions(policy: Policy, obs: Any, mask: Any = None, *, risk: str | None = None) -> Figure:
+def plot_distributions(policy: Policy, obs: Any, mask: Any = None, *, risk: GivenRisk = None) -> Figure:
     """Each action's return distribution at one observation, beside bars of its value and variance.
 
     `obs`, `mask` and `risk` are as for `policy.act`, whose choice is marked.
     """
-    state_forecast = _state_forecast(policy, obs, mask, risk)
+    record = record_of(policy)
+    state_forecast = _state_forecast(record, obs, mask, risk)
     with styled_figure(6, chart_height(state_forecast)) as figure:
-        DistributionChart(figure, [state_forecast], return_label(policy)).show(state_forecast)
+        DistributionChart(figure, [state_forecast], return_label(record)).show(state_forecast)
     return figure
 
 
 def plot_fractions(policy: Policy, obs: Any, mask: Any = None) -> Figure:
     """The levels that an FQF policy proposes at one observation, under the chosen action's quantile function."""
-    state_forecast = _state_forecast(policy, obs, mask, None)
-    if (head := policy._architecture.settings.head) != "proposed":
-        raise FractileError(f"Only FQF proposes fractions, and this policy has the {head} head. Train the fqf agent.")
+    record = record_of(policy)
+    state_forecast = _state_forecast(record, obs, mask, None)
+    if not isinstance(record.head, ProposedHead):
+        head = "a head of your own" if record.has_own("head") else f"the {record.learner_settings.head} head"
+        raise FractileError(f"Only FQF proposes fractions, and this policy has {head}. Train the fqf agent.")
     with styled_figure(5.2, 3.4) as figure:
-        draw_fractions(figure.subplots(), state_forecast, return_label(policy))
+        draw_fractions(figure.subplots(), state_forecast, return_label(record))
     return figure
 
 
@@ -105,14 +111,14 @@ def plot_calibration(
 
     The arguments are as for `fractile.evaluate`. Without `episodes`, it plays more where they are short.
     """
-    protocol_for(policy, seed)
+    protocol_for(record := record_of(policy), seed)
     if episodes is not None:
         episodes = checked_number("episodes", episodes, int, Rule("", 1, 10_000))
     with (
-        source_for(policy, env, env_kwargs) as source,
-        contextlib.closing(rollout_env(policy, source, episodes)) as vector_env,
+        source_for(record, env, env_kwargs) as source,
+        contextlib.closing(rollout_env(record, source, episodes)) as vector_env,
     ):
-        rollouts = play_rollouts(policy, vector_env, seed, episodes)
+        rollouts = play_rollouts(record, vector_env, seed, episodes)
     calibration = rollouts.calibration
     if not len(calibration.checked()[0]):
         raise FractileError(calibration.why_nothing_counts())
@@ -121,17 +127,16 @@ def plot_calibration(
     count = 2 if rollouts.mean_only else 3
     with styled_figure(4 * count, 3.5) as figure:
         first, *others = figure.subfigures(1, count, squeeze=False)[0]
-        add_legend(first, draw_episodes(first.subplots(), calibration, return_label(policy), rollouts.mean_only), 2)
+        add_legend(first, draw_episodes(first.subplots(), calibration, return_label(record), rollouts.mean_only), 2)
         for panel, draw in zip(others, (draw_values, draw_reliability)):
             add_legend(panel, draw(panel.subplots(), calibration), 2)
     return figure
 
 
-def _state_forecast(policy: Policy, obs: Any, mask: Any, risk: str | None) -> StateForecast:
-    protocol = protocol_for(policy, 0, risk)
-    stacks, batched = policy._stacks(obs)
+def _state_forecast(policy: PolicyRecord, obs: Any, mask: Any, risk: GivenRisk) -> StateForecast:
+    stacks, batched = checked_stacks(policy.task, obs, policy.run.frame_stack)
     if batched:
         raise FractileError(f"A plot takes one observation, and this is a batch of {len(stacks[0])}.")
-    legal = policy._legal(stacks, mask, batched)
-    taken, forecaster = policy._numbers(stacks, legal, protocol.risk), Forecaster(policy)
+    legal = checked_mask(policy.task, stacks, mask, batched)
+    taken, forecaster = policy.choose(stacks, legal, policy.risk(risk)), Forecaster(policy)
     return forecaster.state_forecast(forecaster(stacks, taken), 0, int(taken[0]), legal)

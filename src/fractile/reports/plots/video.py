@@ -11,7 +11,8 @@ import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
-from fractile.agents.policy import Policy
+from fractile.maths.risk import MEAN
+from fractile.policies.record import PolicyRecord
 from fractile.reports.playing.cameras import RecordedEnv, fitted, rendering_source
 from fractile.reports.playing.forecasts import Forecaster, StateForecast, return_label
 from fractile.reports.plots.distributions import DistributionChart, chart_height
@@ -41,8 +42,8 @@ class Video:
     least_milliseconds: int  # For each frame.
 
 
-def record_video(policy: Policy, protocol: Protocol, env: str | None, env_kwargs: dict[str, Any]) -> Video:
-    run, forecaster, steps, score = policy._settings.run, Forecaster(policy), [], 0.0
+def record_video(policy: PolicyRecord, protocol: Protocol, env: str | None, env_kwargs: dict[str, Any]) -> Video:
+    run, forecaster, steps, score = policy.run, Forecaster(policy), [], 0.0
     with (
         rendering_source(policy, env, env_kwargs) as source,
         contextlib.closing(RecordedEnv(policy, source.vector_env(1, replace(run, workers=0)))) as vector_env,
@@ -57,7 +58,7 @@ def record_video(policy: Policy, protocol: Protocol, env: str | None, env_kwargs
             )
             steps.append(VideoStep(scene.getvalue(), state_forecast, score))
             score += float(move.tick.reward[0])
-    title = " · ".join([env or run.env, run.agent] + [str(protocol.risk)] * (protocol.risk.name != "mean"))
+    title = " · ".join([env or run.env, run.agent] + [str(protocol.risk)] * (protocol.risk != MEAN))
     pace = {"atari": 70, "minatar": 100}.get(source.game, 40)
     return Video(title, return_label(policy), steps, score, not move.tick.ended[0], pace)
 

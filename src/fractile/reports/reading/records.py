@@ -13,6 +13,8 @@ import numpy as np
 from jaxtyping import Float
 
 from fractile.errors import FractileError, Location
+from fractile.part_names import without_checksum
+from fractile.policies.policy import record_of
 from fractile.settings.flat import FIELDS, Settings
 from fractile.storage.folder import RunFolder
 from fractile.storage.logs import METRICS, Row, read_rows
@@ -38,6 +40,17 @@ class Record:
     @property
     def step(self) -> int:
         return int(self.log["step"][-1]) if self.log else 0
+
+    @property
+    def agent(self) -> str:
+        """The preset, and the parts that the user put into it."""
+        own = [f"{role.partition('s[')[0]} {without_checksum(text)}" for role, text in self.parts.items()]
+        return " with ".join(filter(None, [self.settings.run.agent, ", ".join(own)]))
+
+    @property
+    def shown_settings(self) -> dict[str, Any]:
+        """A part of the user's own stands in place of the built-in one's name."""
+        return self.settings.flat() | self.parts
 
     def series(self, metric: str, by: str = "step") -> tuple[Float[np.ndarray, " row"], Float[np.ndarray, " row"]]:
         x, y = self.log.get(by), self.log.get(metric)
@@ -77,9 +90,10 @@ def read_records(runs: Run | Location | Iterable[Run | Location]) -> tuple[list[
     if not given or not all(isinstance(run, Run | str | os.PathLike) for run in given):
         raise FractileError("Give one or more runs: their folders, a folder of them, or what fractile.train returned.")
     records = [
-        Record("run", Settings.from_flat(run.settings), _columns(run.metrics), parts=run._parts, task=run.policy._task)
+        Record("run", policy.settings, _columns(run.metrics), parts=policy.parts, task=policy.task)
         for run in given
         if isinstance(run, Run)
+        for policy in [record_of(run.policy)]
     ]
     named = [RunFolder(run).path for run in given if not isinstance(run, Run)]
     paths = {found.resolve(): found for path in named for found in _run_paths(path)}
@@ -116,9 +130,7 @@ def _read(path: Path, name: str) -> Record:
         log = _columns(read_rows(folder))
         if log and not np.isfinite(log["step"]).all():
             raise ValueError("a row has no step")
-    with folder.reading("run.json"):
-        parts = dict(folder.identity()["parts"])
-    return Record(name, folder.settings(), log, folder, parts, folder.task())
+    return Record(name, folder.settings(), log, folder, folder.parts(), folder.task())
 
 
 def _columns(rows: Sequence[Row]) -> dict[str, Float[np.ndarray, " row"]]:
@@ -145,7 +157,7 @@ def groups_of(records: Sequence[Record]) -> list[Group]:
         for value, part in _partition(share, lambda record: record.experiment.get(name)).items():
             yield from split(part, words if value in (None, '""') else [*words, f"{name} = {value}"])
 
-    agents = _partition(records, lambda record: record.settings.run.agent)
+    agents = _partition(records, lambda record: record.agent)
     return [group for agent, share in agents.items() for group in split(share, [agent])]
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.stats import trim_mean
 
-from fractile.agents.probe import metric_prefix
 from fractile.reports.plots.style import COLOURS
 from fractile.reports.reading.records import Group, Record
+from fractile.storage.logs import metric_prefix
 
 MAX_POINTS = 150
 MAX_LINES = len(COLOURS)

@@ -1,0 +1,88 @@
+"""One network on one batch of observations. Each result is computed at most once."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from jax import Array
+from jaxtyping import Float, Int
+
+from fractile.maths.atoms import Atoms
+from fractile.maths.choice import Mask, Scores, greedy, legal_only
+from fractile.maths.randomness import Stream
+from fractile.maths.risk import Distortion, Risk
+from fractile.networks.network import Network
+from fractile.networks.torsos import Features
+from fractile.timestep import Leaves
+
+
+@dataclass(eq=False)
+class Pass:
+    """Values are in the learner's own units. With no stream it is deterministic, as a policy is."""
+
+    network: Network
+    obs: Leaves
+    mask: Mask
+    risk: Risk
+    stream: Stream | None
+    proposer: "Pass | None" = None  # The pass whose levels this one uses, where that is another.
+    _levels: dict[str, Any] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def features(self) -> Features:
+        return self.network.features(self.obs)
+
+    @cached_property
+    def members(self) -> Float[Array, "member batch action"]:
+        return self.network.members(self.obs, self.features)
+
+    def levels(self, purpose: str) -> Any:
+        if self.proposer is not None:
+            return self.proposer.levels(purpose)
+        if self.stream is None:
+            return self.network.head.levels(self.features, None, "policy")
+        if purpose not in self._levels:
+            self._levels[purpose] = self.network.head.levels(self.features, self.stream.key(purpose), purpose)
+        return self._levels[purpose]
+
+    def atoms(self, purpose: str = "predict") -> Atoms:
+        """Each action's return distribution, with the axes (batch, action, atom)."""
+        return self.network.head.atoms(self.features, self.levels(purpose))
+
+    def means(self, purpose: str = "predict") -> Scores:
+        """Each action's value: by the ensemble, where there is one."""
+        if self.network.ensemble is not None:
+            return self.members.mean(axis=0)
+        return self.network.head.means(self.features, self.levels(purpose))
+
+    def scores(self, risk: Risk | None = None) -> Scores:
+        """What the greedy action maximises: by default, the learner's own risk measure."""
+        risk = self.risk if risk is None else risk
+        if self.network.ensemble is not None:
+            return self.means()
+        if isinstance(risk, Distortion):
+            return self.network.head.scores(self.features, self.levels("choose"), risk)
+        unit = self.network.scales.reward_unit()  # Other measures, such as a penalty on variance, depend on the unit.
+        return risk.score(self.atoms("choose").scaled(unit)) / unit
+
+    def legal_scores(self) -> Scores:
+        """The scores, with -inf for illegal actions."""
+        return legal_only(self.scores(), self.mask)
+
+    def best_action(self) -> Int[Array, " batch"]:
+        """The legal action with the highest score."""
+        return greedy(self.scores(), self.mask)
+
+
+class MemberPass(Pass):
+    """One member of a pass's ensemble, as a network that has one atom."""
+
+    def __init__(self, whole: Pass, values: Scores) -> None:
+        super().__init__(whole.network, whole.obs, whole.mask, whole.risk, whole.stream)
+        self.features, self._values = whole.features, values
+
+    def atoms(self, purpose: str = "predict") -> Atoms:
+        return Atoms.equal(self._values[:, :, None])
+
+    def means(self, purpose: str = "predict") -> Scores:
+        return self._values

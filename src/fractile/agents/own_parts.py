@@ -1,0 +1,119 @@
+"""A user's parts, behind checks that name a mistake. Wrong shapes would otherwise broadcast without a word."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Bool, Float, Int
+
+from fractile.agents.context import Context
+from fractile.agents.exploration import Exploration
+from fractile.agents.forward import Pass
+from fractile.agents.targets import Target
+from fractile.errors import FractileError
+from fractile.maths.atoms import Atoms
+from fractile.maths.risk import Risk
+from fractile.maths.schedules import Count
+from fractile.networks.architecture import Params
+from fractile.replay.readers import Batch
+from fractile.replay.ring import UNKNOWN_ACTION, Slots
+from fractile.replay.samplers import Sampler, Transitions, Weights
+
+
+@dataclass(frozen=True, eq=False)
+class OwnTarget(Target):
+    rule: Any
+
+    @property
+    def needs_next_action(self) -> bool:  # type: ignore[override]
+        return getattr(self.rule, "needs_next_action", False)
+
+    def __call__(self, context: Context) -> Atoms:
+        atoms, batch = self.rule(context), len(context.batch.action)
+        if not (isinstance(atoms, Atoms) and _shapes(atoms) == Atoms(*[(batch, *jnp.shape(atoms.values)[-1:])] * 2)):  # type: ignore[arg-type]
+            raise FractileError(
+                f"A target must return Atoms whose two arrays have one shape, ({batch}, atoms), and it gave "
+                f"{_shapes(atoms)}. Pick each transition's action with atoms.of(action), or use Atoms.equal(values)."
+            )
+        return atoms
+
+    def usable(self, batch: Batch) -> Bool[Array, " batch"] | None:
+        return self.rule.usable(batch) if hasattr(self.rule, "usable") else None
+
+
+@dataclass(frozen=True, eq=False)
+class OwnExploration(Exploration):
+    """Gives `UNKNOWN_ACTION` in place of an action that may not be played. The loops stop at that."""
+
+    rule: Any
+    actions: int
+
+    def __call__(self, forward: Pass, key: Array, elapsed_steps: Count) -> Int[Array, " lane"]:
+        action, lanes = jnp.asarray(self.rule(forward, key, elapsed_steps)), len(forward.obs[0])
+        if action.shape != (lanes,) or not jnp.issubdtype(action.dtype, jnp.integer):
+            raise FractileError(
+                f"An exploration must return an action's number for each environment, as integers of shape ({lanes},), "
+                f"and it gave {action.dtype} of shape {action.shape}."
+            )
+        allowed = (action >= 0) & (action < self.actions)
+        if forward.mask is not None:  # An episode's last observation may allow nothing.
+            allowed &= forward.mask[jnp.arange(lanes), action] | ~forward.mask.any(axis=1)
+        return jnp.where(allowed, action.astype(jnp.int32), UNKNOWN_ACTION)
+
+    def metrics(self, elapsed_steps: Count) -> dict[str, Float[Array, ""]]:
+        own = self.rule.metrics(elapsed_steps) if hasattr(self.rule, "metrics") else {}
+        return {name: jnp.float32(value) for name, value in own.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class OwnRisk(Risk):
+    measure: Risk
+    name: str
+
+    def score(self, atoms: Atoms) -> Float[Array, "*batch"]:
+        if jnp.shape(scores := self.measure.score(atoms)) != atoms.values.shape[:-1]:
+            raise FractileError(
+                f"{self.name}.score must give one number for each distribution, in the shape "
+                f"{atoms.values.shape[:-1]}, and it gave {jnp.shape(scores)}. Reduce the last axis alone."
+            )
+        return scores
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class OwnSampler(Sampler):
+    def __init__(self, sampler: Sampler) -> None:
+        self._sampler = sampler
+        self.init, self.written, self.updated = sampler.init, sampler.written, sampler.updated  # type: ignore[method-assign]
+
+    def sample(
+        self, state: Any, transitions: Transitions, key: Array, count: int, elapsed_steps: Count
+    ) -> tuple[Slots, Weights]:
+        drawn = self._sampler.sample(state, transitions, key, count, elapsed_steps)
+        if _shapes(drawn) != ((count,), (count,)) or not jnp.issubdtype(drawn[0].dtype, jnp.integer):
+            raise FractileError(
+                f"A sampler's sample must return (slots, weights): integers and floats, each of shape ({count},). "
+                f"It gave {_shapes(drawn)}."
+            )
+        return drawn[0].astype(jnp.int32), drawn[1].astype(jnp.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class OwnTargetUpdate:
+    rule: Callable[[Params, Params, Count], Params]
+
+    def __call__(self, online: Params, target: Params, updates: Count) -> Params:
+        if _shapes(moved := self.rule(dict(online), dict(target), updates)) != _shapes(target):
+            raise FractileError(
+                "A target_update must return the target's new arrays, in a dict with the same names and shapes, "
+                "as optax.incremental_update(online, target, 0.01) does."
+            )
+        return {name: array.astype(target[name].dtype) for name, array in moved.items()}
+
+
+def _shapes(tree: object) -> object:
+    return jax.tree.map(jnp.shape, tree)

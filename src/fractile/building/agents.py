@@ -1,0 +1,75 @@
+"""From a run's settings, and the user's parts, to an agent."""
+
+from fractile.agents.agent import BatchShare, Feed, LearnerData, PureAgent
+from fractile.agents.own_parts import OwnSampler
+from fractile.building.couplings import build_couplings
+from fractile.building.learners import build_actor, build_learner, exploring
+from fractile.building.own_parts import Parts, check_kinds, parts_of
+from fractile.errors import FractileError
+from fractile.maths.schedules import Linear, UpdateSchedule
+from fractile.networks.architecture import Role
+from fractile.replay.replay import Replay
+from fractile.replay.ring import Ring
+from fractile.replay.samplers import Prioritized, Sampler, Uniform
+from fractile.settings.flat import Settings
+from fractile.spaces.task import Task
+
+# Each replay's owner, whose settings it has, and the actor whose play it stores.
+_REPLAYS = {"active": ("active", "active"), "passive": ("passive", "active"), "own": ("passive", "passive")}
+
+
+def build_agent(settings: Settings, task: Task, parts: Parts) -> PureAgent:
+    check_kinds(parts)
+    run, own = settings.run, {name: parts_of(name, settings, parts) for name in settings.learners}
+    schedule, data = UpdateSchedule(run.steps_per_update, run.warmup_steps), _learner_data(settings, own)
+    actors = {name: build_actor(settings, name, task, parts) for name in settings.learners}
+    learners = {
+        name: build_learner(name, settings.learners[name], actors[name], own[name], schedule, data[name].repeats)
+        for name in settings.learners
+    }
+    if "fraction_optimizer" in parts and not any(Role.FRACTIONS in learner.optimizers for learner in learners.values()):
+        raise FractileError("fraction_optimizer trains FQF's fractions, and this agent has none. Drop it, or use fqf.")
+
+    replays, feeds, players = {}, {}, {}
+    for name, (owner, actor) in _REPLAYS.items():
+        if readers := [
+            learners[reader].reader for reader in data if any(s.replay == name for s in data[reader].shares)
+        ]:
+            ring = Ring(task, actors[actor].stacking, run.envs, settings.learners[owner].replay_capacity)
+            of_returns = tuple(reader for reader in readers if reader.return_column)
+            replays[name] = Replay(ring, _sampler(settings, owner, own[owner]), of_returns)
+            feeds[name] = Feed(actor, run.fork_step if run.after_fork == "freeze_data" else None)
+            players[actor] = exploring(actors[actor], settings.learners[actor], own[actor])
+    couplings = build_couplings(settings, learners, schedule)
+    return PureAgent(task, run.envs, schedule, learners, data, players, replays, feeds, couplings, "sampler" in parts)
+
+
+def _sampler(settings: Settings, learner: str, parts: Parts) -> Sampler:
+    own = settings.learners[learner]
+    if "sampler" in parts:
+        return OwnSampler(parts["sampler"])
+    if not own.prioritized:
+        return Uniform()
+    importance = Linear(own.importance_start, own.importance_end, own.importance_steps)
+    return Prioritized(own.priority_exponent, own.new_priority, importance)
+
+
+def _learner_data(settings: Settings, parts: dict[str, Parts]) -> dict[str, LearnerData]:
+    """A passive learner reads the active one's replay, unless it asks for another kind."""
+    run, active = settings.run, (BatchShare("active", settings.learners["active"].batch_size, True),)
+    if (passive := settings.learners.get("passive")) is None:
+        return {"active": LearnerData(active)}
+
+    def kind(name: str) -> object:
+        own = settings.learners[name]
+        sampling = "sampler" in parts[name] or (own.prioritized and (own.priority_exponent, own.new_priority))
+        return own.replay_capacity, sampling
+
+    apart, own = kind("passive") != kind("active"), round(passive.batch_size * run.passive_own_share)
+    if run.passive_own_share and not own:
+        raise FractileError("passive_own_share is less than one transition of a batch. Raise it or the batch size.")
+    shares = BatchShare("passive" if apart else "active", passive.batch_size - own, apart), BatchShare("own", own, True)
+    return {
+        "active": LearnerData(active, "passive"),
+        "passive": LearnerData(tuple(share for share in shares if share.size), "active", run.passive_updates),
+    }

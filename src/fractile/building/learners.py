@@ -1,0 +1,120 @@
+"""From a learner's settings, and the user's parts, to a learner and its actor."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+
+import optax
+
+from fractile.agents.actor import Actor
+from fractile.agents.exploration import EpsilonGreedy, Exploration, InformationDirected
+from fractile.agents.learner import Learner
+from fractile.agents.optimizers import Optimizer, scale_by_adam
+from fractile.agents.own_parts import OwnExploration, OwnTarget, OwnTargetUpdate
+from fractile.agents.target_updates import Periodic, Polyak, TargetUpdate
+from fractile.agents.targets import Bootstrap, MonteCarlo, Munchausen, Sarsa, Target
+from fractile.building.networks import build_architecture, rate_share
+from fractile.building.own_parts import Parts, parts_of
+from fractile.building.risks import build_risk
+from fractile.building.terms import build_terms
+from fractile.maths.schedules import Linear, UpdateSchedule
+from fractile.networks.architecture import Role
+from fractile.networks.heads import Head
+from fractile.networks.implicit_heads import ProposedHead
+from fractile.replay.readers import NStepReader
+from fractile.settings.flat import Settings, naming_the_passive_learner
+from fractile.settings.learner import LearnerSettings
+from fractile.spaces.stacking import Stacking
+from fractile.spaces.task import Task
+
+_PROPOSERS = {
+    "online": lambda now, following: (now, following),
+    "current": lambda now, following: (now, now),
+    "target": lambda now, following: (None, None),
+}
+
+
+def build_actor(settings: Settings, learner: str, task: Task, parts: Parts) -> Actor:
+    """It does not explore."""
+    own, run, parts = settings.learners[learner], settings.run, parts_of(learner, settings, parts)
+    architecture = build_architecture(own, task, run.frame_stack, run.channels, parts)
+    network = architecture.skeleton
+    with nullcontext() if learner == "active" else naming_the_passive_learner():
+        risk = build_risk(own.risk if parts.get("risk") is None else parts["risk"], network)
+    stacking = Stacking(run.frame_stack, zero_padded=run.frame_padding == "zeros")
+    return Actor(task, stacking, architecture, risk, warmup_steps=run.warmup_steps)
+
+
+def exploring(actor: Actor, settings: LearnerSettings, parts: Parts) -> Actor:
+    exploration: Exploration
+    if "exploration" in parts:
+        exploration = OwnExploration(parts["exploration"], actor.task.actions.count)
+    elif settings.exploration == "information":
+        exploration = InformationDirected(settings.ensemble_confidence)
+    else:
+        exploration = EpsilonGreedy(Linear(settings.epsilon_start, settings.epsilon_end, settings.epsilon_decay_steps))
+    return replace(actor, exploration=exploration)
+
+
+def build_learner(
+    name: str, settings: LearnerSettings, actor: Actor, parts: Parts, schedule: UpdateSchedule, repeats: int
+) -> Learner:
+    architecture, head = actor.architecture, actor.architecture.skeleton.head
+    target = OwnTarget(parts["target"]) if "target" in parts else _target(settings, head)
+    return_column = f"return.{name}" if settings.loss == "mc_return" else None
+    terms = build_terms(settings, actor, target, parts)
+
+    values = Optimizer(parts["optimizer"]) if "optimizer" in parts else _value_optimizer(settings)
+    optimizers = {Role.VALUES: values}
+    if Role.FRACTIONS in architecture.roles.values():
+        own = parts.get("fraction_optimizer")
+        optimizers[Role.FRACTIONS] = _fraction_optimizer(settings) if own is None else Optimizer(own)
+    if Role.COMPLEX in architecture.roles.values():
+        optimizers[Role.COMPLEX] = values
+    if terms.having(terms.shapes, Role.VALUES, Role.COMPLEX):
+        optimizers[Role.TERMS] = values
+    return Learner(
+        architecture,
+        NStepReader(settings.gamma, settings.n_step, settings.clip_rewards, return_column),
+        actor.risk,
+        target,
+        terms,
+        optimizers,
+        _target_update(settings, parts, schedule, repeats),
+        td_weight=1 if settings.representation == "none" else 1 - settings.representation_weight,
+        proposers=_PROPOSERS[settings.fraction_proposal if isinstance(head, ProposedHead) else "target"],
+    )
+
+
+def _target(settings: LearnerSettings, head: Head) -> Target:
+    equal = isinstance(head, ProposedHead) and settings.fraction_weighting == "equal"
+    if settings.munchausen:
+        constants = settings.munchausen_temperature, settings.munchausen_scale, settings.munchausen_clip
+        return Munchausen(*constants, settings.munchausen_mixture or not head.actions_share_probabilities, equal)
+    if settings.loss == "sarsa":
+        return Sarsa(equal)
+    if settings.loss == "mc_return":
+        return MonteCarlo()
+    selects, evaluates = (settings.loss in (loss, "double_q_pv") for loss in ("double_q_p", "double_q_v"))
+    return Bootstrap(settings.double, selects, evaluates, equal and not evaluates)
+
+
+def _target_update(
+    settings: LearnerSettings, parts: Parts, schedule: UpdateSchedule, repeats: int
+) -> TargetUpdate | None:
+    if "target_update" in parts:
+        return OwnTargetUpdate(parts["target_update"])
+    if settings.polyak:
+        return Polyak(settings.polyak)
+    return Periodic(settings.target_period_steps, schedule, repeats) if settings.target_period_steps else None
+
+
+def _value_optimizer(settings: LearnerSettings) -> Optimizer:
+    epsilon = settings.optimizer_epsilon
+    scaling = scale_by_adam(epsilon) if settings.optimizer == "adam" else optax.scale_by_stddev(0.95, epsilon)
+    return Optimizer(scaling, rate_share(settings, settings.learning_rate), settings.max_gradient_norm)
+
+
+def _fraction_optimizer(settings: LearnerSettings) -> Optimizer:
+    return Optimizer(
+        optax.scale_by_rms(0.95, 1e-5, eps_in_sqrt=False), Linear.constant(settings.fraction_learning_rate)
+    )

@@ -1,0 +1,160 @@
+"""From a learner's settings, and the user's torso and head, to a network."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from fractile.building.own_parts import Parts
+from fractile.errors import FractileError
+from fractile.maths.schedules import Linear
+from fractile.networks.architecture import Architecture
+from fractile.networks.convolution import Convolution
+from fractile.networks.dense import Dense
+from fractile.networks.encoder import VECTOR, Encoder
+from fractile.networks.heads import CategoricalHead, Head, ScalarHead, TableHead
+from fractile.networks.implicit_heads import ImplicitHead, ProposedHead, QuantileFunction
+from fractile.networks.initializers import Initializer
+from fractile.networks.network import Network
+from fractile.networks.prior import Prior
+from fractile.networks.readout import Branch, Readout
+from fractile.networks.scales import Moments, Scales
+from fractile.networks.torsos import ImpalaStack, PlainStack, Shapes, Torso, UserTorso, feature_count
+from fractile.settings.learner import LearnerSettings
+from fractile.settings.run import CHANNELS_FIRST
+from fractile.spaces.task import Task
+
+# The square of a uniform weight's limit, from the layer's fan-in and fan-out.
+_SQUARED_LIMITS: dict[str, Callable[[int, int], float] | None] = {
+    "fan_in": lambda inputs, _: 1 / inputs,
+    "dopamine": lambda inputs, _: math.sqrt(3) / inputs,
+    "glorot": lambda inputs, outputs: 6 / (inputs + outputs),
+    "he": lambda inputs, _: 6 / inputs,
+    "orthogonal": None,
+}
+_NATURE_KERNELS = ((8, 4), (4, 2), (3, 1))  # Side and stride. Further stages are like the last.
+_FILTERS = {"minatar": (16,), "nature": (32, 64, 64), "impala": (32, 64, 64)}
+
+
+def build_architecture(
+    settings: LearnerSettings, task: Task, frames: int, channels: str, parts: Parts
+) -> Architecture[Network]:
+    for role, call in (("torso", "shape, key"), ("head", "features, actions, key")):
+        if isinstance(parts.get(role), eqx.Module):
+            raise FractileError(f"{role} must be a class or a function, called as {role}({call}), not a module.")
+    encoder = Encoder(task.observations, frames, CHANNELS_FIRST[channels])
+    return Architecture(partial(_network, settings, encoder, task.actions.count, parts))
+
+
+def initializer_for(scheme: str, generator: np.random.Generator) -> Initializer:
+    return Initializer(generator, _SQUARED_LIMITS[scheme], random_biases=scheme == "fan_in")
+
+
+def rate_share(settings: LearnerSettings, first: float = 1.0) -> Linear:
+    """The learning rate's schedule, starting from `first`."""
+    length = settings.learning_rate_decay_steps
+    return Linear(first, first * settings.learning_rate_decay, length) if length else Linear.constant(first)
+
+
+def _network(settings: LearnerSettings, encoder: Encoder, actions: int, parts: Parts, seed: int) -> Network:
+    """The order of these steps is that of the random draws, so it is part of what a seed means."""
+    initializer, shapes = initializer_for(settings.initializer, np.random.default_rng(seed)), encoder.shapes
+    torso = (
+        UserTorso(parts["torso"], shapes, initializer.key())
+        if "torso" in parts
+        else _torso(settings, shapes, initializer)
+    )
+    features = feature_count(torso, shapes)
+    readout = partial(_readout, settings, initializer, features, actions)
+    if "head" not in parts:
+        head = _head(settings, initializer, features, readout)
+    elif not isinstance(head := parts["head"](features, actions, initializer.key()), Head):
+        raise FractileError(f"A head must be a subclass of fractile.parts.Head, and {type(head).__name__} is not.")
+    ensemble = prior = None
+    if settings.exploration == "information":
+        members = [ScalarHead(readout(1), squared=settings.loss == "mc_return") for _ in range(settings.ensemble)]
+        ensemble = jax.tree.map(lambda *arrays: np.stack(arrays), *members)
+        if settings.ensemble_prior:
+            prior = Prior(shapes, settings.ensemble, actions, settings.ensemble_prior, initializer)
+    scales = Scales(
+        encoder.empty_moments() if settings.normalize_observations else (None,) * len(encoder.spec.leaves), None
+    )
+    if settings.normalize_rewards:
+        scales = replace(scales, reward=Moments.empty(1), least_unit=settings.min_reward_scale)
+    return Network(encoder, features, torso, head, ensemble, prior, scales)
+
+
+def _torso(settings: LearnerSettings, shapes: Shapes, initializer: Initializer) -> Torso:
+    convolved = [name for name in shapes if name != VECTOR and settings.torso != "mlp"]
+    images = {name: _image_stack(settings, shapes[name], initializer) for name in convolved}
+    widths = (feature_count(Torso(images), shapes), *settings.hidden[:-1])
+    dense = (
+        Dense(inputs, outputs, initializer, settings.precision, layer_norm=settings.layer_norm)
+        for inputs, outputs in zip(widths, widths[1:])  # noqa: RUF007
+    )
+    return Torso(images, tuple(dense))
+
+
+def _image_stack(
+    settings: LearnerSettings, shape: tuple[int, ...], initializer: Initializer
+) -> PlainStack | ImpalaStack:
+    kind = settings.torso if settings.torso != "auto" else "nature" if min(shape[:2]) >= 36 else "minatar"
+    filters = settings.filters or _FILTERS[kind]
+    widths = list(zip((shape[2], *filters), filters))
+    layer = partial(Convolution, initializer=initializer, precision=settings.precision)
+    if kind == "impala":
+        stages = tuple(
+            (
+                layer(inputs, outputs, 3),
+                *(layer(outputs, outputs, 3, spectral_norm=settings.spectral_norm) for _ in range(4)),
+            )
+            for inputs, outputs in widths
+        )
+        return ImpalaStack(stages, settings.impala_pool)
+    kernels = [_NATURE_KERNELS[min(stage, 2) if kind == "nature" else 2] for stage in range(len(widths))]
+    padded = settings.padding == "same"
+    return PlainStack(
+        tuple(layer(*width, side, stride=stride, padded=padded) for width, (side, stride) in zip(widths, kernels))
+    )
+
+
+def _readout(settings: LearnerSettings, initializer: Initializer, features: int, actions: int, width: int) -> Readout:
+    noise = settings.noise_scale if settings.noisy else None
+    dense = partial(Dense, initializer=initializer, precision=settings.precision, noise_scale=noise)
+
+    def branch(groups: int) -> Branch:
+        inputs = settings.hidden[-1] if settings.hidden else features
+        hidden = dense(features, inputs, layer_norm=settings.layer_norm) if settings.hidden else None
+        return Branch(hidden, dense(inputs, groups * width, biases=width if settings.shared_bias else None))
+
+    return Readout(branch(actions), branch(1) if settings.dueling else None, width)
+
+
+def _head(
+    settings: LearnerSettings, initializer: Initializer, features: int, readout: Callable[[int], Readout]
+) -> Head:
+    if settings.head == "scalar":
+        return ScalarHead(readout(1), squared=settings.loss == "mc_return" or settings.scalar_loss == "squared")
+    count = settings.quantiles
+    if settings.head == "categorical":
+        if settings.adaptive_grid:
+            return CategoricalHead(readout(count), np.array([-1, 1], np.float32), rate_share=rate_share(settings))
+        return CategoricalHead(readout(count), None, (settings.value_min, settings.value_max))
+
+    length = settings.kappa_decay_steps
+    kappa = Linear(settings.kappa_start, settings.kappa, length) if length else Linear.constant(settings.kappa)
+    if settings.head == "table":
+        return TableHead(readout(count), settings.mean_weight, kappa=kappa)
+    embedding = Dense(settings.cosines, features, initializer, settings.precision)
+    if settings.neutral_embedding:  # A random one switches off another half of the features at each level.
+        embedding = embedding.restarted(0.1, bias=1)
+    function = QuantileFunction(embedding, readout(1), settings.first_cosine)
+    if settings.head == "implicit":
+        counts = count, settings.target_quantiles or count, settings.acting_quantiles or count
+        return ImplicitHead(function, counts, settings.stratified_levels, settings.shared_levels, kappa=kappa)
+    proposal = Dense(features, count, initializer_for("glorot", initializer.generator)).restarted(0.01, bias=0)
+    return ProposedHead(function, settings.fraction_rule == "signed", settings.fraction_entropy, proposal, kappa=kappa)

@@ -1,0 +1,50 @@
+"""Checks the observations and masks that a user gives a policy."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool
+
+from fractile.errors import FractileError
+from fractile.spaces.task import Task
+from fractile.timestep import Leaves
+
+
+def checked_mask(task: Task, stacks: Leaves, mask: Any, batched: bool) -> Bool[np.ndarray, "batch action"] | None:
+    batch = (len(stacks[0]),) if batched else ()
+    legal = task.legal(tuple(stack[:, -1] if batched else stack[0, -1] for stack in stacks), mask, batch)
+    if legal is not None and not legal.any(axis=-1).all():
+        raise FractileError("The action mask allows no action. At least one flag must be true.")
+    return legal if batched or legal is None else legal[None]
+
+
+def checked_stacks(task: Task, obs: Any, frame_stack: int) -> tuple[Leaves, bool]:
+    """Checked arrays with the axes (batch, frame, ...), and whether the user gave a batch."""
+    frames = (frame_stack,) if frame_stack > 1 else ()
+    leaves = task.observations.leaves
+    if isinstance(obs, list) and obs and leaves[0].path and isinstance(obs[0], dict | tuple):
+        arrays = [np.stack([leaf.array(one) for one in obs]) for leaf in leaves]
+    else:
+        arrays = [leaf.array(obs) for leaf in leaves]
+    batch = arrays[0].shape[:1] if arrays[0].ndim > len(frames + leaves[0].shape) else ()
+    if batch == (0,):
+        raise FractileError("The batch is empty. Give at least one observation.")
+    if batch and isinstance(leaves[0].path[:1] and leaves[0].path[0], int) and _holds_rows(obs):
+        raise FractileError("Give a batch of Tuple observations as a list of tuples, or as a tuple of arrays.")
+    for leaf, array in zip(leaves, arrays):
+        if array.shape != batch + frames + leaf.shape:
+            hint = " That is a stack of frames: policy.actor() builds it from single ones." if frames else ""
+            raise FractileError(
+                f"{leaf.name} has shape {array.shape}. This policy takes {frames + leaf.shape}, "
+                f"or a batch of those.{hint}"
+            )
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            raise FractileError(f"{leaf.name} holds a NaN or infinite number. Give the policy finite ones.")
+        leaf.check_categories(array)
+    shape = (batch or (1,)) + (frames or (1,))
+    return tuple(array.reshape(shape + leaf.shape) for leaf, array in zip(leaves, arrays)), bool(batch)
+
+
+def _holds_rows(obs: Any) -> bool:
+    """Whether it could be either one row for each observation, or one for each part of a Tuple."""
+    return isinstance(obs, np.ndarray) or (isinstance(obs, list) and not isinstance(obs[0], tuple | dict))
