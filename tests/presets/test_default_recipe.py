@@ -75,3 +75,12 @@ def test_kappa_has_fallen_before_even_a_short_run_ends(kind, steps):
     run = resolved(kind, steps=steps, passive_agent="iqn")
     for name in ("kappa_decay_steps", "passive_kappa_decay_steps"):
         assert run["warmup_steps"] + run[name] < steps
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("given", [{}, {"steps": 4_000}])
+def test_the_learning_rate_and_the_importance_exponent_reach_their_final_values_as_the_run_ends(kind, given):
+    run = resolved(kind, **given, passive_agent="iqn")
+    for name in ("learning_rate_decay_steps", "passive_learning_rate_decay_steps", "importance_steps"):
+        assert run["warmup_steps"] + run[name] == run["steps"]
+    assert resolved(kind, **given, learning_rate_decay_steps=10**8)["learning_rate_decay_steps"] == 10**8

@@ -7,7 +7,7 @@ from typing import Any
 from fractile.errors import FractileError
 from fractile.presets.agents import preset_settings
 from fractile.presets.recipes import recipe_values
-from fractile.presets.short_runs import kappa_in_time, shortened
+from fractile.presets.short_runs import in_time, shortened
 from fractile.settings.flat import FIELDS, LEARNER_FIELDS, PASSIVE, Settings, cleaned, learner_values
 from fractile.settings.learner import DOUBLE_LOSSES, DistributionSettings, LearnerSettings
 
@@ -31,10 +31,11 @@ def fresh_settings(given: Values, kind: str, fitting: Values, own_risk: bool = F
     values = _yielding(soft | fitting, firm) | {"agent": agent}
     if recipe == "default" and "warmup_steps" not in given:
         values["warmup_steps"] = min(values["warmup_steps"], values["steps"] // 2)
-    values |= kappa_in_time(values, given)
+    values |= in_time(values, given) if recipe == "default" else {}
     if values.get("passive_agent"):
         passive = _passive_values(values, given, kind, facts)
-        passive |= kappa_in_time(values | passive, given | learner_values(given, PASSIVE))
+        if recipe == "default":
+            passive |= in_time(values | passive, given | learner_values(given, PASSIVE))
         values |= {PASSIVE + name: value for name, value in passive.items()}
     elif unused := learner_values(given, PASSIVE):
         raise FractileError(f"{PASSIVE}{next(iter(unused))} needs a passive learner. Add one with passive_agent.")

@@ -1,10 +1,13 @@
 """A recipe, fitted to a run that is shorter than the recipe's own."""
 
+import math
 from typing import Any
 
 _ENOUGH_UPDATES = 4_000
 _MAX_SPEED_UP = 8  # Beyond it, a run would mostly fit the same few transitions again.
 _SMALLEST_REPLAY = 20_000
+# As shares of the steps after warm-up. The quantiles need some time to spread once kappa has fallen.
+_LONGEST_SCHEDULES = {"learning_rate_decay_steps": 1, "importance_steps": 1, "kappa_decay_steps": 0.8}
 
 
 def shortened(recipe: dict[str, Any], firm: dict[str, Any]) -> dict[str, Any]:
@@ -25,9 +28,8 @@ def shortened(recipe: dict[str, Any], firm: dict[str, Any]) -> dict[str, Any]:
     return changes
 
 
-def kappa_in_time(values: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    """Kappa's fall starts after warm-up, which may be half of a short run. It must still end before the run does."""
-    if "kappa_decay_steps" in given or not values["kappa_decay_steps"]:
-        return {}
-    learning_steps = values["steps"] - values["warmup_steps"]
-    return {"kappa_decay_steps": max(0, min(values["kappa_decay_steps"], learning_steps * 4 // 5))}
+def in_time(values: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Schedules start after warm-up, which may be half of a short run. They must still end when the run does."""
+    learning_steps = max(0, values["steps"] - values["warmup_steps"])
+    longest = {name: math.floor(share * learning_steps) for name, share in _LONGEST_SCHEDULES.items()}
+    return {name: min(values[name], length) for name, length in longest.items() if name not in given}
