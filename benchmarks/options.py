@@ -12,9 +12,11 @@ import time
 from unittest import mock
 
 import jax.numpy as jnp
+import optax
 from pages import read_results, record_result, write_table
 
 from fractile.bench.workloads import workload_settings
+from fractile.building import learners
 from fractile.envs.minatar import MinAtar
 from fractile.kernels import convolution, cosine, pair_sums, products, xla_options
 from fractile.networks import implicit_heads
@@ -75,6 +77,7 @@ PLAIN_FORMS = {
         "Levels for each transition": UNSHARED,
         "The same, with XLA's own cosine": UNSHARED | plainly(implicit_heads, "cos_pi", cosine.plain_cos_pi),
     },
+    "pong-qr": {"Optax's Adam": plainly(learners, "scale_by_adam", lambda epsilon: optax.scale_by_adam(eps=epsilon))},
     "cartpole-qr": {"Threads for a small network": plainly(xla_options, "_WORK_FOR_THREADS", 0)},
 }
 TABLES = {"options": OPTIONS, "plain": PLAIN_FORMS}

@@ -58,6 +58,12 @@ def test_tied_layers_follow_after_every_update_and_reach_the_target_network_at_i
         assert alike(active.target[name], passive.target[name]) == [False, tied, tied, tied]
 
 
+def test_dueling_ties_both_streams():
+    (tie,) = agent_for(TASK, passive_agent="dqn", **COMMON, tied_layers=2, dueling=True).couplings
+    layers = {name.rpartition(".")[0] for name in tie.names}
+    assert layers == {"torso.dense.0", "head.readout.advantage.hidden", "head.readout.value.hidden"}
+
+
 def test_a_fork_copies_the_weights_the_target_and_the_optimiser():
     learners = history(passive_agent="dqn", fork_step=2)
     assert alike(learners["active"], learners["passive"]) == [False, False, True, True]

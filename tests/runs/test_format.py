@@ -8,10 +8,11 @@ import tomllib
 
 import numpy as np
 import pytest
-from fixtures.make_runs import RUNS, outputs
+from fixtures.make_runs import OWN, RUNS, outputs
 from hardy import FIXTURES, copy_of, log_without_timings, stored_arrays
 
 import fractile
+from fractile.errors import FractileWarning
 from fractile.presets.resolve import fresh_settings
 from fractile.settings.files import settings_text
 from fractile.settings.flat import Settings
@@ -22,12 +23,14 @@ KNOWN = json.loads((FIXTURES / "outputs.json").read_text())
 
 @pytest.mark.parametrize(("name", "learner"), [(name, learner) for name in KNOWN for learner in KNOWN[name]])
 def test_a_stored_policy_gives_the_outputs_that_it_gave(name, learner):
-    for key, value in outputs(name, fractile.load(FIXTURES / name, learner=learner)).items():
+    for key, value in outputs(
+        name, fractile.load(FIXTURES / name, learner=learner, agent=OWN if name == "parts" else None)
+    ).items():
         np.testing.assert_allclose(value, KNOWN[name][learner][key], rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.filterwarnings("error::fractile.errors.FractileWarning")
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("name", [name for name in RUNS if name != "parts"])
 def test_a_stored_run_resumes_and_extends(name, tmp_path):
     folder = copy_of(FIXTURES / name, tmp_path)
     run = fractile.train(RUNS[name][0], out=folder, steps=52, eval_episodes=0)
@@ -41,6 +44,19 @@ def test_a_stored_run_resumes_and_extends(name, tmp_path):
     assert 0 < max(moves) < 0.1
     old, new = (arrays["replay-active-0", "obs.1" if name == "depot" else "obs.0"] for arrays in (before, after))
     assert np.any(old != new[: len(old)], axis=1).sum() <= 8  # Two steps in two lanes write at most so many slots.
+
+
+def test_weights_that_a_stored_run_left_untrained_are_trained_from_its_resumption(tmp_path):
+    folder = copy_of(FIXTURES / "parts", tmp_path)
+    with pytest.warns(FractileWarning, match="From here on they are trained"):
+        fractile.train(agent=OWN, out=folder, steps=52)
+    before, after = stored_arrays(FIXTURES / "parts"), stored_arrays(folder)
+    assert after["learner-active", "optimizers.values.count"] == before["learner-active", "optimizers.values.count"] + 1
+    for moved in (
+        after["learner-active", "terms.0.weight"] - 1,
+        after["policy-active", "torso.module.weight"] - before["policy-active", "torso.module.weight"],
+    ):
+        assert 0 < np.abs(moved).max() < 0.1
 
 
 def test_a_setting_that_is_newer_than_a_run_takes_its_default_and_not_the_recipes(tmp_path):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,20 +10,6 @@ from jax import Array
 
 from fractile.maths.schedules import Count, Linear
 from fractile.networks.architecture import Params
-
-
-def scale_by_adam(epsilon: float) -> optax.GradientTransformation:
-    """Optax's Adam, with the bias corrections moved into two scalars, which saves two divisions a weight."""
-
-    def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
-        count = state.count + 1
-        mu = jax.tree.map(lambda moment, gradient: 0.9 * moment + 0.1 * gradient, state.mu, gradients)
-        nu = jax.tree.map(lambda moment, gradient: 0.999 * moment + 0.001 * gradient * gradient, state.nu, gradients)
-        first, second = 1 / (1 - 0.9**count), jax.lax.rsqrt(1 - 0.999**count)
-        steps = jax.tree.map(lambda mu, nu: first * mu / (second * jnp.sqrt(nu) + epsilon), mu, nu)
-        return steps, optax.ScaleByAdamState(count, mu, nu)
-
-    return optax.GradientTransformation(optax.scale_by_adam().init, update)
 
 
 @dataclass(frozen=True)

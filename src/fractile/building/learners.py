@@ -8,7 +8,7 @@ import optax
 from fractile.agents.actor import Actor
 from fractile.agents.exploration import EpsilonGreedy, Exploration, InformationDirected
 from fractile.agents.learner import Learner
-from fractile.agents.optimizers import Optimizer, scale_by_adam
+from fractile.agents.optimizers import Optimizer
 from fractile.agents.own_parts import OwnExploration, OwnTarget, OwnTargetUpdate
 from fractile.agents.target_updates import Periodic, Polyak, TargetUpdate
 from fractile.agents.targets import Bootstrap, MonteCarlo, Munchausen, Sarsa, Target
@@ -16,6 +16,7 @@ from fractile.building.networks import build_architecture, rate_share
 from fractile.building.own_parts import Parts, parts_of
 from fractile.building.risks import build_risk
 from fractile.building.terms import build_terms
+from fractile.kernels.adam import scale_by_adam
 from fractile.maths.schedules import Linear, UpdateSchedule
 from fractile.networks.architecture import Role
 from fractile.networks.heads import Head

@@ -47,6 +47,8 @@ def check_kinds(parts: Parts) -> None:
             raise FractileError(f"sampler must be of a subclass of fractile.parts.Sampler, and {name_of(part)} is not.")
         if role.endswith("optimizer") and not (hasattr(part, "init") and hasattr(part, "update")):
             raise FractileError(f"{role} must be an Optax optimiser, such as optax.adamw(1e-3), not {part!r}.")
+        if role.startswith("loss_terms") and not callable(part):
+            raise FractileError(f"{role} must be a function or a callable object that takes a context, not {part!r}.")
         if arguments := _CALLS.get(role):
             try:
                 inspect.signature(part).bind(*arguments)

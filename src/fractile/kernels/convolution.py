@@ -6,14 +6,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
 from fractile.kernels.control import materialize
 from fractile.kernels.products import product, transposed
 
-Images = Float[Array, "batch height width channel"]
-Kernel = Float[Array, "side side inputs outputs"]
+Images = Float[Array, "batch _height _width _channel"]  # An axis with _ in front may differ within one call.
+Kernel = Float[Array | np.ndarray, "side side inputs outputs"]
 _FEW_CHANNELS = 12
 _FLOATS_IN_PAGE = 1_024
 
@@ -25,7 +26,7 @@ def convolve(images: Images, kernel: Kernel, stride: int, precision: str) -> Ima
 
 
 def plain_convolve(images: Images, kernel: Kernel, stride: int, precision: str = "float32", **options: Any) -> Images:
-    operands = images.astype(precision), kernel.astype(precision)
+    operands = images.astype(precision), jnp.asarray(kernel, precision)
     options = {"padding": "VALID", "dimension_numbers": ("NHWC", "HWIO", "NHWC")} | options
     return lax.conv_general_dilated(*operands, (stride, stride), **options).astype(jnp.float32)
 
@@ -73,7 +74,7 @@ def _channels_as_batch(images: Images) -> Float[Array, "channel height width bat
 def _slide_backward(saved: tuple[Images, Kernel], outer: Images) -> tuple[Images, Kernel]:
     """Both gradients as convolutions in the forward layout. Inside a loop, XLA runs any other five times slower."""
     images, kernel = saved
-    flipped, margins = transposed(kernel[::-1, ::-1], 0, 1, 3, 2), [(len(kernel) - 1,) * 2] * 2
+    flipped, margins = transposed(jnp.flip(kernel, (0, 1)), 0, 1, 3, 2), [(len(kernel) - 1,) * 2] * 2
     by_kernel = plain_convolve(_channels_as_batch(images), transposed(outer, 1, 2, 0, 3), 1)
     return plain_convolve(outer, flipped, 1, padding=margins), transposed(by_kernel, 1, 2, 0, 3)
 

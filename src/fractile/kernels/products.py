@@ -4,16 +4,17 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Float
 
 from fractile.kernels.control import materialize
 
-Matrix = Float[Array, "rows columns"]
+Matrix = Float[Array, "_rows _columns"]
 
 
 def product(
-    x: Float[Array, "*batch inputs"], weight: Float[Array, "inputs outputs"], precision: str
+    x: Float[Array, "*batch inputs"], weight: Float[Array | np.ndarray, "inputs outputs"], precision: str
 ) -> Float[Array, "*batch outputs"]:
     rows = x.reshape(-1, x.shape[-1])
     return _product(rows, jnp.asarray(weight), precision).reshape(*x.shape[:-1], weight.shape[1])
@@ -45,7 +46,9 @@ def _ones(count: int) -> Float[Array, " count"]:
     return materialize(jnp.ones(count, jnp.float32))
 
 
-def plain_product(left: Matrix, right: Matrix, precision: str) -> Matrix:
+def plain_product(
+    left: Float[Array, "rows inner"], right: Float[Array, "inner columns"], precision: str
+) -> Float[Array, "rows columns"]:
     return jnp.dot(left.astype(precision), right.astype(precision), preferred_element_type=jnp.float32)
 
 

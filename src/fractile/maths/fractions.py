@@ -20,8 +20,8 @@ def fraction_entropy(logits: Float[Array, "batch atom"]) -> Float[Array, " batch
 
 
 def wasserstein_slope(
-    at_edges: Float[Array, "batch atom-1"], at_middles: Float[Array, "batch atom"], signed: bool
-) -> Float[Array, "batch atom-1"]:
+    at_edges: Float[Array, "batch edge"], at_middles: Float[Array, "batch edge+1"], signed: bool
+) -> Float[Array, "batch edge"]:
     """The derivative of the 1-Wasserstein error by each edge. `signed` matters only where quantiles cross."""
     from_below, from_above = at_edges - at_middles[:, :-1], at_edges - at_middles[:, 1:]
     if not signed:

@@ -6,6 +6,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
@@ -84,12 +85,12 @@ def with_fresh_directions(module: Tree) -> Tree:
     return jax.tree.map(lambda node: refreshed(node) if is_normalised(node) else node, module, is_leaf=is_normalised)
 
 
-def power_iteration(kernel: Kernel, direction: Float[Array, " outputs"]) -> tuple[Array, Array]:
+def power_iteration(kernel: Kernel, direction: Float[Array | np.ndarray, " outputs"]) -> tuple[Array, Array]:
     """One step towards the kernel's first left and right singular vectors."""
 
     def unit(vector: Array) -> Array:
         return vector / (jnp.sqrt(jnp.sum(vector**2)) + 1e-12)
 
-    matrix = kernel.reshape(-1, kernel.shape[-1])
+    matrix = jnp.asarray(kernel).reshape(-1, kernel.shape[-1])
     left = unit(matrix @ direction)
     return left, unit(left @ matrix)

@@ -61,7 +61,7 @@ class Dense(eqx.Module):
         start = self.weight * np.float32(weight_factor), np.full_like(self.bias, bias)
         return eqx.tree_at(lambda layer: (layer.weight, layer.bias), self, start)
 
-    def _full_bias(self) -> Float[Array, " outputs"]:
+    def _full_bias(self) -> Float[Array | np.ndarray, " outputs"]:
         repeats = self.weight.shape[1] // self.bias.shape[0]
         return self.bias if repeats == 1 else jnp.tile(self.bias, repeats)
 

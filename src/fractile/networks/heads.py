@@ -2,7 +2,7 @@
 
 import abc
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -52,11 +52,11 @@ class Head(eqx.Module):
     def scores(self, features: Features, levels: Any, risk: Distortion) -> Scores:
         return self.means(features, levels) if risk == MEAN else risk.score(self.atoms(features, levels))
 
-    def at_step(self, elapsed_steps: Count) -> Self:
+    def at_step(self, elapsed_steps: Count) -> "Head":
         """The head that computes the losses, so many steps after warm-up."""
         return self
 
-    def after_update(self, target: Atoms, usable: Bool[Array, " batch"] | None, elapsed_steps: Count) -> Self:
+    def after_update(self, target: Atoms, usable: Bool[Array, " batch"] | None, elapsed_steps: Count) -> "Head":
         """The head with new values in its `untrained` arrays. `target` has the update's target atoms."""
         return self
 
@@ -106,7 +106,7 @@ class CategoricalHead(Head):
         log_probabilities = jax.nn.log_softmax(chosen(self.readout(features), action))
         return {"cross_entropy": Loss(-jnp.sum(project(target, self.grid) * log_probabilities, axis=1), td=True)}
 
-    def after_update(self, target: Atoms, usable: Bool[Array, " batch"] | None, elapsed_steps: Count) -> Self:
+    def after_update(self, target: Atoms, usable: Bool[Array, " batch"] | None, elapsed_steps: Count) -> "Head":
         if self.ends is None:
             return self
         return replace(self, ends=followed_ends(jnp.asarray(self.ends), target, usable, self.rate_share(elapsed_steps)))
@@ -120,7 +120,7 @@ class QuantileHead(Head):
     kappa: Linear = eqx.field(static=True, kw_only=True)
     elapsed_steps: Count = eqx.field(default=0, kw_only=True)
 
-    def at_step(self, elapsed_steps: Count) -> Self:
+    def at_step(self, elapsed_steps: Count) -> "Head":
         return replace(self, elapsed_steps=elapsed_steps)
 
     def fit(self, predicted: PerQuantile, taus: Float[Array, "#batch quantile"], target: Atoms) -> dict[str, Loss]:

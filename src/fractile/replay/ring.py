@@ -64,7 +64,7 @@ class Ring:
         slots = position % self.rows * self.lanes + jnp.arange(self.lanes)
         return slots if where is None else jnp.where(where, slots, self.slots)
 
-    def shifted(self, slots: Slots, rows: Any) -> Slots:
+    def shifted(self, slots: Slots, rows: Array | int) -> Int[Array, "..."]:
         return (slots + rows * self.lanes) % self.slots
 
     def rows_to_cursor(self, cursor: Cursor, slots: Slots) -> Slots:

@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 
 from fractile.replay.ring import put, take
 
-Tree = tuple[Float[Array, " node"], ...]
+Tree = tuple[Float[Array, " _node"], ...]
 FAN_OUT = 16
 
 
