@@ -15,7 +15,6 @@ import numpy as np
 import onnxruntime
 from gymnasium import spaces
 
-from fractile.building.learners import build_actor
 from fractile.export.files import export
 from fractile.policies.policy import Policy
 from fractile.policies.record import PolicyFunctions, PolicyRecord
@@ -48,9 +47,9 @@ def microseconds(function, *arguments):
 
 def measure(space, actions, values, file):
     settings = Settings.from_flat(COMMON | values)
-    actor = build_actor(settings, "active", Task.of(space, spaces.Discrete(actions)), {})
+    functions = PolicyFunctions(settings, "active", Task.of(space, spaces.Discrete(actions)), {})
     policy = Policy(
-        PolicyRecord(PolicyFunctions(actor), jax.device_put(actor.architecture.init(0)), settings, "active", 0)
+        PolicyRecord(functions, jax.device_put(functions.actor.architecture.init(0)), settings, "active", 0)
     )
     export(policy, file)
     options = onnxruntime.SessionOptions()

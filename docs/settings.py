@@ -13,6 +13,8 @@ PAGE, MARKER = Path(__file__).with_suffix(".md"), "<!-- settings.py writes the r
 
 def values(field):
     rule, kind = field.metadata["rule"], type(default_of(field))
+    if rule.texts:
+        return "a list of names"
     if kind in (bool, str, dict):
         return ", ".join(rule.choices) or {bool: "true, false", str: "text", dict: "a table"}[kind]
     low, high = (f"{limit:,.0f}" if 100 < abs(limit) < math.inf else f"{limit:g}" for limit in (rule.low, rule.high))

@@ -8,7 +8,6 @@ import numpy as np
 from gymnasium import spaces
 
 from fractile.agent_spec import own_parts
-from fractile.building.learners import build_actor
 from fractile.policies.policy import Policy
 from fractile.policies.record import PolicyFunctions, PolicyRecord
 from fractile.presets.agents import preset_settings
@@ -37,7 +36,7 @@ def untrained_policy(observations, actions, masked=False, agent="qrdqn", parts=N
     """Its weights and scales are all stirred, so that none can be left out unnoticed."""
     values = {"agent": agent, "hidden": (12, 9), "quantiles": 5, "kappa": 0, "cosines": 6} | preset_settings(agent)
     settings = Settings.from_flat(cleaned(values | given))
-    actor = build_actor(settings, "active", Task.of(observations, actions, masked), own_parts(parts))
+    functions = PolicyFunctions(settings, "active", Task.of(observations, actions, masked), own_parts(parts))
     generator = np.random.default_rng(0)
 
     def stirred(name, array):
@@ -46,8 +45,8 @@ def untrained_policy(observations, actions, masked=False, agent="qrdqn", parts=N
             return np.asarray(0.5 + np.abs(noise), np.float32)
         return np.asarray(array + noise * (0.5 if np.ndim(array) == 1 else 1.5 * np.std(array) + 0.02), np.float32)
 
-    params = {name: stirred(name, array) for name, array in actor.architecture.init(0).items()}
-    return Policy(PolicyRecord(PolicyFunctions(actor), jax.device_put(params), settings, "active", 0))
+    params = {name: stirred(name, array) for name, array in functions.actor.architecture.init(0).items()}
+    return Policy(PolicyRecord(functions, jax.device_put(params), settings, "active", 0))
 
 
 def policy_for(env, /, **given):

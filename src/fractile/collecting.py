@@ -3,7 +3,7 @@
 import contextlib
 import math
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
@@ -15,13 +15,12 @@ from gymnasium.envs.registration import EnvSpec
 
 from fractile.envs.gym_ids import gym_factory
 from fractile.errors import FractileError, import_extra
-from fractile.evaluating import protocol_for, source_for
+from fractile.evaluating import EnvChoice, protocol_for, source_for
 from fractile.policies.policy import Policy, record_of
 from fractile.policies.record import PolicyRecord
 from fractile.runs.rollouts import Move, Protocol, moves
 from fractile.settings.fields import checked
 from fractile.settings.flat import FIELDS
-from fractile.settings.run import RunSettings
 from fractile.spaces.observations import MASK_KEY, KeyPath
 from fractile.spaces.task import Task
 
@@ -44,6 +43,7 @@ def collect(
     env: Any = None,
     *,
     env_kwargs: dict[str, Any] | None = None,
+    wrappers: Sequence[str] | None = None,
     on_progress: Callable[[int, int, float | None], None] = lambda *_: None,
     seed: int = 0,
     **options: Any,
@@ -52,12 +52,13 @@ def collect(
     minari, policy = import_extra("minari", "data", "Collecting a dataset"), record_of(trained)
     steps, protocol = checked("steps", steps, FIELDS["steps"]), protocol_for(policy, seed, **options)
     run = replace(policy.run, life_loss_terminal=False)  # A dataset has the game's own ends.
+    choice = EnvChoice(env, env_kwargs or {}, wrappers)
     returns: list[float] = []
-    with _new_dataset(minari, dataset_id) as staged, source_for(policy, env, env_kwargs) as source:
+    with _new_dataset(minari, dataset_id) as staged, source_for(policy, choice) as source:
         observations, actions = source.spaces(run)
         task = source.task(run)
         _check_keys(observations)
-        spec = None if source.game else _spec(run.env if env is None else env, run, env_kwargs or {})
+        spec = None if source.shortage or source.game or run.ignore_obs else _spec(*choice.resolved(policy))
         storage = minari.dataset.minari_storage.MinariStorage.new(
             staged, observations, actions, spec, "hdf5", jpeg_encoding=False
         )
@@ -115,11 +116,11 @@ def _check_keys(space: spaces.Space[Any]) -> None:
             _check_keys(child)
 
 
-def _spec(env: Any, run: RunSettings, kwargs: dict[str, Any]) -> EnvSpec | None:
+def _spec(env: Any, kwargs: dict[str, Any], wrappers: Sequence[str]) -> EnvSpec | None:
     """What lets Minari make the environment again, where it can be written down."""
-    if not isinstance(env, str):
+    if not isinstance(env, str) or wrappers:
         return None
-    with gym_factory(env, (run.env_kwargs if env == run.env else {}) | kwargs)() as made:
+    with gym_factory(env, kwargs)() as made:
         spec: Any = made.spec
     try:
         spec.to_json()
@@ -178,7 +179,7 @@ def _fields(episode: list[Move], lane: int, task: Task, space: spaces.Space[Any]
         infos[MASK_KEY] = masks.reshape(-1, *task.actions.sizes)  # A flat mask can be ambiguous.
     return {
         "observations": _nested(space, leaves),
-        "actions": task.actions.table[[move.action[lane] for move in episode]],
+        "actions": task.actions.actions([move.action[lane] for move in episode]),
         "rewards": np.array([tick.reward[lane] for tick in ticks], np.float64),
         "terminations": terminations,
         "truncations": (np.arange(len(ticks)) == len(ticks) - 1) & ~terminations,

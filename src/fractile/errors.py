@@ -39,6 +39,12 @@ def _initials(name: str) -> str:
     return "".join(word[0] for word in re.findall(r"[^\W_]+", name))
 
 
+def printable(name: str, limit: int = 80) -> str:
+    """A name as one short line that fonts, XML and terminals can take."""
+    line = "".join(character if character.isprintable() else "\N{REPLACEMENT CHARACTER}" for character in name)
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
 def users_path(location: object, role: str) -> Path:
     if not isinstance(location, str | os.PathLike) or "\0" in str(location):
         raise FractileError(f"{role} must be a path, not {location!r}.")

@@ -1,16 +1,20 @@
 """`fractile.evaluate`."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from fractile.envs.sources import Source, open_source, stored_env
+from fractile.envs.reading import warn_of_absent_keys
+from fractile.envs.source import Source
+from fractile.envs.sources import open_source, stored_env, stored_wrappers
 from fractile.errors import warn
 from fractile.policies.policy import GivenRisk, Policy, record_of
 from fractile.policies.record import PolicyRecord
-from fractile.runs.rollouts import Evaluation, Protocol, moves, scored
+from fractile.runs.evaluation import Evaluation, scored
+from fractile.runs.rollouts import Protocol, moves
 from fractile.settings.fields import Rule, checked, checked_number
-from fractile.settings.flat import FIELDS
+from fractile.settings.flat import FIELDS, cleaned
 
 
 def evaluate(
@@ -23,8 +27,12 @@ def evaluate(
     epsilon: float | None = None,
     max_steps: int | None = None,
     env_kwargs: dict[str, Any] | None = None,
+    wrappers: Sequence[str] | None = None,
+    info_keys: Sequence[str] | None = None,
 ) -> Evaluation:
-    """Plays whole episodes, each from a seed of its own. The result has `returns`, `lengths` and `mean`.
+    """Plays whole episodes, each from a seed of its own.
+
+    The result has `returns`, `lengths`, `mean`, its `interval`, `quantiles(levels)`, `cvar(level)` and `infos`.
 
     Args:
         policy: From `fractile.train` or `fractile.load`.
@@ -35,13 +43,17 @@ def evaluate(
         epsilon: The chance of a random action. By default, the run's `eval_epsilon`.
         max_steps: Where an episode is cut short. By default, the run's `eval_max_steps`.
         env_kwargs: For the environment's constructor. By default the run's own, if `env` is its id.
+        wrappers: To put round an id, each as module:name. A loaded policy whose run had any needs them again.
+        info_keys: Numbers to take from `info` as each episode ends. By default, the run's own.
     """
     record, episodes = record_of(policy), checked_number("episodes", episodes, int, Rule("", 1, 10_000_000))
     protocol = protocol_for(record, seed, risk, epsilon, max_steps)
-    with source_for(record, env, env_kwargs) as source:
-        vector_env = source.evaluation_env(episodes, record.run)
+    run = record.run if info_keys is None else replace(record.run, **cleaned({"info_keys": info_keys}))
+    with source_for(record, EnvChoice(env, env_kwargs or {}, wrappers), copies=episodes > 1) as source:
+        vector_env = source.evaluation_env(episodes, run)
         with contextlib.closing(vector_env):
-            result = scored(moves(record, vector_env, protocol, episodes), episodes)
+            result = scored(moves(record, vector_env, protocol, episodes), episodes, run.info_keys)
+    warn_of_absent_keys(run.info_keys, result.info_means())
     if result.cut_short:
         warn(f"{result.cut_short} of {episodes} episodes were cut short at max_steps = {protocol.max_steps:,}.")
     return result
@@ -60,12 +72,27 @@ def protocol_for(
     )
 
 
+@dataclass(frozen=True)
+class EnvChoice:
+    """Where the user wants a policy played. What is left out is the run's own."""
+
+    env: Any = None
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    wrappers: Sequence[str] | None = None
+
+    def resolved(self, policy: PolicyRecord) -> tuple[Any, dict[str, Any], Sequence[str]]:
+        run = policy.run
+        env = stored_env(run.env) if self.env is None else self.env
+        kwargs = (run.env_kwargs if isinstance(env, str) and env == run.env else {}) | self.kwargs
+        if self.wrappers is not None:
+            return env, kwargs, cleaned({"wrappers": self.wrappers})["wrappers"]
+        wrappers = run.wrappers if isinstance(env, str) else ()
+        return env, kwargs, stored_wrappers(wrappers) if policy.is_stored else wrappers
+
+
 @contextlib.contextmanager
-def source_for(policy: PolicyRecord, env: Any = None, env_kwargs: dict[str, Any] | None = None) -> Iterator[Source]:
-    """An environment that fits the policy: the one given, or else its run's."""
-    run = policy.run
-    env = stored_env(run.env) if env is None else env
-    own_kwargs = run.env_kwargs if isinstance(env, str) and env == run.env else {}
-    with contextlib.closing(open_source(env, own_kwargs | (env_kwargs or {}))) as source:
-        policy.task.check_fits(source.task(run), "the policy", "the environment")
+def source_for(policy: PolicyRecord, choice: EnvChoice, copies: bool = True) -> Iterator[Source]:
+    """An environment that fits the policy."""
+    with contextlib.closing(open_source(*choice.resolved(policy), copies and not policy.run.workers)) as source:
+        policy.task.check_fits(source.task(policy.run), "the policy", "the environment")
         yield source

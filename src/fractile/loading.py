@@ -3,15 +3,13 @@
 import jax
 
 from fractile.agent_spec import Agent, named_agent, own_parts
-from fractile.building.learners import build_actor
 from fractile.building.own_parts import reaches
 from fractile.errors import FractileError, Location, suggestion
 from fractile.policies.policy import Policy
-from fractile.policies.record import PolicyFunctions, PolicyRecord
-from fractile.storage.checkpoint import Checkpoint, stored_params
+from fractile.policies.record import ROLES_IN_A_POLICY, PolicyFunctions, PolicyRecord
+from fractile.storage.checkpoint import Checkpoint, stored_policy
 from fractile.storage.folder import RunFolder
-
-_ROLES_IN_A_POLICY = ("torso", "head", "risk")
+from fractile.storage.logs import warn_of_lost_rows
 
 
 def load(run: Location, *, learner: str = "active", best: bool = False, agent: Agent | str | None = None) -> Policy:
@@ -24,11 +22,12 @@ def load(run: Location, *, learner: str = "active", best: bool = False, agent: A
         agent: The `fractile.Agent` that the run was trained with, if it had a torso, a head or a risk of your own.
     """
     folder, parts = RunFolder.existing(run), own_parts(named_agent(agent))
-    Checkpoint(folder)
-    settings = folder.settings()
+    checkpoint, settings = Checkpoint(folder), folder.settings()
+    warn_of_lost_rows(folder, checkpoint)
     if learner not in settings.learners:
         raise FractileError(f"{folder.path} has no learner {learner!r}. {suggestion(learner, settings.learners)}")
-    folder.check_parts(parts, [role for role in _ROLES_IN_A_POLICY if reaches(role, learner, settings)])
-    actor = build_actor(settings, learner, folder.task(), parts)
-    params, step = stored_params(folder, learner, best, actor.architecture.shapes)
-    return Policy(PolicyRecord(PolicyFunctions(actor), jax.device_put(params), settings, learner, step, folder.parts()))
+    folder.check_parts(parts, [role for role in ROLES_IN_A_POLICY if reaches(role, learner, settings)])
+    functions = PolicyFunctions(settings, learner, folder.task(), parts)
+    params, statistics, step = stored_policy(folder, learner, best, functions.actor.architecture.shapes)
+    record = PolicyRecord(functions, jax.device_put(params), settings, learner, step, folder.parts(), statistics, True)
+    return Policy(record)

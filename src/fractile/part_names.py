@@ -1,10 +1,13 @@
 """What a run records of the user's parts. It is enough to ask for them again and to tell them apart, and never run."""
 
 import inspect
-from collections.abc import Mapping
+import sys
+import zlib
+from collections.abc import Iterable, Mapping
 from functools import partial
 from numbers import Number
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType
+from typing import Any
 
 from fractile.seeds import derived_seed
 
@@ -33,7 +36,7 @@ def part_descriptions(parts: Mapping[str, object]) -> dict[str, str]:
             else getattr(part, "__dict__", {})
         )
         shown = ", ".join(f"{key}={value!r}" for key, value in fields.items() if _is_plain(value) and key[0] != "_")
-        descriptions[role] = f"{name}{f'({shown})' if shown else ''} #{derived_seed(_traits(part, set())) >> 8:06x}"
+        descriptions[role] = f"{name}{f'({shown})' if shown else ''} #{derived_seed(_traits(part, {})) >> 8:06x}"
     return descriptions
 
 
@@ -45,32 +48,68 @@ def _is_plain(value: object) -> bool:
     return isinstance(value, Number | str)
 
 
-def _traits(part: object, seen: set[int], depth: int = _MAX_DEPTH) -> object:
+def _traits(part: Any, seen: dict[int, object], depth: int = _MAX_DEPTH, in_module: bool = False) -> object:
     """Nested lists of plain values, which are the same in every process."""
     if _is_plain(part) or part is None:
         return repr(part)
-    if hasattr(part, "shape") and hasattr(part, "dtype") and not inspect.isclass(part) and not inspect.ismodule(part):
-        return part.shape or str(part)
-    if inspect.isclass(part) or isinstance(part, ModuleType) or id(part) in seen or not depth:
+    if inspect.ismodule(part) or (inspect.isclass(part) and _is_library(part)) or id(part) in seen or not depth:
         return name_of(part)
-    children: list[object]
+    if hasattr(part, "shape") and hasattr(part, "tolist") and not inspect.isclass(part):
+        is_weights = (in_module and part.shape) or "key" in str(part.dtype)  # Those differ from seed to seed.
+        return part.shape if is_weights else zlib.crc32(part.tobytes())
+    seen[id(part)] = part
+    in_module = in_module or any(kind.__module__.startswith("equinox") for kind in type(part).__mro__)
+    return [name_of(part), *(_traits(child, seen, depth - 1, in_module) for child in _children(part))]
+
+
+def _children(part: Any) -> Iterable[object]:
     if isinstance(part, CodeType):
-        children = [part.co_code.hex(), *part.co_names, *part.co_consts]
-    elif isinstance(part, FunctionType):
-        found = inspect.getclosurevars(part)
-        constants = [value for _, value in sorted(found.globals.items()) if _is_plain(value)]
-        children = [part.__code__, part.__defaults__, part.__kwdefaults__, *found.nonlocals.values(), *constants]
-    elif isinstance(part, MethodType | partial):
-        children = (
-            [part.func, part.args, part.keywords] if isinstance(part, partial) else [part.__func__, part.__self__]
+        constants = (sorted(map(repr, own)) if isinstance(own, frozenset) else own for own in part.co_consts)
+        return part.co_code.hex(), *part.co_names, *constants
+    if isinstance(part, FunctionType):
+        words, outer = _words(part.__code__), inspect.getclosurevars(part).nonlocals
+        used = (
+            {}
+            if _is_library(part)
+            else {name: part.__globals__[name] for name in sorted(words & part.__globals__.keys())}
         )
-    elif isinstance(part, tuple | list):
-        children = list(part)
-    else:
-        children = [
-            item
-            for pair in (part if isinstance(part, dict) else getattr(part, "__dict__", {})).items()
-            for item in pair
-        ]
-    seen.add(id(part))
-    return [name_of(part), *(_traits(child, seen, depth - 1) for child in children)]
+        # Of a table of settings, only what the code mentions counts.
+        values = (_mentioned(value, words) for value in used.values())
+        return part.__code__, part.__defaults__, part.__kwdefaults__, *outer.values(), *values
+    if isinstance(part, partial):
+        return part.func, part.args, part.keywords
+    if isinstance(part, MethodType):
+        return part.__func__, part.__self__
+    if isinstance(part, tuple | list):
+        return part
+    if inspect.isclass(part):
+        names = [name for name in vars(part) if name in ("__init__", "__call__") or not name.startswith(("__", "_abc"))]
+        return *part.__bases__, *((name, getattr(part, name, None)) for name in names)
+    fields = part if isinstance(part, dict) else getattr(part, "__dict__", {})
+    return type(part), *(item for item in fields.items() if "seed" not in str(item[0]))
+
+
+def _words(code: CodeType) -> set[str]:
+    inner = (
+        _words(own) if isinstance(own, CodeType) else {own} for own in code.co_consts if isinstance(own, CodeType | str)
+    )
+    return set(code.co_names).union(*inner)
+
+
+def _mentioned(value: Any, words: set[str]) -> object:
+    if callable(value) or inspect.ismodule(value) or not (isinstance(value, dict) or hasattr(value, "__dict__")):
+        return name_of(value) if callable(value) and _is_library(value) else value
+    return {key: own for key, own in (value if isinstance(value, dict) else vars(value)).items() if key in words}
+
+
+def _is_library(part: object) -> bool:
+    package = str(getattr(part, "__module__", "")).partition(".")[0]
+    return package in sys.stdlib_module_names or package in (
+        "fractile",
+        "jax",
+        "jaxlib",
+        "equinox",
+        "optax",
+        "numpy",
+        "scipy",
+    )

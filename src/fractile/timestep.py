@@ -34,6 +34,10 @@ class Tick(NamedTuple):
     restarted: Any
     obs: Leaves  # What to act on now: `next_obs`, unless the lane restarted.
     mask: Any
+    infos: Any = None  # (lane, key): the logged figures of the episodes that ended, and else NaN. None if none did.
+    misfit: Any = (
+        None  # Where a JAX environment's value did not fit its type: 1 + the leaf's index, or -1 for the mask.
+    )
 
     @classmethod
     def showing(cls, obs: Leaves, mask: Any, restarted: Any = None) -> "Tick":

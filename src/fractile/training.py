@@ -1,18 +1,20 @@
 """`fractile.train`."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from fractile.agent_spec import Agent
-from fractile.errors import FractileError, Location
+from fractile.envs.reading import warn_of_absent_keys
+from fractile.errors import Location
 from fractile.policies.policy import Policy
 from fractile.runs.launch import launch
 from fractile.runs.metrics import still_improving
 from fractile.runs.progress import Progress, ProgressBar
 from fractile.runs.request import Request
-from fractile.runs.trainer import Callback
+from fractile.runs.stopping import Callback, checked_callbacks
 from fractile.storage.logs import Row
 
 
@@ -25,6 +27,7 @@ class Run:
     settings: dict[str, Any] = field(repr=False)  # All of them, resolved.
     steps: int
     folder: Path | None
+    stopped: str = ""  # Why it ended before its last step, if it did.
 
     @property
     def policy(self) -> Policy:
@@ -38,7 +41,7 @@ def train(
     out: Location | None = None,
     config: Location | None = None,
     eval_env: Any = None,
-    callback: Callback | None = None,
+    callback: Callback | Sequence[Callback] | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> Run:
@@ -51,23 +54,34 @@ def train(
         out: The run folder. Without it nothing is written.
         config: A TOML file of settings. Keywords override it.
         eval_env: Where to evaluate. Without it, an environment given as an object is evaluated only at the end.
-        callback: Called as `callback(metrics, policy)` at each row of the log. Returning true stops the run.
+        callback: Called as `callback(metrics, policy)` at each row of the log, or a list of such. Returning True
+            stops the run, and any other value does not.
         progress: Whether to show progress on standard error.
         **settings: `steps`, `seed`, or any other that `fractile train --help` lists. A recipe gives the rest.
     """
-    if callback is not None and not callable(callback):
-        raise FractileError(f"callback must be a function of (metrics, policy), not {type(callback).__name__}.")
+    callbacks = checked_callbacks(callback)
     request = Request.of(env, agent, settings, config, out, eval_env)
-    return train_as_requested(request, callback, ProgressBar() if progress else Progress())
+    return train_as_requested(request, callbacks, ProgressBar() if progress else Progress())
 
 
-def train_as_requested(request: Request, callback: Callback | None, progress: Progress) -> Run:
+def train_as_requested(request: Request, callbacks: Sequence[Callback], progress: Progress) -> Run:
     with contextlib.ExitStack() as stack:
         stack.callback(progress.close)
         trainer = launch(request, progress, stack)
-        trainer.train(callback, progress)
+        trainer.train(callbacks, progress)
     if trainer.finished and still_improving(trainer.rows):
         progress.note("The return was still rising when the run ended. A new run with more steps should do better.")
+    if any("train/return" in row or "eval/return" in row for row in trainer.rows):
+        warn_of_absent_keys(
+            request.given.get("info_keys", ()), {name.partition("/")[2] for row in trainer.rows for name in row}
+        )
     policies = {name: trainer.policy(name) for name in trainer.settings.learners}
     folder = trainer.folder.path if trainer.folder else None
-    return Run(policies, trainer.rows, trainer.settings.flat(), trainer.loop.steps, folder)
+    return Run(
+        policies,
+        trainer.rows,
+        trainer.settings.flat(),
+        trainer.loop.steps,
+        folder,
+        "" if trainer.finished else trainer.stopped,
+    )

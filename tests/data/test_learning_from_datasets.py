@@ -147,7 +147,7 @@ def test_a_request_that_does_not_fit_is_refused(logs, tmp_path, capsys, words, m
 
 def test_continuous_actions_are_refused():
     record(gymnasium.make("Pendulum-v1"), [(None, [np.float32([0])])])
-    with pytest.raises(FractileError, match="dataset with discrete actions"):
+    with pytest.raises(FractileError, match="needs discrete actions"):
         Dataset("logs-v0").check_fits(Task.of(BOX, spaces.Discrete(2)))
 
 
@@ -179,3 +179,53 @@ def test_damage_is_named(logs, damage, message):
 def test_a_dataset_without_the_environments_masks_is_refused(logs):
     with pytest.raises(FractileError, match="record_infos=True"):
         list(Dataset("logs-v0").ticks(Task.of(BOX, spaces.Discrete(5), gives_mask=True)))
+
+
+def write_logs(observation_space, action_space, *episodes):
+    ends = {"terminations": [False, True], "truncations": [False, False], "rewards": [0.0, 1.0]}
+    buffers = [minari.data_collector.EpisodeBuffer(**ends | episode) for episode in episodes]
+    minari.create_dataset_from_buffers(
+        "logs-v0", buffers, observation_space=observation_space, action_space=action_space
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"actions": np.array([0.9, 1])}, "An action is 0.9, which is not a whole number"),
+        ({"actions": np.array([[0, 1], [1, 0]])}, "An action is outside"),
+        ({"rewards": np.ones((2, 2))}, "A reward must be one number for each of 2"),
+        ({"rewards": [0, np.inf]}, "A reward is NaN or infinite"),
+        ({"observations": np.array([0, 0.5, 1])}, "int32 cannot hold its values"),
+        ({"observations": [0, 6, 1]}, "obs is outside its space"),
+    ],
+)
+def test_logged_values_are_checked_as_live_ones_are(changes, message):
+    write_logs(
+        spaces.Discrete(6), spaces.Discrete(2), {"observations": [0, 1, 2], "actions": np.array([0.0, 1.0])} | changes
+    )
+    with pytest.raises(FractileError, match=message):
+        list(Dataset("logs-v0").ticks(Task.of(spaces.Discrete(6), spaces.Discrete(2))))
+
+
+def test_further_keys_are_not_read_and_tuples_of_actions_and_masks_are():
+    actions, seen = spaces.Tuple([spaces.Discrete(2)] * 2), spaces.Dict(place=spaces.Discrete(6))
+    episode = {"observations": {"place": [0, 1, 2], "mission": ["go"] * 3}, "actions": ([0, 1], [1, 1])}
+    episode["infos"] = {"action_mask": (np.array([[1, 1]] * 3), np.array([[0, 1]] * 3))}
+    write_logs(spaces.Dict({**seen, "mission": spaces.Text(9)}), actions, episode)
+    dataset, task = Dataset("logs-v0"), Task.of(seen, actions, gives_mask=True)
+    dataset.check_fits(task)
+    ((ticks, taken),) = dataset.ticks(task)
+    assert taken[:2, 0].tolist() == [1, 3] and ticks.mask[0, 0].tolist() == [False, True, False, True]
+
+
+def test_a_datasets_masks_limit_the_targets_though_the_environment_has_none(tmp_path):
+    def episode(action, reward, mask):
+        logged = {"observations": [2 * action, 1, 3], "actions": [0, action], "rewards": [0.0, reward]}
+        return logged | {"infos": {"action_mask": np.array([[1, 1], mask, mask])}}
+
+    write_logs(spaces.Discrete(6), spaces.Discrete(2), episode(0, 1.0, [1, 0]), episode(1, 10.0, [1, 1]))
+    env = Lottery(spaces.Discrete(6), spaces.Discrete(2))
+    fractile.train(env, dataset="logs-v0", out=tmp_path / "run", **SMALL | {"gamma": 0.9, "learning_rate": 0.02})
+    policy = fractile.train(env, out=tmp_path / "run", steps=600).policy
+    assert policy.q_values([0, 2])[:, 0] == pytest.approx([0.9, 9], abs=0.2)

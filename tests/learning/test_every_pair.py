@@ -87,7 +87,7 @@ def test_the_parts_train_together(names):
         loop, learners = trainer.loop, trainer.settings.learners
         untrained = {name: trainer.policy(name)._record.params for name in learners}
         loop.advance(192)
-    loop.state.fault.check()  # An illegal action, or a gradient that is not finite.
+    loop.state.fault.check(loop.agent.task)  # An illegal action, or a gradient that is not finite.
     assert trainer.settings.flat().items() >= settings_of(parts).items()
     for name in learners:
         trained = trainer.policy(name)._record.params

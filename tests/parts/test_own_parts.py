@@ -141,7 +141,7 @@ def test_a_sampler_keeps_its_state_and_hears_of_writes_and_losses():
     state = updated(Agent(sampler=Newest()))
     assert state.replays["active"].sampler["written"] == 5
     assert np.flatnonzero(state.replays["active"].sampler["losses"]).tolist() == [3, 4]
-    state.fault.check()
+    state.fault.check(TASK)
 
 
 def test_a_slot_where_no_transition_starts_stops_the_run():
@@ -150,7 +150,7 @@ def test_a_slot_where_no_transition_starts_stops_the_run():
             return jnp.full(count, 5), jnp.ones(count)  # The episode's last observation.
 
     with pytest.raises(FractileError, match="Your sampler gave a slot"):
-        updated(Agent(sampler=Last())).fault.check()
+        updated(Agent(sampler=Last())).fault.check(TASK)
 
 
 class Pull(eqx.Module):

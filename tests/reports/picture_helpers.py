@@ -78,8 +78,9 @@ def logged_run(path, rows=(), task=None, parts=None, **settings):
     """A run with a log and no checkpoint."""
     folder = RunFolder(path)
     path.mkdir(parents=True)
-    folder.write_identity(task or Task.of(Die().observation_space, Die().action_space), parts or {})
-    folder.write_settings(Settings.from_flat(cleaned({"env": "CartPole-v1"} | settings)))
+    resolved = Settings.from_flat(cleaned({"env": "CartPole-v1"} | settings))
+    folder.write_identity(task or Task.of(Die().observation_space, Die().action_space), parts or {}, resolved)
+    folder.write_settings(resolved)
     if rows:
         (path / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
@@ -97,7 +98,7 @@ def stored_run(path, env, quantiles_by_action=None, parts=None, **settings):
     logged_run(path, env=env, **{"hidden": [8]} | settings)
     folder = RunFolder(path)
     stored = folder.settings()
-    folder.write_identity(open_source(env, {}).task(stored.run), own_parts(parts))
+    folder.write_identity(open_source(env, {}).task(stored.run), own_parts(parts), stored)
     params = dict(build_actor(stored, "active", folder.task(), own_parts(parts)).architecture.init(0))
     for name, array in params.items() if quantiles_by_action is not None else ():
         is_output = name.endswith("output.bias")

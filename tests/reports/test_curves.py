@@ -1,6 +1,9 @@
+import itertools
+from argparse import Namespace
 from dataclasses import dataclass
 from functools import partial
 
+import equinox as eqx
 import numpy as np
 import optax
 import pytest
@@ -77,6 +80,15 @@ def test_own_parts_name_a_group_and_runs_with_the_same_ones_are_its_seeds(tmp_pa
     }
 
 
+FOLDERS = itertools.count()
+
+
+def defined(source, **names):
+    """As in a file that the user edits between runs."""
+    exec(source, names := names | {"eqx": eqx, "__name__": "mine"})
+    return names["part"]
+
+
 @pytest.mark.parametrize(
     ("role", "make"),
     [
@@ -84,6 +96,14 @@ def test_own_parts_name_a_group_and_runs_with_the_same_ones_are_its_seeds(tmp_pa
         ("risk", lambda number: lambda tau: number * tau),
         ("risk", lambda number: (lambda tau: tau**2) if number == 0.5 else (lambda tau: tau**3)),
         ("head", lambda number: partial(Penalty, number)),
+        ("sampler", lambda number: type("Own", (), {"alpha": number})()),
+        ("risk", lambda number: partial(np.interp, xp=np.array([0, 1]), fp=np.array([0, number]))),
+        (
+            "loss_terms[0]",
+            lambda number: defined(f"class part(eqx.Module):\n def __call__(self, x): return {number} * x"),
+        ),
+        ("target", lambda number: defined(f"def helper(x): return {number} * x\ndef part(x): return helper(x)")),
+        ("target", lambda number: defined("part = lambda x: args.t * x", args=Namespace(t=number, out=next(FOLDERS)))),
     ],
 )
 def test_parts_that_share_a_name_are_told_apart_by_their_numbers_and_their_code(role, make, tmp_path):
@@ -128,3 +148,13 @@ def test_the_number_of_runs_is_limited(tmp_path, monkeypatch):
     monkeypatch.setattr(records_module, "MAX_RUNS", 1)
     with pytest.raises(FractileError, match="2 runs, and the limit is 1"):
         read_records([logged_run(tmp_path / name) for name in "ab"])
+
+
+def test_a_single_runs_evaluations_have_the_band_of_their_episodes(tmp_path):
+    rows = [
+        {"step": step, "eval/return": step, "eval/return_low": step - 1, "eval/return_high": step + 2}
+        for step in (1, 5)
+    ]
+    (line,) = lines_of(groups_of(read_records(logged_run(tmp_path / "run", rows))[0]))
+    curve = line.curve("eval/return")
+    assert (curve.low.tolist(), curve.high.tolist()) == ([0, 4], [3, 7])

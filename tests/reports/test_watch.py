@@ -8,12 +8,14 @@ from PIL import Image, ImageSequence
 from reports.picture_helpers import BROKEN_LAMP, DIE, LAMP, stored_run
 
 import fractile
+from fractile.envs.action_names import action_names
 from fractile.envs.sources import open_source
-from fractile.reports.playing.action_names import action_names
+from fractile.evaluating import EnvChoice
 from fractile.reports.playing.cameras import Camera, RecordedEnv, rendering_source
 from fractile.reports.playing.observation_pictures import observation_picture
 from fractile.reports.playing.rollouts import play_rollouts, rollout_env
 from fractile.seeds import derived_seed
+from fractile.settings.run import RunSettings
 from fractile.spaces.actions import ActionSpec
 from fractile.spaces.observations import ObservationSpec
 
@@ -84,13 +86,18 @@ def test_ataris_colour_screen_is_the_game_that_the_policy_plays(tmp_path):
     assert (vector_env.picture.size, vector_env.picture.mode) == ((160, 210), "RGB")
     assert np.ptp(seen) > 0.3
     np.testing.assert_allclose(shown, seen, atol=0.03)  # Where the paddle is.
-    assert action_names("ALE/Breakout-v5", vector_env.task.actions) == ["noop (0)", "fire (1)", "right (2)", "left (3)"]
+    assert action_names(RunSettings(env="ALE/Breakout-v5"), vector_env.task.actions) == [
+        "noop (0)",
+        "fire (1)",
+        "right (2)",
+        "left (3)",
+    ]
 
 
 def test_a_telling_state_is_found_and_pictured_as_it_was(tmp_path):
     policy = fractile.load(stored_run(tmp_path / "run", LAMP, quantiles=4))
     with (
-        rendering_source(policy._record, LAMP, {}) as source,
+        rendering_source(policy._record, EnvChoice(LAMP)) as source,
         contextlib.closing(rollout_env(policy._record, source)) as vector_env,
     ):
         rollouts, camera = play_rollouts(policy._record, vector_env, episodes=20), Camera(policy._record, vector_env)
@@ -113,7 +120,7 @@ def test_minatars_action_names_are_the_games_own(game):
     own = getattr(module, f"MinAtar{game}")().minimal_action_set.tolist()
 
     def meanings(version, count):
-        names = action_names(f"MinAtar/{game}-v{version}", ActionSpec.of(spaces.Discrete(count)))
+        names = action_names(RunSettings(env=f"MinAtar/{game}-v{version}"), ActionSpec.of(spaces.Discrete(count)))
         return [name.split()[0] for name in names]
 
     assert meanings(1, len(own)) == [meanings(0, 6)[action] for action in own]
@@ -157,3 +164,14 @@ def test_a_mistake_stops_it_and_writes_nothing(command, die_run, tmp_path, words
     status, errors = command("watch", die_run, *words)
     assert (status, list(tmp_path.iterdir())) == (2, [])
     assert message in errors
+
+
+@pytest.mark.parametrize("shape", [(2,), (20,), (6, 6, 1)], ids=["bars", "cells", "image"])
+def test_a_bounded_observation_is_drawn_on_its_own_range(shape):
+    def drawn(high, value):
+        spec = ObservationSpec.of(spaces.Box(0, high, shape))
+        picture = np.asarray(observation_picture(spec, (np.full(shape, value, np.float32),)))
+        return picture[:, 215:] if shape == (2,) else picture  # Without the bars' numbers.
+
+    assert np.array_equal(drawn(1, 0.25), drawn(4_000, 1_000))
+    assert not np.array_equal(drawn(4_000, 1_000), drawn(4_000, 3_000))

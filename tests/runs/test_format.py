@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tomllib
 
+import gymnasium
 import numpy as np
 import pytest
 from fixtures.make_runs import OWN, RUNS, outputs
@@ -82,3 +83,18 @@ print(fractile.load({str(FIXTURES / "pole")!r}).act([0.01, -0.2, 0.03, 0.4]))
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stdout == f"{KNOWN['pole']['active']['action']}\n", result.stderr
+
+
+def test_a_run_that_ignored_a_mask_method_resumes_and_obeys_it(tmp_path):
+    class OnlyLeft(gymnasium.ActionWrapper):
+        def action_masks(self):
+            return [True, False]
+
+        def action(self, action):
+            assert action == 0
+            return action
+
+    folder = copy_of(FIXTURES / "prior", tmp_path)
+    with pytest.warns(FractileWarning) as caught:
+        run = fractile.train(lambda: OnlyLeft(gymnasium.make("CartPole-v1")), out=folder, steps=60)
+    assert run.steps == 60 and "began without masks" in str(caught[0].message)

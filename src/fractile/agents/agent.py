@@ -13,7 +13,7 @@ from fractile.agents.actor import Actor, EpisodeState
 from fractile.agents.context import Clock, Context
 from fractile.agents.couplings import Coupling
 from fractile.agents.episode_stats import EpisodeStats
-from fractile.agents.faults import Fault, tick_faults
+from fractile.agents.faults import Fault
 from fractile.agents.learner import Learner, LearnerState
 from fractile.maths.randomness import Stream
 from fractile.maths.schedules import Count, UpdateSchedule
@@ -113,7 +113,7 @@ class PureAgent:
 
     def last_action(self, params: dict[str, Params], episodes: EpisodeState, tick: Tick, stream: Stream) -> PerLane:
         """What would be played where the step led, even if an episode ended there. `episodes` is from before it."""
-        reached = tick._replace(obs=tick.next_obs, mask=tick.next_mask, restarted=None)
+        reached = Tick.showing(tick.next_obs, tick.next_mask)
         return self.act(params, episodes, reached, stream.within("last"))[1]
 
     def observe(self, state: AgentState, tick: Tick, action: PerLane, last_action: PerLane | None) -> AgentState:
@@ -130,7 +130,7 @@ class PureAgent:
         return state._replace(
             replays=replays,
             episode_stats=state.episode_stats.observed(self._lanes_of(next(iter(self.actors)), tick)),
-            fault=state.fault.noted(state.steps, **tick_faults(self.task, tick)),
+            fault=state.fault.checked(state.steps, self.task, tick),
         )
 
     def catch_up(self, state: AgentState) -> AgentState:

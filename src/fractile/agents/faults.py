@@ -3,20 +3,24 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Bool, Int
 
 from fractile.errors import FractileError
+from fractile.spaces.observations import Leaf
 from fractile.spaces.task import Task
 from fractile.timestep import Tick
 
 _MESSAGES = {
     "reward": "The environment paid a reward that is NaN or infinite at step {step}. Fix its rewards.",
-    "observation": "The environment gave an observation with a NaN or infinite number at step {step}. Fix it.",
-    "category": "The environment gave a discrete observation outside its space at step {step}. Widen the space.",
+    "observation": "The environment's {leaf.invalidity}, at step {step}. Fix its observations, or its space.",
+    "misfit": "The environment's {leaf.name} has a value that {leaf.dtype} cannot hold, at step {step}. Make it agree "
+    "with the observation space.",
+    "mask_values": "An action mask holds true or 1 where an action is legal, and else false or 0. The one at step "
+    "{step} holds other numbers.",
     "mask": "No action is legal at step {step}, in an episode that goes on. End the episode, or allow an action.",
-    "diverged": "The loss diverged to NaN or infinity at step {step}. Lower learning_rate, or turn on "
-    "normalize_observations, normalize_rewards or max_gradient_norm.",
+    "diverged": "The loss diverged to NaN or infinity at step {step}.",
     "exploration": "Your exploration chose an action that is illegal, or not one of the actions' numbers, at step "
     "{step}. Choose by forward.legal_scores(), or apply forward.mask.",
     "sampler": "Your sampler gave a slot where no transition starts, at step {step}. Draw slots from "
@@ -24,36 +28,55 @@ _MESSAGES = {
 }
 
 
-def fault_error(kind: str, step: int | str) -> FractileError:
-    return FractileError(_MESSAGES[kind].format(step=step))
+class Diverged(FractileError):
+    """Its message lacks the cause, which the trainer adds."""
+
+
+def fault_error(kind: str, step: int | str, leaf: Leaf | None = None) -> FractileError:
+    return (Diverged if kind == "diverged" else FractileError)(_MESSAGES[kind].format(step=step, leaf=leaf))
 
 
 class Fault(NamedTuple):
-    code: Int[Array, ""]  # 0 for none, or the message's place from 1.
+    code: Int[Array, ""]  # 0 for none. Otherwise it holds the message's place and the index of the leaf at fault.
     step: Int[Array, ""]
 
-    def noted(self, step: Array, **happened: Bool[Array, ""]) -> "Fault":
+    def noted(self, step: Array, leaf: Array | int = 0, **happened: Bool[Array, ""]) -> "Fault":
         code = self.code
         for kind, flag in happened.items():
-            code = jnp.where((code == 0) & flag, 1 + list(_MESSAGES).index(kind), code)
+            code = jnp.where((code == 0) & flag, 1 + list(_MESSAGES).index(kind) + len(_MESSAGES) * leaf, code)
         return Fault(code, jnp.where(self.code == 0, step, self.step))
 
-    def check(self) -> None:
+    def checked(self, step: Array, task: Task, tick: Tick) -> "Fault":
+        """After a look at a tick."""
+        fault, moved = (
+            self.noted(step, reward=~jnp.all(jnp.isfinite(tick.reward))),
+            jnp.tile(tick.stepped | tick.restarted, 2),
+        )
+        if tick.misfit is not None:
+            fault = fault.noted(step, mask_values=tick.misfit.min() < 0)
+            fault = fault.noted(step, tick.misfit.max() - 1, misfit=tick.misfit.max() > 0)
+        for index, (leaf, *frames) in enumerate(zip(task.observations.leaves, tick.next_obs, tick.obs)):
+            if (invalid := leaf.is_invalid(jnp.concatenate(frames), jnp)) is not None:
+                fault = fault.noted(step, index, observation=jnp.any(invalid & moved))
+        if task.masked:
+            fault = fault.noted(
+                step, mask=jnp.any(~tick.mask.any(axis=1) & (tick.restarted | (tick.stepped & ~tick.ended)))
+            )
+        return fault
+
+    def check(self, task: Task) -> None:
         if code := int(self.code):
-            raise fault_error(list(_MESSAGES)[code - 1], int(self.step))
+            leaf, place = divmod(code - 1, len(_MESSAGES))
+            raise fault_error(list(_MESSAGES)[place], int(self.step), task.observations.leaves[leaf])
 
 
-def tick_faults(task: Task, tick: Tick) -> dict[str, Bool[Array, ""]]:
-    faults = {"reward": ~jnp.all(jnp.isfinite(tick.reward))}
-    moved = jnp.tile(tick.stepped | tick.restarted, 2)
-    for leaf, *frames in zip(task.observations.leaves, tick.next_obs, tick.obs):
-        values = jnp.concatenate(frames)
-        if leaf.kind == "category":
-            codes = values.reshape(len(values), -1) - jnp.asarray([leaf.starts])
-            outside = ((codes < 0) | (codes >= jnp.asarray([leaf.sizes]))) & moved[:, None]
-            faults["category"] = faults.get("category", False) | jnp.any(outside)
-        elif jnp.issubdtype(values.dtype, jnp.floating):
-            faults["observation"] = faults.get("observation", False) | ~jnp.all(jnp.isfinite(values))
-    if task.masked:
-        faults["mask"] = jnp.any(~tick.mask.any(axis=1) & (tick.restarted | (tick.stepped & ~tick.ended)))
-    return faults
+def check_lanes(task: Task, tick: Tick, live: Bool[np.ndarray, " lane"], step: str) -> None:
+    """The same checks on the host, of the lanes that are about to act."""
+    if tick.misfit is not None and (misfits := tick.misfit[live & (tick.misfit != 0)]).size:
+        raise fault_error(
+            "misfit" if misfits[0] > 0 else "mask_values", step, task.observations.leaves[max(misfits[0] - 1, 0)]
+        )
+    if tick.mask is not None and (live & ~tick.mask.any(axis=1)).any():
+        raise fault_error("mask", step)
+    if invalid := task.observations.first_invalid(tuple(leaf[live] for leaf in tick.obs)):
+        raise fault_error("observation", step, invalid)

@@ -62,7 +62,7 @@ def _measured(settings: dict[str, Any], seconds: float, launch_time: float) -> d
     stopwatch = _Stopwatch(settings["warmup_steps"], seconds)
     with contextlib.ExitStack() as stack, contextlib.suppress(_Timed):
         trainer = launch(Request.of(None, settings.pop("agent"), settings), stopwatch, stack)
-        trainer.train(None, stopwatch)
+        trainer.train((), stopwatch)
     flops, peak = flops_per_step(trainer.loop.agent, trainer.settings.learners["active"]), matmul_flops_per_second()
     return {
         "steps_per_second": round(stopwatch.rate, 1),

@@ -63,6 +63,7 @@ def rate_share(settings: LearnerSettings, first: float = 1.0) -> Linear:
 def _network(settings: LearnerSettings, encoder: Encoder, actions: int, parts: Parts, seed: int) -> Network:
     """The order of these steps is that of the random draws, so it is part of what a seed means."""
     initializer, shapes = initializer_for(settings.initializer, np.random.default_rng(seed)), encoder.shapes
+    initializer.advice = encoder.spec.advice_if_large()
     torso = (
         UserTorso(parts["torso"], shapes, initializer.key())
         if "torso" in parts

@@ -27,8 +27,9 @@ def run(arguments: argparse.Namespace) -> None:
 
     policy, dataset_id = stored.stored_policy(arguments), arguments.dataset.strip()
     options = {name: getattr(arguments, name) for name in ("env", "seed", "risk", "epsilon", "max_steps")}
+    choice = stored.env_choice(arguments)
     with contextlib.closing(ProgressBar()) as bar:
-        options |= {"env_kwargs": stored.env_kwargs(arguments), "on_progress": bar.update}
+        options |= {"env_kwargs": choice.kwargs, "wrappers": choice.wrappers, "on_progress": bar.update}
         result = collect(policy, dataset_id, arguments.steps, **options)
     print(f"Wrote {result.steps:,} steps in {result.episodes:,} episodes to {result.path}")
     if result.returns:

@@ -2,9 +2,11 @@
 
 import argparse
 import json
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from fractile.cli import stored
+from fractile.errors import printable
 from fractile.settings.run import GameSettings
 
 if TYPE_CHECKING:
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
 NAME = "eval"
 HELP = "Play a stored policy, and print its score and the quantiles that it predicts."
 _LEVELS = (0.1, 0.25, 0.5, 0.75, 0.9)
+_CVAR_LEVELS = (0.05, 0.1, 0.25)
 _MAX_PRINTED_ACTIONS = 20
 
 
@@ -24,6 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", default=0, metavar="N", help="The same seed gives the same episodes.")
     parser.add_argument("--epsilon", metavar="X", help="Chance of a random action. By default, the run's eval_epsilon.")
     parser.add_argument("--max-steps", metavar="N", help="Cuts episodes short. By default, the run's eval_max_steps.")
+    parser.add_argument(
+        "--info-keys", nargs="+", metavar="KEY", help="Numbers in info to average. By default, the run's."
+    )
     parser.add_argument("--json", action="store_true", help="Print one object, with every return and the protocol.")
 
 
@@ -36,10 +42,18 @@ def run(arguments: argparse.Namespace) -> None:
     episodes = arguments.episodes or (10 if env.startswith("ALE/") else 100)
     options = {name: getattr(arguments, name) for name in ("seed", "risk", "epsilon", "max_steps")}
     protocol = protocol_for(policy, **options)
-    result = evaluate(loaded, arguments.env, episodes, env_kwargs=stored.env_kwargs(arguments), **options)
+    choice, info_keys = stored.env_choice(arguments), arguments.info_keys and ",".join(arguments.info_keys)
+    result = evaluate(
+        loaded, choice.env, episodes, env_kwargs=choice.kwargs, wrappers=choice.wrappers, info_keys=info_keys, **options
+    )
     returns = result.returns
     if arguments.json:
         record = {"mean": result.mean, "std": float(returns.std()), "returns": returns.tolist()}
+        record |= {"interval": result.interval if len(returns) > 1 else None, "infos": result.info_means()}
+        record |= {
+            "quantiles": dict(zip(_LEVELS, result.quantiles(_LEVELS).tolist())),
+            "cvar": {level: result.cvar(level) for level in _CVAR_LEVELS},
+        }
         record |= {"lengths": result.lengths.tolist(), "cut_short": result.cut_short, "env": env}
         record |= {"learner": arguments.learner, "policy": "best" if arguments.best else "final", "steps": policy.step}
         print(json.dumps(record | vars(protocol) | {"risk": str(protocol.risk)} | _game_protocol(policy, env)))
@@ -47,7 +61,20 @@ def run(arguments: argparse.Namespace) -> None:
     extremes = f"from {returns.min():.6g} to {returns.max():.6g}"
     whose = f", by the {arguments.learner} learner" if len(policy.settings.learners) > 1 else ""
     print(f"Mean return {result.mean:.6g} over {len(returns)} episodes ({extremes}){whose}")
+    if len(returns) > 1:
+        print(
+            "95% interval of the mean: {:.6g} to {:.6g}.".format(*result.interval),
+            f"Standard deviation: {returns.std():.4g}",
+        )
+        print("Quantiles of these returns:", _by_level(_LEVELS, result.quantiles(_LEVELS)))
+        print("CVaR, the mean of the worst:", _by_level(_CVAR_LEVELS, map(result.cvar, _CVAR_LEVELS)))
+    for key, mean in result.info_means().items():
+        print(f"Mean {printable(key)}: {mean:.6g}")
     _print_quantiles(policy, result._first_stacks)
+
+
+def _by_level(levels: Iterable[float], values: Iterable[float]) -> str:
+    return ", ".join(f"{value:.6g} at {level:.0%}" for level, value in zip(levels, values))
 
 
 def _game_protocol(policy: "PolicyRecord", env: str) -> dict[str, Any]:
@@ -68,12 +95,15 @@ def _game_protocol(policy: "PolicyRecord", env: str) -> dict[str, Any]:
 
 
 def _print_quantiles(policy: "PolicyRecord", stacks: Any) -> None:
+    from fractile.envs.action_names import action_names
     from fractile.policies.caveats import quantiles_with_caveats
 
     quantiles, caveats = quantiles_with_caveats(policy, stacks, _LEVELS)
     print("\nPredicted quantiles of the discounted return at the first observation:")
-    print(f"{'action':>10}" + "".join(f"{level:>10.0%}" for level in _LEVELS))
-    for number, row in enumerate(quantiles[0, :_MAX_PRINTED_ACTIONS]):
-        print(f"{policy.task.actions.action(number)!s:>10}" + "".join(f"{value:>10.4g}" for value in row))
+    names = [printable(name, 40) for name in action_names(policy.run, policy.task.actions)[:_MAX_PRINTED_ACTIONS]]
+    width = max(10, *map(len, names))
+    print(f"{'action':>{width}}" + "".join(f"{level:>10.0%}" for level in _LEVELS))
+    for name, row in zip(names, quantiles[0]):
+        print(f"{name:>{width}}" + "".join(f"{value:>10.4g}" for value in row))
     for sentence in caveats.values():
         print(sentence)

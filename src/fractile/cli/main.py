@@ -1,14 +1,15 @@
 """The `fractile` command. Nothing here imports JAX until a command runs, so help and mistakes answer at once."""
 
 import os
+import select
 import sys
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 
 from fractile.cli import agents, bench, collect, evaluate, export, report, sweep, train, watch
 from fractile.cli.parser import Parser
 from fractile.errors import FractileError, FractileWarning
+from fractile.runs.compilation_cache import forget_if_damaged, keep_compiled_code
 from fractile.runs.signals import repeating_lost_interrupts
 
 # Each has `NAME`, `HELP`, `add_arguments(parser)` and `run(arguments)`, which may return an exit status.
@@ -24,22 +25,31 @@ def main(argv: Sequence[str] | None = None) -> int:
         subparser.set_defaults(command=command, parser=subparser)
     try:
         arguments = parser.parse_command(sys.argv[1:] if argv is None else argv, [command.NAME for command in COMMANDS])
-        _keep_compiled_code()
+        keep_compiled_code()
         with warnings.catch_warnings(), repeating_lost_interrupts():
             _show_warnings_plainly()
-            return arguments.command.run(arguments) or 0
+            status = arguments.command.run(arguments) or 0
+        sys.stdout.flush()
+        return status
     except FractileError as error:
         print(f"error: {error}", *getattr(error, "__notes__", ()), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:
+        if not _reader_has_left():
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python would flush once more as it exits.
+        return 141
 
 
-def _keep_compiled_code() -> None:
-    """Turns on JAX's compilation cache, unless the user has set it. JAX reads these when it is imported."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fractile"
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+def _reader_has_left() -> bool:
+    """As `head` does. A broken pipe of the environment's own keeps its traceback."""
+    if sys.platform == "win32":
+        return True
+    poller = select.poll()
+    poller.register(1, 0)
+    return bool(poller.poll(0))
 
 
 def _show_warnings_plainly() -> None:
@@ -48,7 +58,7 @@ def _show_warnings_plainly() -> None:
     def show(message: Warning | str, category: type[Warning], *where: object) -> None:
         if issubclass(category, FractileWarning):
             print(f"warning: {message}", file=sys.stderr)
-        else:
+        elif not forget_if_damaged(message):
             show_others(message, category, *where)  # type: ignore[arg-type]
 
     warnings.showwarning = show  # type: ignore[assignment]

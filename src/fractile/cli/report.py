@@ -28,7 +28,6 @@ def run(arguments: argparse.Namespace) -> None:
     from fractile.reports.page.report import write_report
 
     path = checked_output(arguments.out, (".html", ".htm"), read=arguments.baseline)
-    agent, env_kwargs = named_agent(arguments.agent), stored.env_kwargs(arguments)
-    play = Play(arguments.learner, arguments.best, agent, arguments.env, env_kwargs)
+    play = Play(arguments.learner, arguments.best, named_agent(arguments.agent), stored.env_choice(arguments))
     write_report(arguments.runs, path, arguments.baseline, play)
     print(f"Wrote {path}")

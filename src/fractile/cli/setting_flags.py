@@ -20,7 +20,9 @@ def add_setting_flags(parser: argparse.ArgumentParser) -> None:
             rule, kind = field.metadata["rule"], type(default_of(field))
             options: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
             if kind is not bool:
-                metavar = "|".join(rule.choices) if 0 < len(rule.choices) < 4 else _METAVARS[kind]
+                metavar = (
+                    "|".join(rule.choices) if 0 < len(rule.choices) < 4 else "NAME" if rule.texts else _METAVARS[kind]
+                )
                 options = {"metavar": metavar} | ({"nargs": "+", "action": "extend"} if kind in (tuple, dict) else {})
             choices = f" One of: {', '.join(rule.choices)}." if len(rule.choices) >= 4 else ""
             group.add_argument(_flag(field.name), help=(rule.help + choices).replace("%", "%%"), **options)
@@ -31,8 +33,10 @@ def add_setting_flags(parser: argparse.ArgumentParser) -> None:
 def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
     given = {name: value for name, value in vars(arguments).items() if name in FIELDS and value is not None}
     for name, words in given.items():
-        if isinstance(words, list):
-            given[name] = named_values(words) if name == "env_kwargs" else " ".join(words)
+        if name == "env_kwargs":
+            given[name] = named_values(words)
+        elif isinstance(words, list) and not (FIELDS[name].metadata["rule"].texts and words[1:]):
+            given[name] = " ".join(words)
     return given
 
 

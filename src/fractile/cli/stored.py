@@ -1,11 +1,12 @@
 """The arguments of every command that plays a stored run."""
 
 import argparse
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from fractile.cli.setting_flags import named_values
 
 if TYPE_CHECKING:
+    from fractile.evaluating import EnvChoice
     from fractile.policies.policy import Policy
 
 
@@ -23,6 +24,9 @@ def add_environment_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--env-kwargs", nargs="+", action="extend", metavar="NAME=VALUE", help="Arguments of its constructor."
     )
+    parser.add_argument(
+        "--wrappers", nargs="*", action="extend", metavar="MODULE:NAME", help="The run's wrappers again, if it had any."
+    )
 
 
 def add_risk_argument(parser: argparse.ArgumentParser) -> None:
@@ -35,5 +39,8 @@ def stored_policy(arguments: argparse.Namespace) -> "Policy":
     return load(arguments.run, learner=arguments.learner, best=arguments.best, agent=arguments.agent)
 
 
-def env_kwargs(arguments: argparse.Namespace) -> dict[str, Any]:
-    return named_values(arguments.env_kwargs) if arguments.env_kwargs else {}
+def env_choice(arguments: argparse.Namespace) -> "EnvChoice":
+    from fractile.evaluating import EnvChoice
+
+    wrappers = arguments.wrappers and ",".join(arguments.wrappers)
+    return EnvChoice(arguments.env, named_values(arguments.env_kwargs) if arguments.env_kwargs else {}, wrappers)

@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     request = Request.of(arguments.environment, settings.pop("agent", None), settings, arguments.config)
     finished = train_as_requested(
-        replace(request, out=arguments.out or _default_folder(request.given)), None, ProgressBar()
+        replace(request, out=arguments.out or _default_folder(request.given)), (), ProgressBar()
     )
     print(f"Trained for {finished.steps:,} steps. The run is in {finished.folder}")
     for name, value in finished.metrics[-1].items() if finished.metrics else ():

@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     path, policy = checked_output(arguments.out, (".gif",)), record_of(stored.stored_policy(arguments))
     protocol = protocol_for(policy, arguments.seed, arguments.risk, arguments.epsilon, max_steps)
-    video = record_video(policy, protocol, arguments.env, stored.env_kwargs(arguments))
+    video = record_video(policy, protocol, stored.env_choice(arguments))
     write_gif(video, path)
     if video.cut_short:
         warn(f"The episode was cut short at {max_steps:,} steps. --max-steps can be up to {_MAX_STEPS:,}.")

@@ -1,6 +1,8 @@
 """Atari games, through ALE's own vector environment."""
 
+import os
 from typing import Any
+from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -33,7 +35,8 @@ class AtariEnvs(GymVectorEnv):
         self.options = {
             "game": game,
             "num_envs": lanes,
-            "num_threads": settings.workers,
+            # A cluster's task has fewer cores than ALE would see.
+            "num_threads": settings.workers or min(lanes, int(os.environ.get("PJRT_NPROC", "0"))),
             "frameskip": FRAMES_PER_STEP,
             "max_num_frames_per_episode": settings.max_episode_frames,
             "repeat_action_probability": settings.sticky_actions,
@@ -46,9 +49,12 @@ class AtariEnvs(GymVectorEnv):
             "reward_clipping": False,
             "use_fire_reset": settings.fire_reset,
         }
-        env = import_extra("ale_py", "atari", game).AtariVectorEnv(**self.options)
+        with mock.patch.dict(gymnasium.vector.VectorEnv.metadata):  # ALE writes its autoreset mode into every class's.
+            env = import_extra("ale_py", "atari", game).AtariVectorEnv(**self.options)
         self.frame_space = gymnasium.spaces.Box(0, 255, (settings.frame_size,) * 2, np.uint8)
-        super().__init__(env, Task.of(self.frame_space, env.single_action_space), settings.life_loss_terminal)
+        super().__init__(
+            env, Task.of(self.frame_space, env.single_action_space), settings.life_loss_terminal, settings.info_keys
+        )
 
     def close(self) -> None:
         self.env.close()

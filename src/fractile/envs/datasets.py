@@ -2,15 +2,20 @@
 
 import contextlib
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
+from gymnasium import spaces
 from jaxtyping import Bool, Int
 
+from fractile.envs.reading import Reader, mask_in
 from fractile.errors import FractileError, import_extra, suggestion
 from fractile.replay.ring import UNKNOWN_ACTION
-from fractile.spaces.observations import MASK_KEY
+from fractile.spaces.observations import KeyPath
 from fractile.spaces.task import Task
+from fractile.spaces.values import checked_flags, checked_rewards
 from fractile.timestep import Leaves, Tick
 
 Episode = tuple[Tick, Int[np.ndarray, "tick 1"]]  # Its ticks and the action at each, with the axes (tick, lane, ...).
@@ -38,24 +43,26 @@ class Dataset:
         """The capacity of a replay that holds all of it."""
         return self.transitions + self.episodes + frame_stack
 
+    @cached_property
+    def has_masks(self) -> bool:
+        with self._reading():
+            return mask_in(next(iter(self._data.iterate_episodes())).infos or {}) is not None
+
     def check_fits(self, task: Task) -> None:
-        observations, actions = self._data.observation_space, self._data.action_space
+        """The dataset's observations may have further keys, which are not read."""
         try:
-            own = Task.of(observations, actions)
-        except FractileError:
-            raise FractileError(
-                f"The spaces of {self.name} do not fit the environment: it has the observations {observations} and "
-                f"the actions {actions}. Use a dataset with discrete actions, from this environment."
-            ) from None
+            own = Task.of(_keys_of(self._data.observation_space, task), self._data.action_space)
+        except FractileError as error:
+            raise FractileError(f"The spaces of {self.name} do not fit the environment: {error}") from None
         task.check_fits(own, "the environment", self.name)
 
     def ticks(self, task: Task) -> Iterator[Episode]:
-        transitions = 0
+        transitions, reader = 0, Reader(task)
         with self._reading():
             for episode in self._data.iterate_episodes():
                 transitions += len(episode.rewards)
                 try:
-                    yield _ticks(task, episode)
+                    yield _ticks(reader, episode)
                 except FractileError as error:
                     raise FractileError(f"In episode {episode.id} of {self.name}: {error}") from None
         if transitions != self.transitions:  # The replay was sized by the metadata.
@@ -76,22 +83,29 @@ class Dataset:
             ) from None
 
 
-def _ticks(task: Task, episode: Any) -> Episode:
+def _keys_of(space: spaces.Space[Any], task: Task, path: KeyPath = ()) -> spaces.Space[Any]:
+    if not isinstance(space, spaces.Dict):
+        return space
+    wanted = {leaf.path[: len(path) + 1] for leaf in task.observations.leaves}
+    kept = {key: _keys_of(space[key], task, (*path, key)) for key in space if (*path, key) in wanted}
+    return spaces.Dict(kept) if kept else space
+
+
+def _ticks(reader: Reader, episode: Any) -> Episode:
     """The first tick only restarts the lane. An episode that did not terminate counts as truncated."""
-    steps = len(episode.rewards)
-    if not len(episode.actions) == len(episode.terminations) == steps:
+    task, steps = reader.task, len(episode.rewards)
+    if {len(episode.terminations), *map(len, jax.tree.leaves(episode.actions))} != {steps}:
         raise FractileError("Its actions, rewards and terminations differ in number. Each step needs one of each.")
-    obs = task.observations.flatten(episode.observations, (steps + 1,))
-    reward = np.append(0, episode.rewards).astype(np.float32)
-    if not all(np.isfinite(values).all() for values in (reward, *obs)):
-        raise FractileError("A reward or an observation is NaN or infinite. Remove that episode.")
-    for leaf, values in zip(task.observations.leaves, obs):
-        leaf.check_categories(values)
-    try:
-        actions = np.append(task.actions.numbers(episode.actions), UNKNOWN_ACTION).astype(np.int32)
-    except ValueError:
-        raise FractileError("An action is outside the action space. Remove that episode.") from None
-    order, cut = np.arange(steps + 1), np.append(False, episode.terminations).astype(bool)
+    obs, reward = reader.obs(episode.observations, (steps + 1,)), checked_rewards(episode.rewards, (steps,))
+    if not np.isfinite(reward).all():
+        raise FractileError("A reward is NaN or infinite. Correct or remove that episode.")
+    if invalid := task.observations.first_invalid(obs):
+        raise FractileError(f"{invalid.invalidity}. Correct or remove that episode.")
+    actions = np.append(task.actions.numbers(episode.actions, steps), UNKNOWN_ACTION).astype(np.int32)
+    order, reward = np.arange(steps + 1), np.append(np.float32(0), reward)
+    cut = np.append(False, checked_flags("terminations", episode.terminations, (steps,)))
+    if not task.masked and mask_in(episode.infos or {}) is not None:
+        raise FractileError("It has action masks, and the first episode has none. Give every episode its masks.")
     mask = _masks(task, episode, obs)[:, None] if task.masked else None
     obs = tuple(leaf[:, None] for leaf in obs)
     stepped, ended, restarted = (flags[:, None] for flags in (order > 0, order == steps, order == 0))
@@ -99,10 +113,10 @@ def _ticks(task: Task, episode: Any) -> Episode:
 
 
 def _masks(task: Task, episode: Any, obs: Leaves) -> Bool[np.ndarray, "tick action"]:
-    legal = task.legal(obs, (episode.infos or {}).get(MASK_KEY), (len(obs[0]),))
+    legal = task.legal(obs, mask_in(episode.infos or {}), (len(obs[0]),))
     if legal is None:
         raise FractileError(
-            "The environment has action masks, and the episode has none, so values would flow from illegal actions. "
+            "The task has action masks, and the episode has none, so values would flow from illegal actions. "
             "Collect the dataset with record_infos=True."
         )
     if not legal[:-1].any(axis=1).all():

@@ -1,8 +1,10 @@
 """From a Gymnasium id to a function that makes the environment."""
 
 import inspect
+import re
 import warnings
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any
 
 import gymnasium
@@ -63,9 +65,12 @@ def _spec(name: str) -> registration.EnvSpec:
     if versions := [known for known in gymnasium.registry if known.partition("-v")[0].lower() == stem]:
         newest = max(versions, key=lambda known: gymnasium.registry[known].version or 0)
         raise FractileError(f"There is no environment {name}. Did you mean {newest}?")
+    word = re.split(r"[-/]", name)[0].lower()
+    guesses = [module for module in (word, f"{word}_env", f"gym_{word}") if module.isidentifier() and find_spec(module)]
+    advice = f"Did you mean {guesses[0]}:{name}?" if guesses else suggestion(name, gymnasium.registry)
     raise FractileError(
-        f"There is no environment {name}. {suggestion(name, gymnasium.registry)} Games are named like ALE/Pong-v5 "
-        "and MinAtar/Breakout-v0, and your own like my_module:MyEnv-v0.".replace("  ", " ")
+        f"There is no environment {name}. {advice} If a package or a file of yours registers it, name that too, as "
+        f"package:{name}. Games are named like ALE/Pong-v5 and MinAtar/Breakout-v0.".replace("  ", " ")
     )
 
 

@@ -3,24 +3,27 @@
 import struct
 import zlib
 from array import array
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from fractile.envs.vector_env import legal_by_info
+from fractile.envs.reading import MASK_METHOD, Reader
 from fractile.errors import FractileError
-from fractile.spaces.task import Task
+from fractile.spaces.values import checked_flags, checked_rewards
 
 MAX_RECORDED_STEPS = 200_000  # A longer episode cannot be restored, so that memory stays flat if it never ends.
 _REWARD = struct.Struct("<d")
+_BOOLEANS = (bool, np.bool_)
 
 
 class Lane:
     """`obs` and `mask` are always those to act on. `fingerprint` is a checksum of the episode so far."""
 
-    def __init__(self, env: gymnasium.Env[Any, Any], task: Task, life_loss_terminal: bool) -> None:
-        self.env, self._task, self._life_loss_terminal = env, task, life_loss_terminal
+    def __init__(self, env: gymnasium.Env[Any, Any], reader: Reader, life_loss_terminal: bool) -> None:
+        self.env, self._reader, self._life_loss_terminal = env, reader, life_loss_terminal
+        self._mask_method = mask_method(env)
         self.episode = 0
         self.actions = array("h")
 
@@ -31,13 +34,18 @@ class Lane:
 
     def step(self, action: int) -> tuple[float, bool, bool]:
         """The reward, whether the discount is cut, and whether the episode ended."""
-        result = self.env.step(self._task.actions.action(action))
+        result = self.env.step(self._reader.task.actions.action(action))
         if not (isinstance(result, tuple | list) and len(result) == 5 and isinstance(result[4], dict)):
             raise FractileError(
                 "The environment's step must return (obs, reward, terminated, truncated, info), where info is a dict."
             )
         obs, reward, terminated, truncated, info = result
-        reward, lives, ended = _number(reward), self._lives, bool(terminated or truncated)
+        if not isinstance(reward, float | int | np.floating):  # The usual types need no check, and it would take long.
+            reward = checked_rewards(reward)
+        if not (type(terminated) in _BOOLEANS and type(truncated) in _BOOLEANS):
+            terminated, truncated = checked_flags("terminated", terminated), checked_flags("truncated", truncated)
+        reward, lives, ended = float(reward), self._lives, bool(terminated or truncated)
+        self.figures = self._reader.figures(info) if ended else None
         self._see(obs, info, reward, ended)
         if len(self.actions) < MAX_RECORDED_STEPS:
             self.actions.append(action)
@@ -57,11 +65,11 @@ class Lane:
         return self.fingerprint == fingerprint
 
     def _see(self, obs: Any, info: dict[str, Any], reward: float, ended: bool) -> None:
-        self.obs = self._task.observations.flatten(obs)
+        self.obs = self._reader.obs(obs)
         self.fingerprint = zlib.crc32(_REWARD.pack(reward), self.fingerprint)
         for leaf in self.obs:
             self.fingerprint = zlib.crc32(leaf.tobytes(), self.fingerprint)
-        self.mask = legal_by_info(self._task, self.obs, info, ended)
+        self.mask = self._reader.legal(self.obs, info, ended, self._mask_method)
         self._lives = int(info.get("lives", 0)) if self._life_loss_terminal else 0
 
 
@@ -71,8 +79,6 @@ def reset_result(result: Any) -> tuple[Any, dict[str, Any]]:
     return result
 
 
-def _number(reward: Any) -> float:
-    try:
-        return float(reward.item() if isinstance(reward, np.ndarray) else reward)
-    except (TypeError, ValueError):
-        raise FractileError(f"A reward must be one number, and the environment paid {reward!r}.") from None
+def mask_method(env: gymnasium.Env[Any, Any]) -> Callable[[], Any] | None:
+    method = env.get_wrapper_attr(MASK_METHOD) if env.has_wrapper_attr(MASK_METHOD) else None
+    return method if callable(method) else None

@@ -1,5 +1,6 @@
 """Pure JAX environments, side by side and with automatic resets."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -8,10 +9,13 @@ import numpy as np
 from jax import Array
 from jaxtyping import Int, UInt32
 
+from fractile.envs.action_names import with_offered_names
 from fractile.envs.vector_env import Actions, Flags, SeedOf, VectorEnv, first_tick
 from fractile.errors import FractileError
 from fractile.maths.randomness import Stream
+from fractile.spaces.observations import without_keys
 from fractile.spaces.task import Task
+from fractile.spaces.values import checked_flags, checked_rewards, is_exact
 from fractile.timestep import Leaves, Tick, TimeStep, choose_lanes
 
 Seeds = UInt32[Array, " lane"]
@@ -20,43 +24,52 @@ Seeds = UInt32[Array, " lane"]
 class JaxEnvs:
     """Pure functions. Each lane's keys follow from its seed and a counter."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, ignore_obs: Sequence[str] = ()) -> None:
         self._env = env
         _, first = _checked("reset", jax.eval_shape(lambda: env.reset(jax.random.key(0))))
-        self.task = Task.of(env.observation_space, env.action_space, first.mask is not None)
+        self.task = Task.of(without_keys(env.observation_space, ignore_obs), env.action_space, first.mask is not None)
+        self.task = with_offered_names(self.task, env)
 
     def reset(self, seeds: Seeds, counter: Array) -> tuple[Any, Tick]:
-        states, obs, mask = self._reset(seeds, counter)
+        states, obs, mask, misfit = self._reset(seeds, counter)
         # A state may start with a Python 0 where steps give floats, and a compiled loop needs one type throughout.
         later, _ = jax.eval_shape(self.step, states, jnp.zeros(len(seeds), jnp.int32), seeds, counter)
-        return jax.tree.map(lambda first, like: first.astype(like.dtype), states, later), first_tick(obs, mask, jnp)
+        return jax.tree.map(lambda first, like: first.astype(like.dtype), states, later), first_tick(
+            obs, mask, jnp
+        )._replace(misfit=misfit)
 
     def step(self, states: Any, actions: Int[Array, " lane"], seeds: Seeds, counter: Array) -> tuple[Any, Tick]:
         def step_one(state: Any, action: Array, seed: Array) -> Any:
-            action = jnp.asarray(self.task.actions.table)[action]
-            state, result = _checked("step", self._env.step(state, action, Stream(seed, counter).key("step")))
-            flags = (jnp.asarray(flag, bool).reshape(()) for flag in (result.terminated, result.truncated))
-            return (state, *self._view(result)), jnp.asarray(result.reward, jnp.float32).reshape(()), *flags
+            action, key = self.task.actions.actions(action, jnp), Stream(seed, counter).key("step")
+            state, result = _checked("step", self._env.step(state, action, key))
+            flags = (checked_flags(name, getattr(result, name), xp=jnp) for name in ("terminated", "truncated"))
+            return (state, *self._view(result)), checked_rewards(result.reward, xp=jnp), *flags
 
         reached, reward, terminated, truncated = jax.vmap(step_one)(states, actions, seeds)
         ended = terminated | truncated
         fresh = self._reset(seeds, counter)
-        states, obs, mask = jax.tree.map(lambda new, old: choose_lanes(ended, new, old, jnp), fresh, reached)
-        return states, Tick(jnp.ones_like(ended), reward, terminated, ended, reached[1], reached[2], ended, obs, mask)
+        states, obs, mask, misfit = jax.tree.map(lambda new, old: choose_lanes(ended, new, old, jnp), fresh, reached)
+        tick = Tick(jnp.ones_like(ended), reward, terminated, ended, reached[1], reached[2], ended, obs, mask)
+        return states, tick._replace(misfit=jnp.where(reached[3] == 0, misfit, reached[3]))
 
-    def _reset(self, seeds: Seeds, counter: Array) -> tuple[Any, Leaves, Any]:
+    def _reset(self, seeds: Seeds, counter: Array) -> tuple[Any, Leaves, Any, Array]:
         def reset_one(seed: Array) -> Any:
             state, result = self._env.reset(Stream(seed, counter).key("reset"))
             return state, *self._view(result)
 
         return jax.vmap(reset_one)(seeds)
 
-    def _view(self, result: TimeStep) -> tuple[Leaves, Any]:
+    def _view(self, result: TimeStep) -> tuple[Leaves, Any, Array]:
         obs = self.task.observations.flatten(result.obs, xp=jnp)
         legal = self.task.legal(obs, result.mask, xp=jnp)
         if (legal is not None) != self.task.masked:
             raise FractileError("A JAX environment must give a mask from both reset and step, or from neither.")
-        return obs, legal
+        misfit = jnp.int32(0)
+        for part in jax.tree.leaves(result.mask):
+            misfit = jnp.where(is_exact(jnp.asarray(part, bool), jnp.asarray(part)), misfit, -1)
+        for index, (leaf, array) in enumerate(zip(self.task.observations.leaves, obs)):
+            misfit = jnp.where(is_exact(array, jnp.asarray(leaf.pick(result.obs))), misfit, 1 + index)
+        return obs, legal, misfit
 
 
 def _checked(method: str, result: Any) -> tuple[Any, TimeStep]:

@@ -7,19 +7,28 @@ import gymnasium
 import numpy as np
 
 from fractile.envs.gym_lane import Lane
-from fractile.envs.vector_env import Actions, Flags, SeedOf, Snapshot, VectorEnv, first_tick
+from fractile.envs.reading import Reader, ending_figures
+from fractile.envs.vector_env import Actions, Flags, GymEnvs, SeedOf, Snapshot, first_tick
 from fractile.spaces.task import Task
 from fractile.timestep import Leaves, Tick
 
 
-class SerialEnvs(VectorEnv):
+class SerialEnvs(GymEnvs):
     """It closes the environments only if they are `owned`, and not the user's own objects."""
 
     def __init__(
-        self, envs: Sequence[gymnasium.Env[Any, Any]], task: Task, life_loss_terminal: bool = False, owned: bool = True
+        self,
+        envs: Sequence[gymnasium.Env[Any, Any]],
+        task: Task,
+        life_loss_terminal: bool = False,
+        info_keys: Sequence[str] = (),
+        owned: bool = True,
     ) -> None:
-        self.task, self.lanes, self.envs, self._owned = task, len(envs), envs, owned
-        self._lanes = [Lane(env, task, life_loss_terminal) for env in envs]
+        super().__init__(task, len(envs), envs)
+        reader = Reader(task, info_keys)
+        self._lanes = [Lane(env, reader, life_loss_terminal) for env in envs]
+        for env in envs if owned else ():
+            self._on_close.callback(env.close)
 
     def reset(self, seed_of: SeedOf) -> Tick:
         self._seed_of = seed_of
@@ -37,13 +46,18 @@ class SerialEnvs(VectorEnv):
         reached = current = self._view()
         ended = np.array(ends)
         restarted = ended if live is None else np.zeros_like(ended)
+        infos = (
+            ending_figures([lane.figures if end else None for lane, end in zip(self._lanes, ends)])
+            if any(ends)
+            else None
+        )
         if live is None and any(ends):
             for index in np.flatnonzero(ended).tolist():
                 lane = self._lanes[index]
                 lane.episode += 1
                 lane.reset(self._seed_of(index, lane.episode))
             current = self._view()
-        return Tick(stepped, np.array(rewards, np.float32), np.array(cuts), ended, *reached, restarted, *current)
+        return Tick(stepped, np.array(rewards, np.float32), np.array(cuts), ended, *reached, restarted, *current, infos)
 
     def snapshot(self) -> Snapshot:
         return {
@@ -63,10 +77,6 @@ class SerialEnvs(VectorEnv):
             if not lane.replayed(seed_of(index, lane.episode), actions.tolist(), snapshot["fingerprint"][index]):
                 return False
         return True
-
-    def close(self) -> None:
-        for env in self.envs if self._owned else ():
-            env.close()
 
     def _view(self) -> tuple[Leaves, Any]:
         obs = tuple([np.array(frames) for frames in zip(*[lane.obs for lane in self._lanes])])

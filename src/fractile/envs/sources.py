@@ -1,119 +1,24 @@
 """Whatever the user gave as an environment, as something that opens vector environments."""
 
-import abc
 import inspect
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 import gymnasium
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from fractile.envs.atari import AtariEnvs, atari_game
 from fractile.envs.gym_ids import check_takes, gym_factory
-from fractile.envs.gym_lane import reset_result
-from fractile.envs.gym_vector import GymVectorEnv, autoreset_mode
+from fractile.envs.host_source import HostSource
 from fractile.envs.jax_envs import JaxEnvs, JaxVectorEnv
 from fractile.envs.minatar import MinAtar
-from fractile.envs.serial import SerialEnvs
+from fractile.envs.source import Source, Spaces
 from fractile.envs.vector_env import VectorEnv
-from fractile.envs.workers import WorkerEnvs
+from fractile.envs.wrappers import wrapping
 from fractile.errors import FractileError
 from fractile.settings.run import RunSettings
-from fractile.spaces.observations import MASK_KEY
+from fractile.spaces.observations import without_keys
 from fractile.spaces.task import Task
-
-Spaces = tuple[gymnasium.Space[Any], gymnasium.Space[Any]]
-
-
-class Source(abc.ABC):
-    game = ""  # "atari" or "minatar".
-    fixed_lanes: int | None = None  # Set where there are this many lanes, however many are asked for.
-    lone: Any = None  # The user's own object, unwrapped, where training and evaluation must share it.
-    evaluation_lanes = 10
-
-    @abc.abstractmethod
-    def spaces(self, settings: RunSettings) -> Spaces:
-        """Of one environment's observations and actions."""
-
-    @abc.abstractmethod
-    def task(self, settings: RunSettings) -> Task: ...
-
-    @abc.abstractmethod
-    def vector_env(self, lanes: int, settings: RunSettings) -> VectorEnv: ...
-
-    def evaluation_env(self, episodes: int, settings: RunSettings) -> VectorEnv:
-        return self.vector_env(min(episodes, self.evaluation_lanes), settings)
-
-    def close(self) -> None:  # noqa: B027
-        pass
-
-
-class HostSource(Source):
-    """Gymnasium environments, single or vector. `make` gives more, where it can. Only those that it made are closed."""
-
-    def __init__(self, env: Any, make: Callable[[], Any] | None, *spares: Any) -> None:
-        self._env, self._make, self.lone = env, make, None if make else env.unwrapped
-        self._spares, self._lent = [*spares, env] if make else [], []  # type: ignore[var-annotated]
-        self.fixed_lanes = env.num_envs if isinstance(env, gymnasium.vector.VectorEnv) else None if make else 1
-        try:
-            self._spaces, self._task = _inspected(env)
-        except BaseException:
-            self.close()
-            raise
-
-    def spaces(self, settings: RunSettings) -> Spaces:
-        return self._spaces
-
-    def task(self, settings: RunSettings) -> Task:
-        return self._task
-
-    def vector_env(self, lanes: int, settings: RunSettings) -> VectorEnv:
-        env, task, life_loss_terminal = self._env, self._task, settings.life_loss_terminal
-        if type(env) is AsyncVectorEnv and autoreset_mode(env) == AutoresetMode.SAME_STEP:
-            # Its workers reset before they send the last observation, which is lost if its buffer is reused.
-            return WorkerEnvs(env.env_fns, task, env.num_envs, life_loss_terminal)
-        if isinstance(env, gymnasium.vector.VectorEnv):
-            if self._make:
-                self._lent.append(env := self._another())
-            if type(env) is SyncVectorEnv:  # Its members can be seeded one by one, and so restored.
-                return SerialEnvs(env.envs, task, life_loss_terminal, owned=False)
-            return GymVectorEnv(env, task, life_loss_terminal)
-        if self._make is None:
-            return SerialEnvs([env], task, life_loss_terminal, owned=False)
-        if settings.workers:
-            return WorkerEnvs([self._make] * lanes, task, settings.workers, life_loss_terminal)
-        return SerialEnvs([self._another() for _ in range(lanes)], task, life_loss_terminal)
-
-    def close(self) -> None:
-        for envs in (self._spares, self._lent):
-            while envs:
-                envs.pop().close()
-
-    def _another(self) -> Any:
-        return self._spares.pop() if self._spares else self._make()  # type: ignore[misc]
-
-
-def _inspected(env: Any) -> tuple[Spaces, Task]:
-    """One reset shows whether there are masks, and any mistake in the first observation."""
-    prefix = "single_" if isinstance(env, gymnasium.vector.VectorEnv) else ""
-    observations, actions = (getattr(env, f"{prefix}{name}_space", None) for name in ("observation", "action"))
-    if not (isinstance(observations, gymnasium.Space) and isinstance(actions, gymnasium.Space)):
-        raise FractileError(
-            f"The environment must set {prefix}observation_space and {prefix}action_space to Gymnasium spaces."
-        )
-    task = Task.of(observations, actions)
-    try:
-        inspect.signature(env.unwrapped.reset).bind(seed=0)
-    except TypeError:
-        raise FractileError(
-            "The environment's reset must take a seed: reset(self, *, seed=None, options=None)."
-        ) from None
-    obs, info = reset_result(env.reset(seed=0))
-    if not prefix:
-        task.legal(task.observations.flatten(obs), info.get(MASK_KEY))
-    return (observations, actions), replace(task, masked=task.masked or info.get(MASK_KEY) is not None)
 
 
 class AtariSource(Source):
@@ -125,7 +30,7 @@ class AtariSource(Source):
     def spaces(self, settings: RunSettings) -> Spaces:
         vector_env = AtariEnvs(self._game, 1, settings)
         vector_env.close()
-        return vector_env.frame_space, vector_env.env.single_action_space
+        return without_keys(vector_env.frame_space, settings.ignore_obs), vector_env.env.single_action_space
 
     def task(self, settings: RunSettings) -> Task:
         return Task.of(*self.spaces(settings))
@@ -141,14 +46,14 @@ class JaxSource(Source):
 
     def __init__(self, make: Callable[[float], Any], game: str = "") -> None:
         self.game, self._make = game, make
-        self._envs = cache(lambda sticky_actions: JaxEnvs(make(sticky_actions)))
+        self._envs = cache(lambda sticky_actions, ignore_obs: JaxEnvs(make(sticky_actions), ignore_obs))
 
     def envs(self, settings: RunSettings) -> JaxEnvs:
-        return self._envs(settings.sticky_actions)
+        return self._envs(settings.sticky_actions, settings.ignore_obs)
 
     def spaces(self, settings: RunSettings) -> Spaces:
         env = self._make(settings.sticky_actions)
-        return env.observation_space, env.action_space
+        return without_keys(env.observation_space, settings.ignore_obs), env.action_space
 
     def task(self, settings: RunSettings) -> Task:
         return self.envs(settings).task
@@ -157,14 +62,21 @@ class JaxSource(Source):
         return JaxVectorEnv(self.envs(settings), lanes)
 
 
-def open_source(env: Any, kwargs: dict[str, Any]) -> Source:
-    """`env` is an id, an environment of any kind, or a function that makes one from `kwargs`."""
+def open_source(env: Any, kwargs: dict[str, Any], wrappers: Sequence[str] = (), copies: bool = True) -> Source:
+    """`env` is an id, an environment of any kind, or a function that makes one from `kwargs`.
+
+    Without `copies`, the caller needs no second one in this process, and none is tried if that can be avoided.
+    """
     if isinstance(env, str) and not env.lower().startswith(("ale/", "minatar/")):
-        make = gym_factory(env, kwargs)
-        return HostSource(make(), make)
+        return _made_by(wrapping(gym_factory(env, kwargs), wrappers), copies)
+    if wrappers:
+        raise FractileError(
+            "wrappers go round an environment that is given by a Gymnasium id, and not round an object, a function, or "
+            "an Atari or MinAtar game. Drop them, or wrap the environment in a function of your own."
+        )
     if isinstance(env, type) or (callable(env) and not hasattr(env, "step")):
         check_takes(env, kwargs, getattr(env, "__name__", "the function"))
-        return _made_by(lambda: env(**kwargs))
+        return _made_by(lambda: env(**kwargs), copies or not isinstance(env, type))
     if kwargs:
         raise FractileError(
             "env_kwargs goes to the constructor of a Gymnasium id or to a function, and this environment takes none. "
@@ -179,14 +91,19 @@ def open_source(env: Any, kwargs: dict[str, Any]) -> Source:
     )
 
 
-def _made_by(make: Callable[[], Any]) -> Source:
+def _made_by(make: Callable[[], Any], try_second: bool) -> Source:
     first = make()
     if not isinstance(first, gymnasium.Env | gymnasium.vector.VectorEnv):
         return _given(first)
-    second = make()
+    if not try_second:
+        return HostSource(first, make, [first])
+    try:
+        second = make()
+    except Exception as error:  # Such as a simulator that holds a licence, a port or a device.
+        return HostSource(first, None, [first], f"a second cannot be made ({type(error).__name__}: {error}).")
     if second.unwrapped is first.unwrapped:  # Such as `lambda: env`, which has only the one to give.
         return _given(first)
-    return HostSource(first, make, second)
+    return HostSource(first, make, [second, first])
 
 
 def _given(env: Any) -> Source:
@@ -215,3 +132,13 @@ def stored_env(env_id: str) -> str:
             "it, give it again, with --env or as env=... in Python."
         )
     return env_id
+
+
+def stored_wrappers(wrappers: tuple[str, ...]) -> tuple[str, ...]:
+    """The same for the wrappers that a run recorded."""
+    if wrappers:
+        raise FractileError(
+            f"This run's environment has the wrappers {' '.join(wrappers)}, and a module that a run names is never "
+            "imported. If you trust them, give them again, with --wrappers or as wrappers=... in Python."
+        )
+    return wrappers

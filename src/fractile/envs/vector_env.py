@@ -1,14 +1,14 @@
 """Several environments that step side by side, driven from the host."""
 
 import abc
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Int
 
-from fractile.errors import FractileError
-from fractile.spaces.observations import MASK_KEY
+from fractile.envs.wrappers import Statistics, adopt_statistics, running_statistics
 from fractile.spaces.task import Task
 from fractile.timestep import Leaves, Tick
 
@@ -39,22 +39,37 @@ class VectorEnv(abc.ABC):
         """Returns to the snapshot's moment, and says whether that worked."""
         return False
 
+    def statistics(self) -> Statistics:
+        """What the first lane's wrappers have learned of its observations and rewards."""
+        return {}
+
+    def adopt(self, statistics: Statistics, frozen: bool) -> None:  # noqa: B027
+        """Gives every lane's wrappers those statistics. Frozen ones last until `close`."""
+
     def close(self) -> None:  # noqa: B027
         pass
+
+
+class GymEnvs(VectorEnv):
+    """Those that are Gymnasium's objects in this process."""
+
+    def __init__(self, task: Task, lanes: int, envs: Sequence[Any]) -> None:
+        self.task, self.lanes, self.envs = task, lanes, envs
+        self._on_close = contextlib.ExitStack()
+
+    def statistics(self) -> Statistics:
+        return running_statistics(self.envs[0])
+
+    def adopt(self, statistics: Statistics, frozen: bool) -> None:
+        for env in self.envs:
+            undo = adopt_statistics(env, statistics, frozen)
+            if frozen:
+                self._on_close.callback(undo)
+
+    def close(self) -> None:
+        self._on_close.close()
 
 
 def first_tick(obs: Leaves, mask: Any, xp: Any = np) -> Tick:
     no = xp.zeros(len(obs[0]), bool)
     return Tick(no, xp.zeros(len(no), "float32"), no, no, obs, mask, ~no, obs, mask)
-
-
-def legal_by_info(task: Task, obs: Leaves, info: Mapping[str, Any], ended: bool) -> Bool[np.ndarray, " action"] | None:
-    """One environment's legal actions. An episode's last observation may come without a mask."""
-    legal = task.legal(obs, info.get(MASK_KEY))
-    if legal is None and task.masked and ended:
-        return np.ones(task.actions.count, bool)
-    if (legal is not None) != task.masked:
-        raise FractileError(
-            f'The environment gives info["{MASK_KEY}"] only at times. Give it from both reset and step, every time.'
-        )
-    return legal

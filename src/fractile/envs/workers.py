@@ -17,8 +17,10 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from fractile.envs.reading import ending_figures
 from fractile.envs.serial import SerialEnvs
 from fractile.envs.vector_env import Actions, Flags, SeedOf, Snapshot, VectorEnv
+from fractile.envs.wrappers import Statistics
 from fractile.errors import FractileError
 from fractile.spaces.task import Task
 from fractile.timestep import Tick
@@ -27,7 +29,14 @@ from fractile.timestep import Tick
 class WorkerEnvs(VectorEnv):
     """Gives the same ticks and snapshots as one `SerialEnvs`, whatever the number of workers."""
 
-    def __init__(self, makers: Sequence[Callable[[], Any]], task: Task, workers: int, life_loss_terminal: bool) -> None:
+    def __init__(
+        self,
+        makers: Sequence[Callable[[], Any]],
+        task: Task,
+        workers: int,
+        life_loss_terminal: bool,
+        info_keys: Sequence[str] = (),
+    ) -> None:
         self.task, self.lanes = task, len(makers)
         parts = np.array_split(np.arange(self.lanes), min(workers, self.lanes))
         self._parts = [slice(int(part[0]), int(part[-1]) + 1) for part in parts]
@@ -38,10 +47,11 @@ class WorkerEnvs(VectorEnv):
         options: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         options["env"] = os.environ | {"PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)}
         # In a session of its own a worker misses Ctrl-C, so it is still there when the run saves.
+        options |= {"start_new_session": True, "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)}
         command = [sys.executable, "-P", "-m", __name__]  # -P: the current folder may be a stranger's run.
-        self._processes: list[Any] = [subprocess.Popen(command, start_new_session=True, **options) for _ in parts]
+        self._processes: list[Any] = [subprocess.Popen(command, **options) for _ in parts]
         try:
-            self._ask("open", [(makers[part], task, life_loss_terminal) for part in self._parts])
+            self._ask("open", [(makers[part], task, life_loss_terminal, info_keys) for part in self._parts])
         except BaseException:
             self.close()
             raise
@@ -50,9 +60,16 @@ class WorkerEnvs(VectorEnv):
         return _joined(self._ask("reset", [(_shifted(seed_of, part.start),) for part in self._parts]))
 
     def step(self, actions: Actions, live: Flags | None = None) -> Tick:
-        return _joined(
-            self._ask("step", [(actions[part], None if live is None else live[part]) for part in self._parts])
-        )
+        ticks = self._ask("step", [(actions[part], None if live is None else live[part]) for part in self._parts])
+        infos = [own for tick in ticks for own in ([None] * len(tick.ended) if tick.infos is None else tick.infos)]
+        joined = _joined([tick._replace(infos=None) for tick in ticks])
+        return joined._replace(infos=ending_figures(infos)) if joined.ended.any() else joined
+
+    def statistics(self) -> Statistics:
+        return self._ask("statistics", [()] * len(self._parts))[0]
+
+    def adopt(self, statistics: Statistics, frozen: bool) -> None:
+        self._ask("adopt", [(statistics, frozen)] * len(self._parts))
 
     def snapshot(self) -> Snapshot:
         snapshots = self._ask("snapshot", [()] * len(self._parts))

@@ -43,7 +43,7 @@ def check_agrees(content: bytes, policy: PolicyRecord, risk: Risk, levels: Seque
     with jax.default_matmul_precision("highest"):  # A GPU would multiply more coarsely than the runtime does.
         scores, best, q_values, quantiles = jax.device_get(jax.jit(answers)(policy.params, stacks))
     tolerance = _TOLERANCE[policy.learner_settings.precision]
-    rows, numbers = np.arange(OBSERVATIONS), policy.task.actions.numbers(action)
+    rows, numbers = np.arange(OBSERVATIONS), policy.task.actions.numbers(action, OBSERVATIONS)
     allowed = True if legal is None else (legal | ~legal.any(axis=1, keepdims=True))[rows, numbers]
     unit = max(np.abs(quantiles).max(), np.abs(q_values).max())
     agreement = {

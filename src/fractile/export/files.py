@@ -34,6 +34,8 @@ def export(
         raise FractileError(f"Give from 1 to {MAX_LEVELS:,} levels, not {len(levels):,}.")
     levels = [checked_number("Each level", level, float, Rule("", 0, 1)) for level in levels]
     caveats = list(quantiles_with_caveats(policy, random_inputs(policy)[0], levels)[1].values())
+    if "obs_rms.mean" in policy.statistics:
+        caveats.append("The inputs are observations as NormalizeObservation gives them. The file does not normalise.")
     content = policy_model(policy, measure, levels, caveats).SerializeToString()
     check_agrees(content, policy, measure, levels)
     with replacing(path) as file:

@@ -108,6 +108,7 @@ def _metadata(policy: PolicyRecord, risk: Risk, levels: Sequence[float]) -> dict
         "levels": list(levels),
         "gamma": policy.learner_settings.gamma,
         "actions": task.actions.table.tolist(),
+        "action_names": list(run.action_names or task.actions.names),
         "observations": {port.name: leaf.path for port, leaf in zip(input_ports(policy), task.observations.leaves)},
         "frame_stack": policy.run.frame_stack,
         "frame_padding": policy.run.frame_padding,

@@ -21,6 +21,7 @@ class Initializer:
     generator: np.random.Generator
     squared_limit: Callable[[int, int], float] | None  # From a layer's fan-in and fan-out. None: orthogonal weights.
     random_biases: bool = False
+    advice: str = ""  # For a network that is too large.
     drawn: int = 0
 
     def uniform(self, limit: float, *shape: int) -> Float[np.ndarray, "*shape"]:
@@ -48,4 +49,5 @@ class Initializer:
         if self.drawn > MAX_WEIGHTS:
             raise FractileError(
                 f"The network has more than {MAX_WEIGHTS:,} weights, the limit. Lower hidden, filters or quantiles."
+                + self.advice
             )

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
 from fractile.errors import FractileError
 from fractile.spaces.task import Task
@@ -38,11 +38,20 @@ def checked_stacks(task: Task, obs: Any, frame_stack: int) -> tuple[Leaves, bool
                 f"{leaf.name} has shape {array.shape}. This policy takes {frames + leaf.shape}, "
                 f"or a batch of those.{hint}"
             )
-        if array.dtype.kind == "f" and not np.isfinite(array).all():
-            raise FractileError(f"{leaf.name} holds a NaN or infinite number. Give the policy finite ones.")
-        leaf.check_categories(array)
+    if invalid := task.observations.first_invalid(tuple(arrays)):
+        raise FractileError(f"{invalid.invalidity}. Give the policy an observation that its environment could give.")
     shape = (batch or (1,)) + (frames or (1,))
     return tuple(array.reshape(shape + leaf.shape) for leaf, array in zip(leaves, arrays)), bool(batch)
+
+
+def checked_levels(levels: Any) -> Float[np.ndarray, " level"]:
+    try:
+        taus = np.atleast_1d(np.asarray(levels, float))
+    except (TypeError, ValueError):
+        taus = np.full(1, np.nan)
+    if taus.ndim != 1 or not np.all((taus >= 0) & (taus <= 1)):
+        raise FractileError(f"Levels are a list of shares from 0 to 1, such as [0.1, 0.5, 0.9], not {levels}.")
+    return taus
 
 
 def _holds_rows(obs: Any) -> bool:

@@ -13,7 +13,7 @@ from fractile.maths.choice import normalized_variance
 from fractile.maths.metrics import Pairs
 from fractile.maths.risk import Risk
 from fractile.policies.caveats import quantiles_with_caveats
-from fractile.policies.inputs import checked_mask, checked_stacks
+from fractile.policies.inputs import checked_levels, checked_mask, checked_stacks
 from fractile.policies.record import Episodes, PolicyRecord
 from fractile.timestep import Leaves, Tick
 
@@ -36,7 +36,7 @@ class Policy:
         """The best legal action, in the environment's own action space. `risk` replaces the one used in training."""
         record, (stacks, batched) = self._record, self._stacks(obs)
         numbers = record.choose(stacks, checked_mask(record.task, stacks, mask, batched), record.risk(risk))
-        return record.task.actions.table[numbers] if batched else record.task.actions.action(numbers[0])
+        return record.task.actions.actions(numbers) if batched else record.task.actions.action(numbers[0])
 
     def q_values(self, obs: Any) -> Float[np.ndarray, "*batch action"]:
         """Each action's expected discounted return."""
@@ -47,13 +47,7 @@ class Policy:
 
         It warns, once, where these are not the plain return's quantiles, or a level lies beyond the outermost atom.
         """
-        try:
-            taus = np.atleast_1d(np.asarray(levels, np.float32))
-        except (TypeError, ValueError):
-            taus = np.full(1, np.nan)
-        if taus.ndim != 1 or not np.all((taus >= 0) & (taus <= 1)):
-            raise FractileError(f"Levels are a list of shares from 0 to 1, such as [0.1, 0.5, 0.9], not {levels}.")
-        stacks, batched = self._stacks(obs)
+        taus, (stacks, batched) = checked_levels(levels), self._stacks(obs)
         quantiles, caveats = quantiles_with_caveats(self._record, stacks, taus)
         for topic in [topic for topic in caveats if topic not in self._warned_of]:
             self._warned_of.add(topic)

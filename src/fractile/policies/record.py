@@ -9,10 +9,11 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from fractile.agents.actor import Actor
 from fractile.agents.forward import Pass
-from fractile.building.own_parts import reaches
+from fractile.building.learners import build_actor
+from fractile.building.own_parts import Parts, reaches
 from fractile.building.risks import build_risk, kappa_of, warn_if_spread_is_understated
+from fractile.envs.wrappers import Statistics
 from fractile.maths.atoms import Atoms
 from fractile.maths.choice import Scores
 from fractile.maths.risk import Risk
@@ -24,6 +25,8 @@ from fractile.settings.run import RunSettings
 from fractile.spaces.task import Task
 from fractile.timestep import Leaves, Tick
 
+ROLES_IN_A_POLICY = ("torso", "head", "risk")  # The user's other parts act only in training.
+
 
 class PolicyFunctions:
     """Pure functions of (params, stacks), in the environment's reward units.
@@ -31,11 +34,16 @@ class PolicyFunctions:
     One set serves all of a learner's policies, so that each function compiles once.
     """
 
-    def __init__(self, actor: Actor) -> None:
-        self.actor = actor
+    def __init__(self, settings: Settings, learner: str, task: Task, parts: Parts) -> None:
+        self._recipe = settings, learner, task, {role: parts[role] for role in ROLES_IN_A_POLICY if role in parts}
+        self.actor = actor = build_actor(*self._recipe)
         self.compiled = cache(jax.jit)
         self.actor_with = cache(lambda risk: replace(actor, risk=risk))
         self._own_risks: dict[int, tuple[object, Risk]] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """Compiled functions cannot be pickled, so they are built again."""
+        return PolicyFunctions, self._recipe
 
     def risk(self, given: Any) -> Risk:
         """The same function or object gives the same measure again."""
@@ -85,6 +93,8 @@ class PolicyRecord:
     learner: str
     step: int
     parts: dict[str, str] = field(default_factory=dict)  # Descriptions of the run's own parts, by their roles.
+    statistics: Statistics = field(default_factory=dict)  # Of the wrappers that its observations came through.
+    is_stored: bool = False  # Its settings are a run folder's word, and not this user's.
 
     @property
     def task(self) -> Task:

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from itertools import takewhile
 
-from fractile.envs.sources import Source
+from fractile.envs.source import Source
 from fractile.envs.vector_env import VectorEnv
-from fractile.policies.policy import Policy, record_of
-from fractile.runs.rollouts import Protocol, moves, scored
-from fractile.seeds import derived_seed
+from fractile.policies.record import PolicyRecord
+from fractile.runs.evaluation import Evaluation, scored
+from fractile.runs.rollouts import Protocol, moves
 from fractile.settings.run import RunSettings
 
 
@@ -18,15 +18,15 @@ class Evaluator:
         self._source, self._settings, self.periodic = source, settings, periodic
         self._vector_env: VectorEnv | None = None
 
-    def mean_return(self, trained: Policy, step: int, interrupted: Callable[[], bool]) -> float:
+    def evaluated(self, policy: PolicyRecord, episodes: int, seed: int, interrupted: Callable[[], bool]) -> Evaluation:
         """Meaningless if it was interrupted."""
-        run, policy = self._settings, record_of(trained)
+        run, step = self._settings, policy.step
         if self._vector_env is None:
             self._vector_env = self._source.evaluation_env(run.eval_episodes, run)
-        protocol = Protocol(derived_seed(run.seed, step), policy.risk(), run.eval_epsilon, run.eval_max_steps)
-        played = takewhile(lambda _: not interrupted(), moves(policy, self._vector_env, protocol, run.eval_episodes))
+        protocol = Protocol(seed, policy.risk(), run.eval_epsilon, run.eval_max_steps)
+        played = takewhile(lambda _: not interrupted(), moves(policy, self._vector_env, protocol, episodes))
         try:
-            return scored(played, run.eval_episodes).mean
+            return scored(played, episodes, run.info_keys)
         except Exception as error:
             error.add_note(f"This happened in the evaluation at step {step} of training.")
             raise

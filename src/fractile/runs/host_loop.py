@@ -5,7 +5,7 @@ few packed arrays until an update is due. That call returns at once, and the env
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,11 +17,13 @@ from fractile.agents.actor import EpisodeState
 from fractile.agents.agent import AgentState, PureAgent
 from fractile.agents.faults import fault_error
 from fractile.envs.vector_env import SeedOf, Snapshot, VectorEnv
+from fractile.envs.wrappers import Statistics
 from fractile.errors import FractileError
 from fractile.kernels.xla_options import Options
 from fractile.maths.randomness import Stream
 from fractile.networks.architecture import Params, named_arrays, with_arrays
 from fractile.replay.ring import UNKNOWN_ACTION, PerLane
+from fractile.runs.info_means import InfoMeans
 from fractile.runs.loop import Loop
 from fractile.seeds import derived_seed
 from fractile.storage.state_files import host_copy
@@ -54,7 +56,9 @@ class Waiting(NamedTuple):
 
 
 class HostLoop(Loop):
-    def __init__(self, agent: PureAgent, state: AgentState, options: Options, vector_env: VectorEnv) -> None:
+    def __init__(
+        self, agent: PureAgent, state: AgentState, options: Options, vector_env: VectorEnv, info_keys: Sequence[str]
+    ) -> None:
         super().__init__(agent, state, options)
         self._vector_env, self._steps, self._seed = vector_env, int(state.steps), int(state.seed)
         ticks = min(math.ceil(agent.schedule.steps_per_update / agent.envs), _MAX_WAITING_TICKS)
@@ -62,6 +66,7 @@ class HostLoop(Loop):
         obs = tuple(np.zeros((ticks, 2, lanes, *leaf.shape), leaf.dtype) for leaf in task.observations.leaves)
         mask = np.zeros((ticks, 2, lanes, task.actions.count), bool) if task.masked else None
         self._waiting, self._count = Waiting(np.zeros((ticks, 7, lanes), np.int32), obs, mask), 0
+        self._infos = InfoMeans(info_keys)
         self._unknown = np.full(lanes, UNKNOWN_ACTION, np.int32)
         self._act, self._last_action = (
             self.compiled(partial(_by_clock, act)) for act in (agent.act, agent.last_action)
@@ -88,6 +93,8 @@ class HostLoop(Loop):
                 error.add_note(f"The environment raised this at step {self._steps + 1} of training.")
                 raise
             self._steps += int(np.count_nonzero(tick.stepped[:envs]))
+            if tick.infos is not None:
+                self._infos.add(tick.infos[:envs])
             self._see(tick)
             if (due := updates_due(self._steps)) > updates or self._count == len(self._waiting.numbers):
                 updates = due
@@ -95,17 +102,27 @@ class HostLoop(Loop):
         self._flush()
 
     def snapshot(self) -> Snapshot:
-        own = host_copy(named_arrays(self._episodes))
+        own = host_copy(named_arrays(self._episodes)) | self._infos.snapshot()
         own |= {"action": self._action, "first_step": np.array(self._first_step)}
         return own | {f"envs.{name}": array for name, array in self._vector_env.snapshot().items()}
 
     def restore(self, snapshot: Snapshot) -> bool:
+        self._infos.restore(snapshot)
         if "first_step" not in snapshot:
             return False
         self._action, self._first_step = snapshot["action"], int(snapshot["first_step"])
         self._episodes = with_arrays(self.agent.start_episodes(), snapshot)
         envs = {name.removeprefix("envs."): array for name, array in snapshot.items() if name.startswith("envs.")}
         return self._vector_env.restore(envs, self._seed_of())
+
+    def info_means(self) -> dict[str, float]:
+        return self._infos.taken()
+
+    def statistics(self) -> Statistics:
+        return self._vector_env.statistics()
+
+    def adopt(self, statistics: Statistics) -> None:
+        self._vector_env.adopt(statistics, frozen=False)
 
     def close(self) -> None:
         self._vector_env.close()
@@ -120,7 +137,7 @@ class HostLoop(Loop):
             raise fault_error("mask", self._steps)  # At once, or the environment would be sent an illegal action.
         clock, last_action = np.array([self._seed, self._steps], np.uint32), self._unknown
         if agent.needs_last_actions and tick.ended.any():
-            last_action = np.asarray(self._last_action(params, self._episodes, tick, clock))
+            last_action = np.asarray(self._last_action(params, self._episodes, tick._replace(infos=None), clock))
         self._episodes, action = self._act(
             params, self._episodes, Tick.showing(tick.obs, tick.mask, tick.restarted), clock
         )

@@ -8,7 +8,6 @@ from fractile.envs.sources import JaxSource, open_source
 from fractile.errors import FractileError, warn
 from fractile.kernels.xla_options import training_options
 from fractile.networks.architecture import Params
-from fractile.part_names import part_descriptions
 from fractile.runs import memory
 from fractile.runs.compiled_loop import CompiledLoop
 from fractile.runs.dataset_loop import DatasetLoop
@@ -18,16 +17,18 @@ from fractile.runs.loop import Loop
 from fractile.runs.plan import Plan, plan_run
 from fractile.runs.progress import Progress
 from fractile.runs.request import Request
+from fractile.runs.stopping import check_can_stop
 from fractile.runs.trainer import Trainer
-from fractile.storage.checkpoint import Checkpoint, first_difference, remove_uncommitted, stored_params
+from fractile.storage.checkpoint import Checkpoint, first_difference, remove_uncommitted, stored_policy
 from fractile.storage.folder import RunFolder
+from fractile.storage.logs import warn_of_lost_rows
 from fractile.storage.state_files import restored_state
 
 
 def launch(request: Request, progress: Progress, stack: contextlib.ExitStack) -> Trainer:
     """Nothing is written until the whole request has been checked. What it opens is closed with `stack`."""
     folder = None if request.out is None else RunFolder(request.out)
-    is_new = folder is not None and not _locked_if_there(folder, stack)
+    is_new = folder is not None and not _locked_if_there(folder, request.lock_wait_seconds, stack)
     checkpoint = Checkpoint(folder) if folder and folder.has_checkpoint else None
 
     # Open the environment, resolve the settings, and build the agent.
@@ -50,22 +51,23 @@ def launch(request: Request, progress: Progress, stack: contextlib.ExitStack) ->
     loop = _loop(plan, restored_state(agent, state, checkpoint) if checkpoint else state)
     stack.callback(loop.close)
     if checkpoint:
+        warn_of_lost_rows(checkpoint.folder, checkpoint)
         _resume(loop, checkpoint, run.steps, progress)
     else:
         loop.start()
     if folder:
         with folder.writing():
             if not checkpoint:
-                folder.write_identity(agent.task, request.parts)
+                folder.write_identity(agent.task, request.parts, plan.settings)
             folder.write_settings(plan.settings)
             remove_uncommitted(folder)
-    return Trainer(plan.settings, loop, evaluator, folder, checkpoint, part_descriptions(request.parts))
+    return Trainer(plan.settings, loop, evaluator, folder, checkpoint, request.parts)
 
 
-def _locked_if_there(folder: RunFolder, stack: contextlib.ExitStack) -> bool:
+def _locked_if_there(folder: RunFolder, wait_seconds: float, stack: contextlib.ExitStack) -> bool:
     folder.check_writable()
     if exists := folder.path.exists():
-        stack.enter_context(folder.locked())
+        stack.enter_context(folder.locked(wait_seconds))
     return exists
 
 
@@ -92,7 +94,7 @@ def _loop(plan: Plan, state: AgentState) -> Loop:
         return DatasetLoop(agent, state, options, plan.dataset)
     if isinstance(plan.source, JaxSource):
         return CompiledLoop(agent, state, options, plan.source.envs(run))
-    return HostLoop(agent, state, options, plan.source.vector_env(agent.lanes, run))
+    return HostLoop(agent, state, options, plan.source.vector_env(agent.lanes, run), run.info_keys)
 
 
 def _resume(loop: Loop, checkpoint: Checkpoint, steps: int, progress: Progress) -> None:
@@ -100,6 +102,8 @@ def _resume(loop: Loop, checkpoint: Checkpoint, steps: int, progress: Progress) 
     progress.note(
         "This run is finished. Raise steps to extend it." if finished else f"Resuming at step {loop.steps:,}."
     )
+    if statistics := checkpoint.optional("wrappers"):
+        loop.adopt(statistics)
     if not loop.restore(checkpoint.read("episodes")):
         if not finished:
             warn(
@@ -113,9 +117,14 @@ def _evaluator(plan: Plan, eval_env: Any, stack: contextlib.ExitStack) -> Evalua
     run = plan.settings.run
     source = plan.source
     if eval_env is not None:
-        source = stack.enter_context(contextlib.closing(open_source(eval_env, {})))
+        source = stack.enter_context(
+            contextlib.closing(
+                open_source(eval_env, {}, run.wrappers if isinstance(eval_env, str) else (), not run.workers)
+            )
+        )
         plan.agent.task.check_fits(source.task(run), "the environment in training", "eval_env")
     shared = source.lone is not None and source.lone is plan.source.lone and not run.dataset
+    check_can_stop(run, periodic=not shared)
     return Evaluator(source, run, periodic=not shared)
 
 
@@ -123,7 +132,7 @@ def _params_from(folder: RunFolder, plan: Plan, fresh: dict[str, Params]) -> dic
     """The other run's weights and scales, for each learner that it has too."""
     plan.agent.task.check_fits(folder.task(), "this environment", f"init_from ({folder.path})")
     stored = folder.settings().learners
-    params = {name: stored_params(folder, name)[0] for name in fresh if name in stored}
+    params = {name: stored_policy(folder, name)[0] for name in fresh if name in stored}
     for name, arrays in params.items():
         theirs, ours = stored[name].reading, plan.settings.learners[name].reading
         other_reading = [f"its {key} is {value}" for key, value in theirs.items() if ours.get(key) != value]

@@ -11,6 +11,7 @@ import jax
 
 from fractile.agents.agent import AgentState, PureAgent
 from fractile.envs.vector_env import Snapshot
+from fractile.envs.wrappers import Statistics
 from fractile.kernels.xla_options import Options
 
 
@@ -37,6 +38,17 @@ class Loop(abc.ABC):
     def restore(self, snapshot: Snapshot) -> bool:
         """In place of `start`. Says whether the environments are back where they were."""
         return True
+
+    def info_means(self) -> dict[str, float]:
+        """Of the training episodes that have ended since the last call."""
+        return {}
+
+    def statistics(self) -> Statistics:
+        """What the environment's wrappers have learned."""
+        return {}
+
+    def adopt(self, statistics: Statistics) -> None:  # noqa: B027
+        pass
 
     def close(self) -> None:  # noqa: B027
         pass

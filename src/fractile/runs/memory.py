@@ -55,7 +55,7 @@ def room_for_replay(agent: PureAgent, settings: Settings) -> int:
     if learning > (available := available_bytes()):
         raise FractileError(
             f"Training this network needs {size_text(learning)}, and this process may use {size_text(available)}. "
-            "Lower batch_size, hidden, filters or quantiles."
+            f"Lower batch_size, hidden, filters or quantiles.{agent.task.observations.advice_if_large()}"
         )
     return max(available - learning - _WORKING_BYTES, (available - learning) // 4)
 

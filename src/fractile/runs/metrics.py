@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from fractile.agents.faults import fault_error
+from fractile.runs.evaluation import Evaluation
 from fractile.storage.logs import Row
 
 _MAX_LOGGED_ACTIONS = 32
@@ -24,6 +25,12 @@ def probe_metrics(measured: Mapping[str, np.ndarray], step: int) -> tuple[Row, d
         row |= {f"{name}/mean": float(values.mean())}
         row |= {f"{name}/action_{action}": value for action, value in enumerate(per_action)}
     return row, histograms
+
+
+def evaluation_metrics(result: Evaluation) -> Row:
+    band = dict(zip(("return_low", "return_high"), result.interval)) if len(result.returns) > 1 else {}
+    figures = {key: mean for key, mean in result.info_means().items() if np.isfinite(mean)}
+    return {f"eval/{name}": value for name, value in ({"return": result.mean} | band | figures).items()}
 
 
 def still_improving(rows: Sequence[Row]) -> bool:

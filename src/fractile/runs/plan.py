@@ -1,7 +1,7 @@
 """Everything about a run that is settled, and checked, before any file is written or any long work starts."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import jax
@@ -12,7 +12,8 @@ from fractile.building.agents import build_agent
 from fractile.building.risks import kappa_of, warn_if_spread_is_understated
 from fractile.building.unread import built_with_warning
 from fractile.envs.datasets import Dataset
-from fractile.envs.sources import JaxSource, Source, open_source, stored_env
+from fractile.envs.source import Source
+from fractile.envs.sources import JaxSource, open_source, stored_env, stored_wrappers
 from fractile.errors import FractileError, warn
 from fractile.presets.agents import preset_settings
 from fractile.presets.recipes import kind_of, recipe_note
@@ -37,6 +38,13 @@ def plan_run(request: Request, stored: RunFolder | None, stack: contextlib.ExitS
     """`stored` is the run to resume, if there is one."""
     plan = _fresh(request, stack) if stored is None else _resumed(request, stored, stack)
     _check_lanes(plan)
+    run, count = plan.settings.run, plan.agent.task.actions.count
+    if len(run.action_names) not in (0, count):
+        raise FractileError(f"action_names has {len(run.action_names):,} names, and there are {count:,} actions.")
+    if run.info_keys and isinstance(plan.source, JaxSource):
+        raise FractileError("info_keys are read from a Gymnasium environment's info, and a JAX environment has none.")
+    for note in plan.source.notes:
+        warn(note)
     if request.parts:
         _try_parts(plan.agent)
     return plan
@@ -50,8 +58,13 @@ def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
         if name is not None:
             preset_settings(name)
 
-    source = stack.enter_context(contextlib.closing(open_source(request.env, given.get("env_kwargs", {}))))
-    kind = source.game or kind_of(source.task(RunSettings()), given.get("channels", "auto"))
+    opened = open_source(
+        request.env, given.get("env_kwargs", {}), given.get("wrappers", ()), _needs_copies(given, request)
+    )
+    source = stack.enter_context(contextlib.closing(opened))
+    kind = source.game or kind_of(
+        source.task(RunSettings(ignore_obs=given.get("ignore_obs", ()))), given.get("channels", "auto")
+    )
     dataset = Dataset(given["dataset"]) if given.get("dataset") else None
 
     resolve = partial(fresh_settings, given, kind, own_risk="risk" in request.parts)
@@ -68,6 +81,10 @@ def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
         memory.check_replay_fits(
             agent, settings, f"It must hold all of {dataset.name}. Use a smaller one, or more memory."
         )
+        if dataset.has_masks and not agent.task.masked:
+            agent = build(settings, task=replace(agent.task, masked=True))
+            if settings.run.eval_episodes:
+                warn(f"The masks of {dataset.name} limit the targets. Evaluation has none, like the environment.")
     elif not capacities and (share := memory.room_for_replay(agent, settings) / memory.replay_bytes(agent)) < 1:
         capacity = max(1, int(0.8 * share * settings.learners["active"].replay_capacity))
         warn(f"The recipe's replay does not fit in memory, so replay_capacity is {capacity:,}.")
@@ -82,13 +99,30 @@ def _resumed(request: Request, folder: RunFolder, stack: contextlib.ExitStack) -
     folder.check_parts(request.parts)
     env = stored_env(settings.run.env) if request.env is None else request.env
     kwargs = settings.run.env_kwargs if isinstance(env, str) or not settings.run.env else {}
-    source, task = stack.enter_context(contextlib.closing(open_source(env, kwargs))), folder.task()
+    wrappers = settings.run.wrappers if isinstance(env, str) else ()
+    wrappers = wrappers if "wrappers" in request.given else stored_wrappers(wrappers)
+    opened = open_source(env, kwargs, wrappers, _needs_copies(settings.flat(), request))
+    source, task = stack.enter_context(contextlib.closing(opened)), folder.task()
     task.check_fits(found := source.task(settings.run), f"the run in {folder.path}", "the environment")
-    if found != task:
-        raise FractileError(f"The environment's types or masks have changed since {folder.path} began. Undo that.")
+    if found.masked and not task.masked:
+        warn(
+            f"The run in {folder.path} began without masks. It obeys the environment's from here on, but its targets "
+            "still count illegal actions. A new run would leave them out."
+        )
+    elif task.masked and not found.masked and not settings.run.dataset:
+        raise FractileError(f"The run in {folder.path} has action masks, and the environment gives none. Undo that.")
+    if replace(found, masked=task.masked) != task:
+        raise FractileError(f"The environment's types have changed since {folder.path} began. Undo that.")
     agent = build_agent(settings, task, request.parts)
     memory.check_replay_fits(agent, settings, "The run's replay_capacity needs a machine with more memory.")
     return Plan(settings, agent, source)
+
+
+def _needs_copies(settings: Values, request: Request) -> bool:
+    evaluates = settings.get("eval_episodes") != 0 and request.eval_env is None
+    return not settings.get("workers") and bool(
+        evaluates or settings.get("envs") != 1 or settings.get("passive_own_share")
+    )
 
 
 def _try_parts(agent: PureAgent) -> None:
@@ -128,8 +162,12 @@ def _check_lanes(plan: Plan) -> None:
     wanted, fixed = plan.agent.lanes, plan.source.fixed_lanes
     if fixed and fixed != wanted and not plan.settings.run.dataset:
         raise FractileError(
-            f"envs = {plan.settings.run.envs} needs {wanted} environments here, and the object given has {fixed}. "
-            "Give an id, or a function that makes an environment."
+            f"envs = {plan.settings.run.envs} needs {wanted} environments here, and "
+            + (
+                f"{plan.source.shortage} Set envs = 1, or give each copy a process with workers."
+                if plan.source.shortage
+                else f"the object given has {fixed}. Give an id, or a function that makes an environment."
+            )
         )
     if isinstance(plan.source, JaxSource) and plan.settings.run.workers:
         raise FractileError("A JAX environment runs inside the compiled loop, so it has no use for workers. Drop them.")

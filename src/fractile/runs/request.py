@@ -18,6 +18,7 @@ class Request:
     parts: dict[str, Any]  # The user's own objects, by their roles.
     out: Location | None = None
     eval_env: Any = None
+    lock_wait_seconds: float = 0
 
     @classmethod
     def of(

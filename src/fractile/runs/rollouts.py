@@ -2,13 +2,13 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
 
-from fractile.agents.faults import fault_error
+from fractile.agents.faults import check_lanes, fault_error
 from fractile.envs.vector_env import VectorEnv
 from fractile.maths.risk import Risk
 from fractile.policies.record import Episodes, PolicyRecord
@@ -41,17 +41,16 @@ def moves(
 ) -> Iterator[Move]:
     """Plays in rounds of one episode a lane, so that short episodes are not favoured. None: it never stops."""
     generator = np.random.default_rng(derived_seed(protocol.seed, "evaluation"))
+    if policy.statistics:
+        vector_env.adopt(policy.statistics, frozen=True)
     for first in itertools.count(0, vector_env.lanes) if episodes is None else range(0, episodes, vector_env.lanes):
         episode = first + np.arange(vector_env.lanes)
         live = episode < (np.inf if episodes is None else episodes)
         tick = vector_env.reset(lambda lane, _, first=first: derived_seed(protocol.seed, "episode", first + lane))  # type: ignore[misc]
         playing = Episodes(policy, protocol.risk, vector_env.lanes)
         for step in range(1, protocol.max_steps + 1):
+            check_lanes(vector_env.task, tick, live, f"{step - 1} of an evaluation episode")
             mask = tick.mask
-            if mask is not None and (live & ~mask.any(axis=1)).any():
-                raise fault_error("mask", f"{step} of an evaluation episode")
-            if any(leaf.dtype.kind == "f" and not np.isfinite(leaf[live]).all() for leaf in tick.obs):
-                raise fault_error("observation", f"{step - 1} of an evaluation episode")
             action, stacks = playing.act(tick), tuple(map(np.asarray, playing.state.stacks))
             if protocol.epsilon:
                 action = _sometimes_random(action, mask, vector_env.task.actions.count, protocol.epsilon, generator)
@@ -69,28 +68,3 @@ def _sometimes_random(action: np.ndarray, mask: Any, count: int, epsilon: float,
     draws = generator.random((len(action), count))
     random = np.argmax(draws if mask is None else np.where(mask, draws, -1), axis=1)
     return np.where(generator.random(len(action)) < epsilon, random, action)
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """Undiscounted returns in the environment's own rewards. `cut_short` counts episodes that hit the step limit."""
-
-    returns: Float[np.ndarray, " episode"]
-    lengths: Int[np.ndarray, " episode"]
-    cut_short: int
-    _first_stacks: Leaves = field(repr=False)  # Of the first episode, as a batch of one.
-
-    @property
-    def mean(self) -> float:
-        return float(np.mean(self.returns))
-
-
-def scored(played: Iterator[Move], episodes: int) -> Evaluation:
-    returns, lengths, cut_short = np.zeros(episodes), np.zeros(episodes, int), 0
-    first: Leaves = ()
-    for move in played:
-        first = first or tuple(stack[:1] for stack in move.stacks)
-        returns[move.episode[move.live]] += move.tick.reward[move.live]
-        lengths[move.episode[move.live]] += 1
-        cut_short += int(np.count_nonzero(move.last & ~move.tick.ended))
-    return Evaluation(returns, lengths, cut_short, first)

@@ -1,7 +1,6 @@
 """Ctrl-C and SIGTERM wait until the run is saved."""
 
 import contextlib
-import os
 import signal
 import sys
 import threading
@@ -45,7 +44,7 @@ def repeating_lost_interrupts() -> Iterator[None]:
 
     def repeat(lost: "sys.UnraisableHookArgs") -> None:
         if lost.exc_type is KeyboardInterrupt:
-            threading.Timer(0.01, os.kill, (os.getpid(), signal.SIGINT)).start()  # Sent at once, it would land here.
+            threading.Timer(0.01, signal.raise_signal, (signal.SIGINT,)).start()  # Sent at once, it would land here.
         else:
             report(lost)
 

@@ -3,29 +3,36 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import jax
 import numpy as np
 
-from fractile.agents.actor import Actor
-from fractile.agents.faults import fault_error
+from fractile.agents.faults import Diverged, fault_error
 from fractile.agents.probe import probe
-from fractile.policies.policy import Policy
+from fractile.building.own_parts import Parts
+from fractile.envs.wrappers import Statistics
+from fractile.errors import FractileError
+from fractile.part_names import part_descriptions
+from fractile.policies.policy import Policy, record_of
 from fractile.policies.record import PolicyFunctions, PolicyRecord
+from fractile.runs.best import Best, better_of
+from fractile.runs.divergence import likely_cause
+from fractile.runs.evaluation import Evaluation
 from fractile.runs.evaluator import Evaluator
 from fractile.runs.loop import Loop
-from fractile.runs.metrics import probe_metrics
+from fractile.runs.metrics import evaluation_metrics, probe_metrics
 from fractile.runs.progress import Progress
 from fractile.runs.signals import Signals
+from fractile.runs.stopping import Callback, stop_by_callbacks, stop_by_settings
+from fractile.seeds import derived_seed
 from fractile.settings.flat import Settings
 from fractile.storage.checkpoint import Arrays, Checkpoint, RunStatus, write_checkpoint
 from fractile.storage.folder import RunFolder
 from fractile.storage.logs import Logs, Row, metric_prefix, read_rows
 from fractile.storage.state_files import host_copy, state_files
 
-Callback = Callable[[Row, Policy], object]
 _CHUNK_SECONDS = 0.25  # Short enough that the progress bar moves and a signal is answered soon.
 
 
@@ -39,17 +46,18 @@ class Trainer:
         evaluator: Evaluator,
         folder: RunFolder | None,
         checkpoint: Checkpoint | None,
-        parts: dict[str, str],
+        parts: Parts,
     ) -> None:
         self.settings, self.loop, self.folder, self._evaluator = settings, loop, folder, evaluator
-        actor, self._parts = loop.agent.actors["active"], parts
-        self._functions = {
-            name: PolicyFunctions(Actor(actor.task, actor.stacking, learner.architecture, learner.risk))
-            for name, learner in loop.agent.learners.items()
-        }
+        self._functions = {name: PolicyFunctions(settings, name, loop.agent.task, parts) for name in settings.learners}
+        self._parts, self._statistics = part_descriptions(parts), loop.statistics()
         self._probe = jax.jit(partial(probe, loop.agent))
         self._status = checkpoint.status if checkpoint else RunStatus()
-        self._best = {name: checkpoint.read(f"best-{name}") for name in self._status.best} if checkpoint else {}
+        self._best: dict[str, Best] = {}
+        for name, at in self._status.best.items() if checkpoint else ():
+            params, statistics, step = checkpoint.policy(name, best=True)  # type: ignore[union-attr]
+            self._best[name] = Best(self._record(name, params, step, statistics), at["return"], int(at["episodes"]))
+        self.stopped = ""  # Why the run ended before its last step.
         self._saved = self._status.step, self._status.logged_step
         self._episodes_lost = False
         self.rows: list[Row] = []
@@ -65,20 +73,19 @@ class Trainer:
         return self.loop.steps >= self.settings.run.steps
 
     def policy(self, learner: str) -> Policy:
-        params = jax.device_put(host_copy(self.loop.state.learners[learner].params))
-        return Policy(
-            PolicyRecord(self._functions[learner], params, self.settings, learner, self.loop.steps, self._parts)
-        )
+        params = host_copy(self.loop.state.learners[learner].params)
+        return Policy(self._record(learner, params, self.loop.steps, self._statistics))
 
-    def train(self, callback: Callback | None, progress: Progress) -> None:
+    def train(self, callbacks: Sequence[Callback], progress: Progress) -> None:
         chunk_steps, loop = 1, self.loop
         with Signals(enabled=self.folder is not None) as signals:
             while True:
                 row = self.record(lambda: signals.received is not None)
                 progress.update(loop.steps, self.settings.run.steps, self._recent_return())
-                with self._saving_on_error():
-                    stopped = row and callback and callback(dict(row), self.policy("active"))
-                if stopped or self.finished or signals.received:
+                if row and callbacks:
+                    with self._saving_on_error():
+                        self.stopped = stop_by_callbacks(callbacks, row, self.policy("active")) or self.stopped
+                if self.stopped or self.finished or signals.received:
                     break
                 first, began = loop.steps, time.monotonic()
                 if not self._advanced(min(self.next_pause(), first + chunk_steps), signals):
@@ -90,6 +97,8 @@ class Trainer:
             self.save()
             if signals.received:
                 progress.note(f"Saved at step {loop.steps:,}. The same command goes on from there.")
+            elif self.stopped and not self.finished:
+                progress.note(self.stopped)
 
     def next_pause(self) -> int:
         run, step = self.settings.run, self.loop.steps
@@ -100,7 +109,8 @@ class Trainer:
     def record(self, interrupted: Callable[[], bool]) -> Row | None:
         """Does what is due at this step. Gives the log's new row, if there is one."""
         run, step, logged = self.settings.run, self.loop.steps, self._status.logged_step
-        self.loop.state.fault.check()
+        with self._explaining_divergence():
+            self.loop.state.fault.check(self.loop.agent.task)
         ending = self.finished and logged < step
         evaluating = ending or (self._evaluator.periodic and _passed(run.eval_period_steps, logged, step))
         evaluating, row = evaluating and run.eval_episodes > 0, None
@@ -108,12 +118,14 @@ class Trainer:
             now = time.monotonic()
             if ending and not self._evaluator.periodic:
                 self.save()  # The training is kept, whatever this first evaluation does.
-            names = self._functions if evaluating else ()
             with self._saving_on_error():
-                scores = {name: self._evaluator.mean_return(self.policy(name), step, interrupted) for name in names}
+                results = {name: self._evaluated(name, interrupted) for name in self._functions if evaluating}
             if interrupted():  # The row is made when the run resumes.
                 return None
-            row = self._logged(scores, now)
+            self._best |= {name: best for name, (_, best) in results.items()}
+            with self._explaining_divergence():
+                row = self._logged({name: result for name, (result, _) in results.items()}, now)
+        self.stopped = stop_by_settings(run, self.rows)
         if _passed(run.checkpoint_period_steps, self._saved[0], step):
             self.save()
         return row
@@ -125,7 +137,12 @@ class Trainer:
         if not all(
             np.isfinite(array).all() for learner in state.learners.values() for array in learner.params.values()
         ):
-            raise fault_error("diverged", self.loop.steps)
+            with self._explaining_divergence():
+                raise fault_error("diverged", self.loop.steps)
+        status.best = {
+            name: {"step": best.policy.step, "return": best.score, "episodes": best.episodes}
+            for name, best in self._best.items()
+        }
         status.step, status.elapsed_seconds = self.loop.steps, time.monotonic() - self._began
         with self.folder.writing(status.step):
             status.log_bytes = self._logs.synced_lengths()
@@ -136,12 +153,31 @@ class Trainer:
         """False where the signal that stops the run has also killed a process of the environment's own."""
         try:
             self.loop.advance(until_steps)
+            self._statistics = self._statistics and self.loop.statistics()
         except (Exception, KeyboardInterrupt):
             if signals.received is None or signals.repeated:
                 raise
-            self.loop.state.fault.check()
+            self.loop.state.fault.check(self.loop.agent.task)
             self._episodes_lost = True
         return not self._episodes_lost
+
+    def _record(self, learner: str, params: Arrays, step: int, statistics: Statistics) -> PolicyRecord:
+        functions = self._functions[learner]
+        return PolicyRecord(functions, jax.device_put(params), self.settings, learner, step, self._parts, statistics)
+
+    def _evaluated(self, learner: str, interrupted: Callable[[], bool]) -> tuple[Evaluation, Best]:
+        run, policy = self.settings.run, record_of(self.policy(learner))
+        result = self._evaluator.evaluated(policy, run.eval_episodes, derived_seed(run.seed, policy.step), interrupted)
+        further = partial(self._evaluator.evaluated, seed=derived_seed(run.seed, "best"), interrupted=interrupted)
+        return result, better_of(self._best.get(learner), policy, result, run, further)
+
+    @contextlib.contextmanager
+    def _explaining_divergence(self) -> Iterator[None]:
+        try:
+            yield
+        except Diverged as error:
+            cause = likely_cause(self.loop.agent, self.loop.state, self.settings, bool(self._parts))
+            raise FractileError(f"{error} {cause}") from None
 
     @contextlib.contextmanager
     def _saving_on_error(self) -> Iterator[None]:
@@ -154,21 +190,22 @@ class Trainer:
 
     def _files(self) -> Iterator[tuple[str, Arrays]]:
         yield from state_files(self.loop.agent, self.loop.state)
-        yield from ((f"best-{name}", params) for name, params in self._best.items())
+        yield from ((f"best-{name}", host_copy(best.policy.params)) for name, best in self._best.items())
+        if self._statistics:
+            yield "wrappers", self._statistics
+            yield from ((f"wrappers-best-{name}", best.policy.statistics) for name, best in self._best.items())
         yield "episodes", {} if self._episodes_lost else self.loop.snapshot()
 
-    def _logged(self, scores: dict[str, float], trained_until: float) -> Row:
+    def _logged(self, results: dict[str, Evaluation], trained_until: float) -> Row:
         state, step, (first, since) = self.loop.state, self.loop.steps, self._rate_since
         row: Row = {"step": step, "updates": int(state.updates), **state.episode_stats.metrics()}
-        row |= {f"{metric_prefix(name)}eval/return": score for name, score in scores.items()}
+        row |= {f"train/{key}": mean for key, mean in self.loop.info_means().items()}
+        for name, result in results.items():
+            row |= {metric_prefix(name) + metric: value for metric, value in evaluation_metrics(result).items()}
         measured, histograms = probe_metrics(jax.device_get(self._probe(state)), step) if row["updates"] else ({}, {})
         row |= measured | {"elapsed_seconds": round(time.monotonic() - self._began, 3)}
         if step > first:
             row["steps_per_second"] = round((step - first) / max(trained_until - since, 1e-6), 1)
-        for name, score in scores.items():
-            if name not in self._best or score >= self._status.best[name]["return"]:
-                self._status.best[name] = {"step": step, "return": score}
-                self._best[name] = host_copy(state.learners[name].params)
         if self.folder:
             with self.folder.writing(step):
                 self._logs.append(row, histograms)

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import numbers
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from typing import Any
@@ -25,6 +26,14 @@ class Rule:
     positive: bool = False
     choices: tuple[str, ...] = ()
     affects_learning: bool = True
+    texts: bool = False  # A list of texts, where other lists hold widths.
+
+
+class TypedFloat(float):
+    """A number from a file, which remembers how it was typed."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
 
 
 def setting(default: Any, help: str, *limits: float, **rule: Any) -> Any:
@@ -46,19 +55,28 @@ def checked(name: str, value: Any, field: dataclasses.Field[Any]) -> Any:
     if kind in (int, float):
         return checked_number(name, value, kind, rule)
     if kind is tuple:
-        return _widths(name, value, rule)
+        return _texts(name, value) if rule.texts else _widths(name, value, rule)
     if kind is dict:
         return _table(name, value)
     return _text(name, value, rule)
 
 
 def checked_number(name: str, value: Any, kind: type, rule: Rule) -> Any:
+    text = value.text if isinstance(value, TypedFloat) else value.strip() if isinstance(value, str) else ""
+    if kind is int and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
+        raise FractileError(
+            f"{name} = {text} is ambiguous: the point could be a decimal mark or separate thousands. "
+            f"Write {float(text):g} or {text.replace('.', '')}."
+        )
     try:
         if isinstance(value, bool) or not isinstance(value, numbers.Real | str):
             raise ValueError
         number = float(value)
     except (ValueError, OverflowError):
-        raise FractileError(f"{name} must be a number, such as 1000, 0.5 or 1e6, not {value!r}.") from None
+        problem = f"{name} must be a number, such as 1000, 0.5 or 1e6, not {value!r}."
+        raise FractileError(f"{problem} {separator_advice(text)}".strip()) from None
+    if number == rule.high == math.inf and rule.low == -math.inf:  # A threshold that is never reached.
+        return number
     if not math.isfinite(number) or (kind is int and not number.is_integer()):
         raise FractileError(f"{name} must be a {'whole' if kind is int else 'finite'} number, not {value}.")
     if not rule.low <= number <= rule.high or (rule.positive and number == 0):
@@ -66,6 +84,15 @@ def checked_number(name: str, value: Any, kind: type, rule: Rule) -> Any:
         highest = f" and at most {rule.high:,}" if rule.high < math.inf else ""
         raise FractileError(f"{name} must be {lowest}{highest}, not {value}.")
     return kind(number)
+
+
+def separator_advice(text: str) -> str:
+    """For text that is a number but for its separators."""
+    if re.fullmatch(r"[+-]?\d[\d.]*,[\d.,]*\d(e[+-]?\d+)?", text, re.IGNORECASE):
+        return f"{text} has a comma. Write a decimal point, as in 0.001, and thousands with no separator."
+    if re.fullmatch(r"[+-]?\d{1,3}([. '\u00a0\u202f]\d{3})+", text):
+        return f"{text} has its thousands separated. Write {re.sub(r'[^0-9-]', '', text)}."
+    return ""
 
 
 def _boolean(name: str, value: Any) -> bool:
@@ -98,6 +125,14 @@ def _widths(name: str, value: Any, rule: Rule) -> tuple[int, ...]:
     return tuple(checked_number(f"Each width in {name}", width, int, rule) for width in widths)
 
 
+def _texts(name: str, value: Any) -> tuple[str, ...]:
+    """One text may hold several, with commas between."""
+    items = value.strip("[] ").split(",") if isinstance(value, str) else _plain(value)
+    if not isinstance(items, list | tuple) or not all(isinstance(item, str | int) for item in items):
+        raise FractileError(f'{name} must be a list of names, such as ["first", "second"], not {value!r}.')
+    return tuple(filter(None, (item.strip(" \"'") if isinstance(value, str) else str(item) for item in items)))
+
+
 def _table(name: str, value: Any) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise FractileError(f"{name} must be a table of names and values, not {value!r}.")
@@ -123,7 +158,7 @@ def _storable(name: str, value: Any, depth: int) -> Any:
     if isinstance(value, list):
         return [_storable(name, item, depth + 1) for item in value]
     if isinstance(value, str | int | float):
-        return value
+        return float(value) if isinstance(value, float) else value
     raise FractileError(
         f"{name} holds {value!r}, which config.toml cannot store. Use numbers, text, booleans, lists and tables, "
         "or pass a function that makes the environment."

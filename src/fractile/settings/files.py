@@ -1,5 +1,6 @@
 """Settings as TOML files."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import tomli_w
 
 from fractile.errors import FractileError
+from fractile.settings.fields import TypedFloat, separator_advice
 from fractile.settings.flat import cleaned
 
 MAX_FILE_BYTES = 1_000_000
@@ -19,15 +21,20 @@ def read_toml(path: Path) -> dict[str, Any]:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
             raise FractileError(f"{path} is larger than {MAX_FILE_BYTES:,} bytes, the limit for a settings file.")
-        return tomllib.loads(content.decode("utf-8-sig"))
+        text = content.decode("utf-8-sig")
+        return tomllib.loads(text, parse_float=TypedFloat)
     except OSError as error:
         raise FractileError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
         raise FractileError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except ValueError as error:
-        raise FractileError(
-            f'{path} is not valid TOML: {error}. Write one setting a line, such as agent = "iqn" or double = true.'
-        ) from None
+        values = re.findall(r"=[ \t]*([^=#\n]*?)[ \t]*(?:#.*)?\r?$", text, re.MULTILINE)
+        usual = 'Write one setting a line, such as agent = "iqn" or double = true.'
+        advice = next(
+            filter(None, (separator_advice(value) for value in values if not re.fullmatch(r"[+-]?\d+\.\d+", value))),
+            usual,
+        )
+        raise FractileError(f"{path} is not valid TOML: {error}. {advice}") from None
     except RecursionError:
         raise FractileError(f"{path} is nested too deeply to be a settings file.") from None
 

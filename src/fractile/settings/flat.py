@@ -83,6 +83,8 @@ class Settings:
             for name in ("passive_updates", "passive_own_share", "tied_layers", "fork_step"):
                 if getattr(run, name) != getattr(RunSettings(), name):
                     raise FractileError(f"{name} needs a passive learner. Add one with passive_agent.")
+        if taken := {"return", "return_low", "return_high", "length", "episodes"} & set(run.info_keys):
+            raise FractileError(f"info_keys has {taken.pop()}, and the log uses that name already. Rename it in info.")
         if run.after_fork != "continue" and not run.fork_step:
             raise FractileError(f"after_fork = {run.after_fork} needs a fork. Set fork_step.")
         if run.dataset and run.passive_own_share:

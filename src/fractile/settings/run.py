@@ -1,5 +1,6 @@
 """The settings of a whole run."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +30,12 @@ class EnvironmentSettings:
 
     env: str = setting("", "The environment's id.")
     env_kwargs: dict[str, Any] = setting({}, "Arguments of the environment's constructor, as NAME=VALUE.")  # noqa: RUF009
+    wrappers: tuple[str, ...] = setting(
+        (), "Wrappers to put round an environment that is given by id, as module:name, innermost first.", texts=True
+    )
+    ignore_obs: tuple[str, ...] = setting(
+        (), "Keys of a Dict observation to leave out. Join nested ones by dots.", texts=True
+    )
     envs: int = setting(1, "Environments that step side by side.", 1, 16_384)
     workers: int = setting(0, "Processes that step them, for slow environments.", 0, 256, affects_learning=False)
     frame_stack: int = setting(1, "Observations that the agent sees at once.", 1, 64)
@@ -82,6 +89,25 @@ class RecordSettings:
     eval_epsilon: float = setting(0.0, "Chance of a random action in evaluation.", 0, 1, affects_learning=False)
     eval_max_steps: int = setting(
         10_000, "Steps after which an evaluation episode is cut short.", 1, MAX_STEPS, affects_learning=False
+    )
+    stop_at_return: float = setting(
+        math.inf, "Stop once an evaluation's mean return reaches this. inf: never.", -math.inf, affects_learning=False
+    )
+    stop_patience: int = setting(
+        0,
+        "Stop after this many evaluations in a row that set no record. 0: never.",
+        0,
+        MAX_STEPS,
+        affects_learning=False,
+    )
+    info_keys: tuple[str, ...] = setting(
+        (),
+        "Numbers in info to log at each episode's end. is_success is logged unasked.",
+        texts=True,
+        affects_learning=False,
+    )
+    action_names: tuple[str, ...] = setting(
+        (), "A name for each action, for tables and pictures.", texts=True, affects_learning=False
     )
 
 

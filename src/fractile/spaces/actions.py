@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,8 @@ from gymnasium import spaces
 from jaxtyping import Bool, Int
 
 from fractile.errors import FractileError
+from fractile.spaces.observations import values_text
+from fractile.spaces.values import CAST_ERRORS, is_exact, real_array
 
 MAX_ACTIONS = 4_096
 
@@ -23,6 +25,8 @@ class ActionSpec:
     sizes: tuple[int, ...]
     starts: tuple[int, ...]
     dtype: str
+    parts: Any = field(default=None, hash=False)  # For a Tuple or a Dict: a list or a dict of its own specs.
+    names: tuple[str, ...] = field(default=(), compare=False)  # Those that the environment offers.
 
     def __post_init__(self) -> None:
         if self.count > MAX_ACTIONS:
@@ -34,6 +38,16 @@ class ActionSpec:
 
     @classmethod
     def of(cls, space: spaces.Space[Any]) -> "ActionSpec":
+        if isinstance(space, spaces.Tuple | spaces.Dict) and len(space):
+            own = [cls.of(child) for child in (space.values() if isinstance(space, spaces.Dict) else space)]
+            counts, firsts = sum((part.sizes for part in own), ()), sum((part.starts for part in own), ())
+            return cls(
+                (len(counts),),
+                counts,
+                firsts,
+                "int64",
+                dict(zip(space, own)) if isinstance(space, spaces.Dict) else own,
+            )
         if isinstance(space, spaces.Discrete):
             sizes, starts = np.asarray(space.n), np.asarray(space.start)
         elif isinstance(space, spaces.MultiDiscrete):
@@ -41,9 +55,11 @@ class ActionSpec:
         elif isinstance(space, spaces.MultiBinary):
             sizes, starts = np.full(space.shape, 2), np.zeros(space.shape, int)
         else:
+            bounded = isinstance(space, spaces.Box) and space.is_bounded()
             raise FractileError(
-                f"fractile needs discrete actions (Discrete, MultiDiscrete or MultiBinary), and this environment has "
-                f"{space}. Wrap it to offer a finite set, for example with gymnasium.wrappers.DiscretizeAction."
+                "fractile needs discrete actions (Discrete, MultiDiscrete or MultiBinary, alone or in Tuples and "
+                f"Dicts), and this environment has {space}. Offer a finite set, with a gymnasium.ActionWrapper"
+                f"{' such as gymnasium.wrappers.DiscretizeAction(env, bins=5)' if bounded else ''}."
             )
         return cls(sizes.shape, tuple(sizes.ravel().tolist()), tuple(starts.ravel().tolist()), str(space.dtype))
 
@@ -58,17 +74,33 @@ class ActionSpec:
         return components.reshape(self.count, *self.shape).astype(self.dtype)
 
     def action(self, number: int) -> Any:
+        if self.parts is not None:
+            return self._nested(self.table[number].copy())
         return self.table[number].copy() if self.shape else self.starts[0] + int(number)
 
-    def numbers(self, actions: Int[np.ndarray, "batch *shape"]) -> Int[np.ndarray, " batch"]:
-        components = np.reshape(actions, (len(actions), -1)).astype(np.int64) - self.starts
-        return np.asarray(np.ravel_multi_index(tuple(components.T), self.sizes))
+    def actions(self, numbers: Any, xp: Any = np) -> Any:
+        """A batch of them, as a vector environment takes it."""
+        return self._nested(xp.asarray(self.table)[numbers])
+
+    def numbers(self, actions: Any, count: int) -> Int[np.ndarray, " batch"]:
+        """From `count` actions, as `actions` gives them or as rows of their components."""
+        try:
+            given = self._components(actions, count)
+            components = given.astype(np.int64)
+            if not is_exact(components, given):
+                raise FractileError(f"An action is {given[components != given][0]}, which is not a whole number.")
+            return np.asarray(np.ravel_multi_index(tuple((components - self.starts).T), self.sizes))
+        except (*CAST_ERRORS, KeyError, IndexError):
+            raise FractileError(
+                f"An action is outside the action space, which has {values_text(self.sizes, self.starts)}."
+            ) from None
 
     def legal(self, mask: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Bool[Any, "*batch action"]:
         """One flag per action, from a flag per action or, for several components, a flag per value of each."""
         several = len(self.sizes) > 1
-        if several and isinstance(mask, tuple) and np.ndim(mask[0]) > len(batch):
-            parts = [_flags(part, xp) for part in mask]
+        if several and isinstance(mask, list) and batch == (len(mask),):
+            return xp.stack([self.legal(own, (), xp) for own in mask])
+        if several and (parts := self._mask_parts(mask, batch, xp)):
             if [part.shape for part in parts] != [(*batch, size) for size in self.sizes]:
                 raise FractileError(f"The action mask must have one part per component, of sizes {self.sizes}.")
             return self._combined(xp.concatenate(parts, axis=-1), xp)
@@ -87,6 +119,54 @@ class ActionSpec:
             )
         return mask.reshape(*batch, self.count)
 
+    def _mask_parts(self, mask: Any, batch: tuple[int, ...], xp: Any) -> list[Any]:
+        """A mask for each component, where it is given so."""
+        if isinstance(mask, dict):  # By a Dict's keys. Minari numbers a tuple's parts, as in _index_0.
+            keys = (
+                self.parts if isinstance(self.parts, dict) else sorted(mask, key=lambda key: (len(str(key)), str(key)))
+            )
+            mask = tuple(mask.get(key, ()) for key in keys)
+        if not isinstance(mask, tuple | list) or not mask or np.ndim(mask[0]) != len(batch) + 1:
+            return []
+        parts = [_flags(part, xp) for part in mask]
+        if (
+            isinstance(mask, tuple)
+            or batch
+            or len(self.sizes) > 2
+            or [part.shape for part in parts] != [self.sizes[1:]] * self.sizes[0]
+        ):
+            return parts
+        if self.sizes != (2, 2):  # The rows of a table, with a flag for each action.
+            return []
+        if all(isinstance(part, list) for part in mask) and (xp is not np or (np.outer(*parts) != parts).any()):
+            raise FractileError(
+                f"The action mask {mask} is ambiguous: it could flag each pair of values, or each value of each "
+                "component. Give a NumPy array for the first, or a tuple for the second."
+            )
+        return parts
+
+    def _nested(self, components: Any) -> Any:
+        """From the components of actions on the last axis to the space's own containers."""
+        if self.parts is None:
+            return components
+        nested, start = [], 0
+        for part in self.parts.values() if isinstance(self.parts, dict) else self.parts:
+            own = components[..., start : (start := start + len(part.sizes))]
+            nested.append(
+                part._nested(
+                    own.reshape(own.shape[:-1] + part.shape).astype(
+                        part.dtype if isinstance(own, np.ndarray) else own.dtype
+                    )[()]
+                )
+            )
+        return dict(zip(self.parts, nested)) if isinstance(self.parts, dict) else tuple(nested)
+
+    def _components(self, actions: Any, count: int) -> np.ndarray:
+        if self.parts is None or isinstance(actions, np.ndarray):
+            return real_array(actions).reshape(count, len(self.sizes))
+        keyed = self.parts.items() if isinstance(self.parts, dict) else enumerate(self.parts)
+        return np.concatenate([part._components(actions[key], count) for key, part in keyed], axis=1)
+
     def _combined(self, flags: Bool[Any, "*batch value"], xp: Any) -> Bool[Any, "*batch action"]:
         positions = self.table.reshape(self.count, -1) - self.starts + np.cumsum((0, *self.sizes[:-1]))
         return xp.all(flags[..., positions], axis=-1)
@@ -94,8 +174,8 @@ class ActionSpec:
 
 def _flags(mask: Any, xp: Any) -> Bool[Any, "*shape"]:
     """Other numbers are refused, since a list of legal actions or a mask of 0 and -inf would be misread."""
-    with contextlib.suppress(TypeError, ValueError):
-        values = xp.asarray(mask)
+    with contextlib.suppress(*CAST_ERRORS):
+        values = real_array(mask, xp)
         flags = values != 0
         if xp is not np or values.dtype.kind == "b" or (flags == values).all():
             return flags

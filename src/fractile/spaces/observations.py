@@ -1,16 +1,20 @@
 """Nested observation spaces, as a flat tuple of arrays."""
 
 import math
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from jaxtyping import Bool
 
-from fractile.errors import FractileError
+from fractile.errors import FractileError, suggestion
 from fractile.settings.fields import MAX_NESTING
+from fractile.spaces.values import CAST_ERRORS, is_exact, real_array
 from fractile.timestep import Leaves
 
 MASK_KEY = "action_mask"
@@ -31,6 +35,7 @@ class Leaf:
     sizes: tuple[int, ...] = ()
     starts: tuple[int, ...] = ()
     declared: str = field(default="", compare=False)  # The space's own type, which an exported policy takes.
+    bounds: Any = field(default=None, compare=False, repr=False)  # A live Box's (low, high). A run does not store them.
 
     @property
     def name(self) -> str:
@@ -49,34 +54,56 @@ class Leaf:
         return obs
 
     def array(self, obs: Any, xp: Any = np) -> Any:
-        """A copy of this leaf, since environments may reuse their buffers."""
+        """A copy of this leaf, since environments may reuse their buffers. In compiled code, see `is_exact`."""
         value = self.pick(obs)
         try:
-            array = xp.array(value, dtype=self.dtype)
-            if xp is np and array.dtype.kind != "f" and not _is_exact(array, value):
+            given = value if type(value) is np.ndarray and value.dtype == self.dtype else real_array(value, xp)
+            array = given.astype(self.dtype)
+            if xp is np and not is_exact(array, given):
                 raise ValueError(f"{self.dtype} cannot hold its values")
             return array
-        except (TypeError, ValueError, OverflowError) as error:
+        except CAST_ERRORS as error:
             raise FractileError(
                 f"{self.name} must be an array of {self.dtype} with shape {self.shape}, "
                 f"and it is a {type(value).__name__} ({error}). Make it agree with the observation space."
             ) from None
 
-    def check_categories(self, value: np.ndarray) -> None:
+    def is_invalid(self, values: Any, xp: Any = np) -> Bool[Any, " row"] | None:
+        """For each of several observations: a NaN, an infinity, or a category outside the space. None: never."""
+        rows = values.reshape(-1, math.prod(self.shape))
         if self.kind == "category":
-            codes = value.reshape(-1, len(self.sizes)) - self.starts
-            if ((codes < 0) | (codes >= self.sizes)).any():
-                raise FractileError(
-                    f"{self.name} is {value}, outside its space, which has {self.sizes} values from {self.starts}. "
-                    "Give values inside it."
-                )
+            codes = rows - np.array([self.starts], np.int32)
+            return xp.any((codes < 0) | (codes >= np.array([self.sizes])), axis=1)
+        return ~xp.all(xp.isfinite(rows), axis=1) if rows.dtype.kind == "f" else None
+
+    @property
+    def invalidity(self) -> str:
+        if self.kind == "category":
+            return f"{self.name} is outside its space, which has {values_text(self.sizes, self.starts)}"
+        return f"{self.name} holds a NaN or infinite number"
 
 
-def _is_exact(array: np.ndarray, value: Any) -> bool:
-    """NumPy casts silently, so pixels scaled to [0, 1] would all become 0."""
-    if type(value) is int and array.dtype.kind != "b":  # NumPy has checked its range.
-        return True
-    return (isinstance(value, np.ndarray) and value.dtype == array.dtype) or bool((array == value).all())
+def values_text(sizes: tuple[int, ...], starts: tuple[int, ...]) -> str:
+    return " x ".join(f"{size} values from {start}" for size, start in zip(sizes, starts))
+
+
+def without_keys(space: spaces.Space[Any], keys: Sequence[str]) -> spaces.Space[Any]:
+    """Each key is a path of Dict keys, joined by dots."""
+    known: list[str] = []
+
+    def pruned(space: spaces.Space[Any], prefix: str) -> spaces.Space[Any]:
+        if not isinstance(space, spaces.Dict) or prefix.count(".") > MAX_NESTING:
+            return space
+        known.extend(f"{prefix}{key}" for key in space)
+        return spaces.Dict(
+            [(key, pruned(space[key], f"{prefix}{key}.")) for key in space if f"{prefix}{key}" not in keys]
+        )
+
+    kept = pruned(space, "") if keys else space
+    if unknown := [key for key in keys if key not in known]:
+        advice = suggestion(unknown[0], known) if known else "It is not a Dict, so drop that setting."
+        raise FractileError(f"ignore_obs has {unknown[0]!r}, and the observation has no such key. {advice}")
+    return kept
 
 
 def _categories(path: KeyPath, sizes: np.ndarray, starts: np.ndarray, declared: str) -> Leaf:
@@ -110,11 +137,20 @@ def _leaves(space: spaces.Space[Any], path: KeyPath) -> Iterator[Leaf]:
         if dtype.itemsize > 4:
             fits = dtype.kind != "f" and np.all(space.low >= -(2**31)) and np.all(space.high < 2**31)
             dtype = np.dtype("int32" if fits else "float32")
-        yield Leaf(path, "flag" if flags else "number", space.shape, dtype.name, declared=str(space.dtype))
+        yield Leaf(
+            path,
+            "flag" if flags else "number",
+            space.shape,
+            dtype.name,
+            declared=str(space.dtype),
+            bounds=(space.low, space.high),
+        )
     else:
+        keys = list(takewhile(lambda key: isinstance(key, str), path))
+        leave_out = f"Leave it out with --ignore-obs {shlex.quote('.'.join(map(str, keys)))}, or use" if keys else "Use"
         raise FractileError(
-            f"Observations of the space {space} have no fixed shape. "
-            "Use Box, Discrete, MultiBinary or MultiDiscrete, alone or in Tuples and Dicts."
+            f"{Leaf(path, '', (), '').name} is of the space {type(space).__name__}, which has no fixed shape. "
+            f"{leave_out} Box, Discrete, MultiBinary or MultiDiscrete, alone or in Tuples and Dicts."
         )
 
 
@@ -128,11 +164,25 @@ class ObservationSpec:
             raise FractileError(
                 f"An observation has {inputs:,} inputs in {len(self.leaves):,} arrays. It must have from 1 to "
                 f"{MAX_INPUTS:,} inputs, in at most {MAX_LEAVES:,} arrays. A Discrete space counts one per value."
+                + (f" The largest is {self.largest.name}." if inputs else "")
             )
 
     @classmethod
     def of(cls, space: spaces.Space[Any]) -> "ObservationSpec":
         return cls(tuple(leaf for leaf in _leaves(space, ()) if leaf.inputs))
+
+    @property
+    def largest(self) -> Leaf:
+        return max(self.leaves, key=lambda leaf: leaf.inputs)
+
+    def advice_if_large(self) -> str:
+        """For a network that is too large."""
+        leaf = self.largest
+        return f" Or make {leaf.name} smaller: it has {leaf.inputs:,} inputs." if leaf.inputs > 100_000 else ""
+
+    def first_invalid(self, obs: Leaves) -> Leaf | None:
+        flags = ((leaf, leaf.is_invalid(values)) for leaf, values in zip(self.leaves, obs))
+        return next((leaf for leaf, invalid in flags if invalid is not None and invalid.any()), None)
 
     @property
     def mask_leaf(self) -> int | None:

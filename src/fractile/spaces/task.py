@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from fractile.errors import FractileError
 from fractile.spaces.actions import ActionSpec
-from fractile.spaces.observations import Leaf, ObservationSpec
+from fractile.spaces.observations import Leaf, ObservationSpec, values_text
 from fractile.timestep import Leaves
 
 
@@ -42,7 +42,9 @@ class Task:
                 )
 
     def to_json(self) -> dict[str, Any]:
-        leaves = [asdict(leaf) for leaf in self.observations.leaves]
+        leaves = [
+            {key: value for key, value in vars(leaf).items() if key != "bounds"} for leaf in self.observations.leaves
+        ]
         return {"observations": leaves, "actions": asdict(self.actions), "masked": self.masked}
 
     @classmethod
@@ -56,23 +58,28 @@ class Task:
                 raise ValueError(f"no space has {lists}")
             return lists | {"dtype": np.dtype(fields["dtype"]).name}
 
+        def actions(fields: dict[str, Any]) -> ActionSpec:
+            parts = fields.get("parts")
+            parts = (
+                {key: actions(part) for key, part in parts.items()}
+                if isinstance(parts, dict)
+                else parts and list(map(actions, parts))
+            )
+            return ActionSpec(**numbers(fields), parts=parts, names=tuple(map(str, fields.get("names", ()))))
+
         leaves = tuple(
             Leaf(tuple(leaf["path"]), leaf["kind"], **numbers(leaf), declared=np.dtype(leaf["declared"]).name)
             for leaf in stored["observations"]
         )
-        return cls(ObservationSpec(leaves), ActionSpec(**numbers(stored["actions"])), bool(stored["masked"]))
-
-
-def _values_text(sizes: tuple[int, ...], starts: tuple[int, ...]) -> str:
-    return " x ".join(f"{size} values from {start}" for size, start in zip(sizes, starts))
+        return cls(ObservationSpec(leaves), actions(stored["actions"]), bool(stored["masked"]))
 
 
 def _observations_text(task: Task) -> str:
     return ", ".join(
-        f"{leaf.name} with {_values_text(leaf.sizes, leaf.starts) or f'shape {leaf.shape}'}"
+        f"{leaf.name} with {values_text(leaf.sizes, leaf.starts) or f'shape {leaf.shape}'}"
         for leaf in task.observations.leaves
     )
 
 
 def _actions_text(task: Task) -> str:
-    return _values_text(task.actions.sizes, task.actions.starts)
+    return values_text(task.actions.sizes, task.actions.starts)

@@ -1,5 +1,6 @@
 """A checkpoint: a folder of safetensors files, which a manifest commits when it is renamed into place."""
 
+import contextlib
 import os
 import shutil
 import zlib
@@ -25,13 +26,18 @@ class RunStatus:
     logged_step: int = 0  # Of the log's last row.
     elapsed_seconds: float = 0.0
     log_bytes: dict[str, int] = field(default_factory=dict)
-    best: dict[str, dict[str, float]] = field(default_factory=dict)  # Each learner's best "step" and "return".
+    best: dict[str, dict[str, float]] = field(default_factory=dict)  # Each learner's "step", "return" and "episodes".
+    lost_rows: list[list[int]] = field(default_factory=list)  # The steps between which the log was found cut.
 
     def __post_init__(self) -> None:
         self.step, self.logged_step = int(self.step), int(self.logged_step)
         self.elapsed_seconds = float(self.elapsed_seconds)
         self.log_bytes = {name: max(0, int(length)) for name, length in self.log_bytes.items()}
-        self.best = {name: {"step": int(at["step"]), "return": float(at["return"])} for name, at in self.best.items()}
+        self.best = {
+            name: {"step": int(at["step"]), "return": float(at["return"]), "episodes": int(at.get("episodes", 0))}
+            for name, at in self.best.items()
+        }
+        self.lost_rows = [[int(first), int(last)] for first, last in self.lost_rows]
 
 
 class Checkpoint:
@@ -39,8 +45,14 @@ class Checkpoint:
 
     def __init__(self, folder: RunFolder) -> None:
         if not folder.has_checkpoint:
+            folder.check_manifest_is_not_lost()
+            if (folder.path / "checkpoints" / "first").exists():
+                raise FractileError(
+                    f"{folder.path} has checkpoints/first and no {MANIFEST}. If that file was lost, restore it. "
+                    "Otherwise the run is writing its first checkpoint, or was stopped while it did."
+                )
             raise FractileError(f"{folder.path} has no checkpoint yet. Wait for the first, or train it again.")
-        self._folder, manifest = folder, folder.read_json(MANIFEST)
+        self.folder, manifest = folder, folder.read_json(MANIFEST)
         with folder.reading(MANIFEST):
             self.name, self.files = Path(manifest["folder"]).name, dict(manifest["files"])
             self.status = RunStatus(**manifest["standing"])
@@ -48,18 +60,30 @@ class Checkpoint:
     def read(self, name: str, like: Mapping[str, Any] | None = None) -> Arrays:
         """With `like`, the file must hold arrays of just those names, shapes and types."""
         path = f"checkpoints/{self.name}/{name}.safetensors"
-        with self._folder.reading(path):
-            with (self._folder.path / path).open("rb") as file:
+        with self.folder.reading(path):
+            with (self.folder.path / path).open("rb") as file:
                 content = file.read(min(os.fstat(file.fileno()).st_size, self.files[name]["bytes"] + 1))
             if _summary(content) != self.files[name]:
-                raise self._folder.damaged(path, "its length or checksum is not the one recorded")
+                raise self.folder.damaged(path, "its length or checksum is not the one recorded")
             try:
                 arrays = safetensors.numpy.load(content)
             except safetensors.SafetensorError as error:
-                raise self._folder.damaged(path, str(error)) from None
+                raise self.folder.damaged(path, str(error)) from None
         if like is not None:
             self.check(name, arrays, like)
         return arrays
+
+    def optional(self, name: str) -> Arrays:
+        return self.read(name) if name in self.files else {}
+
+    def policy(self, learner: str, best: bool = False, like: Any = None) -> tuple[Arrays, Arrays, int]:
+        """A learner's arrays, its wrappers' statistics, and the step that they are from."""
+        if not best:
+            return self.read(f"policy-{learner}", like), self.optional("wrappers"), self.status.step
+        if learner not in self.status.best:
+            raise FractileError(f"{self.folder.path} has no best policy, since it was never evaluated. Use the latest.")
+        step = int(self.status.best[learner]["step"])
+        return self.read(f"best-{learner}", like), self.optional(f"wrappers-best-{learner}"), step
 
     def check(self, name: str, arrays: Arrays, like: Mapping[str, Any]) -> None:
         if differing := first_difference(arrays, like):
@@ -67,21 +91,17 @@ class Checkpoint:
 
     def misfit(self, name: str, detail: str) -> FractileError:
         return FractileError(
-            f"The checkpoint's {name} in {self._folder.path} does not fit the run's settings and parts: "
+            f"The checkpoint's {name} in {self.folder.path} does not fit the run's settings and parts: "
             f"{detail}. Undo any change to its config.toml, and give the parts that it was trained with."
         )
 
 
-def stored_params(folder: RunFolder, learner: str, best: bool = False, like: Any = None) -> tuple[Arrays, int]:
-    """A learner's arrays, and the step that they are from."""
+def stored_policy(folder: RunFolder, learner: str, best: bool = False, like: Any = None) -> tuple[Arrays, Arrays, int]:
+    """As `Checkpoint.policy`, also while the run trains."""
     while True:
         checkpoint = Checkpoint(folder)
-        status = checkpoint.status
-        if best and learner not in status.best:
-            raise FractileError(f"{folder.path} has no best policy, since it was never evaluated. Use the latest.")
         try:
-            params = checkpoint.read(f"{'best' if best else 'policy'}-{learner}", like)
-            return params, int(status.best[learner]["step"]) if best else status.step
+            return checkpoint.policy(learner, best, like)
         except FractileError:
             if Checkpoint(folder).name == checkpoint.name:  # Otherwise a run in progress has just replaced it.
                 raise
@@ -105,6 +125,8 @@ def write_checkpoint(folder: RunFolder, status: RunStatus, files: Iterable[tuple
         sync_folder(root / name)
         sync_folder(root)
         folder.write_json(MANIFEST, {"folder": name, "standing": asdict(status), "files": summaries})
+        with contextlib.suppress(OSError):  # A spare, made after the commit, so it also shows that there was one.
+            shutil.copyfile(folder.path / MANIFEST, root / name / MANIFEST)
     finally:
         remove_uncommitted(folder)
 

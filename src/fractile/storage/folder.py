@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import platform
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
@@ -61,10 +62,19 @@ class RunFolder:
     def settings(self) -> Settings:
         """A setting that is newer than the run takes its default, which is the behaviour from before it."""
         try:
-            return Settings.from_flat(read_settings(self.path / _CONFIG))
+            values = read_settings(self.path / _CONFIG)
+            if missing := self._missing_settings(values):
+                raise FractileError(f"{self.path / _CONFIG} is damaged: it has lost {missing[0]}, which the run had.")
+            return Settings.from_flat(values)
         except FractileError as error:
             error.add_note("If a newer fractile wrote this run, upgrade. Otherwise restore its config.toml.")
             raise
+
+    def _missing_settings(self, values: dict[str, Any]) -> list[str]:
+        """A run lists the settings that it began with. For an early one, the file's last lines must be there."""
+        last = ("new_priority", "env_kwargs", *(["passive_new_priority"] if values.get("passive_agent") else []))
+        with self.reading(_IDENTITY):
+            return [name for name in self.identity().get("settings", last) if name not in _names_in(values)]
 
     def parts(self) -> dict[str, str]:
         """Descriptions of the user's own parts, by their roles. Early runs have their names alone."""
@@ -80,8 +90,8 @@ class RunFolder:
         for role in sorted(stored | names) if roles is None else roles:
             if stored.get(role) != names.get(role):
                 raise FractileError(
-                    f"{self.path} was trained with {role} = {stored.get(role, 'the built-in one')}, and it is now "
-                    f"{names.get(role, 'the built-in one')}. Give the same fractile.Agent again, as agent=... in "
+                    f"{self.path} was trained with {role} = {stored.get(role, 'the built-in one')}, and you gave "
+                    f"{names.get(role, 'no such part')}. Give the same fractile.Agent again, as agent=... in "
                     "Python or as --agent module:name."
                 )
             before, now = (without_checksum(side.get(role, "")) for side in (descriptions, described))
@@ -98,12 +108,17 @@ class RunFolder:
             if not self._is_identified(names):
                 raise FractileError(f"{self.path} holds other files and is not a run. Choose a new or empty folder.")
             self.task()
-        if MANIFEST not in names and any(self.path.glob("checkpoints/[0-9]*")):
-            raise FractileError(f"{self.path} has lost its {MANIFEST}. Restore that file, or choose another folder.")
+        self.check_manifest_is_not_lost()
+
+    def check_manifest_is_not_lost(self) -> None:
+        spare = max(self.path.glob(f"checkpoints/*/{MANIFEST}"), key=os.path.getmtime, default=None)
+        if (spare or any(self.path.glob("checkpoints/[0-9]*"))) and not self.has_checkpoint:
+            remedy = f"Copy {spare} into {self.path}." if spare else "Restore that file from a copy of the run."
+            raise FractileError(f"{self.path} has lost its {MANIFEST}, though its checkpoint is there. {remedy}")
 
     @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        lock = filelock.FileLock(self.path / _LOCK, timeout=0)
+    def locked(self, wait_seconds: float = 0) -> Iterator[None]:
+        lock = filelock.FileLock(self.path / _LOCK, timeout=wait_seconds)
         with self.writing():
             self.path.mkdir(parents=True, exist_ok=True)
             try:
@@ -117,13 +132,14 @@ class RunFolder:
         finally:
             lock.release()
 
-    def write_identity(self, task: Task, parts: Mapping[str, object]) -> None:
+    def write_identity(self, task: Task, parts: Mapping[str, object], settings: Settings) -> None:
         versions = {"python": platform.python_version()}
         for package in _PACKAGES:
             with contextlib.suppress(metadata.PackageNotFoundError):
                 versions[package] = metadata.version(package)
         device = jax.devices()[0].device_kind
-        own = {"parts": part_names(parts), "part_descriptions": part_descriptions(parts)}
+        own: dict[str, object] = {"parts": part_names(parts), "part_descriptions": part_descriptions(parts)}
+        own |= {"settings": _names_in(settings.flat())}
         self.write_json(_IDENTITY, {"task": task.to_json(), **own, "versions": versions, "device": device})
 
     def write_settings(self, settings: Settings) -> None:
@@ -183,11 +199,20 @@ class RunFolder:
         sync_folder(self.path)
 
 
+def _names_in(values: Mapping[str, Any]) -> list[str]:
+    return [*values, *(f"env_kwargs.{key}" for key in values.get("env_kwargs", ()))]
+
+
 def write_durably(path: Path, content: bytes) -> None:
     with path.open("wb") as file:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
+        if sys.platform == "darwin":  # There, fsync stops at the disk's own cache.
+            import fcntl
+
+            with contextlib.suppress(OSError):  # A network's file system may lack it.
+                fcntl.fcntl(file, fcntl.F_FULLFSYNC)
 
 
 def sync_folder(path: Path) -> None:

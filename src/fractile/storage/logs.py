@@ -1,5 +1,6 @@
 """The log, as JSON lines and as TensorBoard events. Both only grow, so a checkpoint records how far they had come."""
 
+import contextlib
 import json
 import os
 import struct
@@ -13,7 +14,8 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
 
-from fractile.storage.checkpoint import RunStatus
+from fractile.errors import warn
+from fractile.storage.checkpoint import Checkpoint, RunStatus
 from fractile.storage.folder import RunFolder
 
 METRICS, _EVENTS = "metrics.jsonl", "events.out.tfevents.fractile"
@@ -65,6 +67,22 @@ def read_rows(folder: RunFolder) -> list[Row]:
     """The finished rows. A run in progress may be writing another."""
     with folder.reading(METRICS):
         return [dict(json.loads(line)) for line in _finished_lines(folder) if line.strip()]
+
+
+def warn_of_lost_rows(folder: RunFolder, checkpoint: Checkpoint) -> None:
+    """Notes the loss in the checkpoint's status too, so that a run which goes on still knows of it."""
+    status, reached = checkpoint.status, 0
+    shared_alone = not any(folder.path.glob("checkpoints/*/learner-*"))  # A policy needs no log.
+    for line in _finished_lines(folder):
+        with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
+            reached = max(reached, json.loads(line)["step"])
+    if max([reached, *(last for _, last in status.lost_rows)]) < status.logged_step and not shared_alone:
+        status.lost_rows.append([reached, status.logged_step])
+    for first, last in status.lost_rows:
+        warn(
+            f"{folder.path / METRICS} is damaged: its rows after step {first:,} and up to step {last:,} are missing. "
+            "The checkpoint is not affected."
+        )
 
 
 def _length_up_to(folder: RunFolder, step: int) -> int:

@@ -12,13 +12,14 @@ from fractile.envs.sources import JaxSource
 from fractile.errors import FractileError, FractileWarning
 from fractile.presets.resolve import resumed_settings
 from fractile.runs import memory
+from fractile.runs.compilation_cache import forget_if_damaged
 from fractile.runs.launch import launch
 from fractile.runs.plan import Plan, plan_run
 from fractile.runs.request import Request
 from fractile.runs.trainer import Trainer
 from fractile.storage.checkpoint import Checkpoint
 from fractile.storage.folder import RunFolder
-from fractile.storage.logs import Row, read_rows
+from fractile.storage.logs import Row, read_rows, warn_of_lost_rows
 from fractile.sweeps.grid import Cell
 from fractile.sweeps.progress_files import ProgressFile, ProgressFiles
 from fractile.sweeps.status import Needs, Status
@@ -37,7 +38,7 @@ def check(cells: list[Cell], progress_files: ProgressFiles) -> list[Status]:
     return statuses
 
 
-def train(cells: list[Cell], progress_files: ProgressFiles) -> list[Status]:
+def train(cells: list[Cell], progress_files: ProgressFiles, lock_wait_seconds: float = 0) -> list[Status]:
     """Several cells train as one vectorised program."""
     gc.collect()  # The last job's replay and compiled code.
     trainers: dict[str, Trainer] = {}
@@ -46,7 +47,11 @@ def train(cells: list[Cell], progress_files: ProgressFiles) -> list[Status]:
     with _noted_warnings() as noted, contextlib.ExitStack() as stack:
         for cell in cells:
             try:
-                trainers[cell.name] = launch(_request(cell, progress_files), reporters[cell.name], stack)
+                trainers[cell.name] = launch(
+                    replace(_request(cell, progress_files), lock_wait_seconds=lock_wait_seconds),
+                    reporters[cell.name],
+                    stack,
+                )
             except Exception as error:
                 errors[cell.name] = error
         try:
@@ -54,7 +59,7 @@ def train(cells: list[Cell], progress_files: ProgressFiles) -> list[Status]:
                 errors |= train_together(trainers, reporters)
             else:
                 for name, trainer in trainers.items():
-                    trainer.train(None, reporters[name])
+                    trainer.train((), reporters[name])
         except Exception as error:
             errors |= dict.fromkeys(trainers, error)
     statuses = [_failure(name, error) for name, error in errors.items()] + [
@@ -77,9 +82,11 @@ def _checked(cell: Cell, progress_files: ProgressFiles, planned: dict[bool, Stat
     progress: dict[str, Any] = {}
     if stored := folder.has_checkpoint:
         steps = resumed_settings(request.given, folder.settings(), str(folder.path)).run.steps
-        status = Checkpoint(folder).status
+        status = (checkpoint := Checkpoint(folder)).status
         if status.logged_step >= steps:
-            return Status(cell.name, "skipped", status.step, steps, _score(read_rows(folder)))
+            with _noted_warnings() as noted:
+                warn_of_lost_rows(folder, checkpoint)
+            return Status(cell.name, "skipped", status.step, steps, _score(read_rows(folder)), warnings=tuple(noted))
         progress = {"step": status.step, "steps": steps}
     if stored not in planned:
         with _noted_warnings() as noted, contextlib.ExitStack() as stack:
@@ -114,4 +121,4 @@ def _noted_warnings() -> Iterator[list[str]]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", FractileWarning)
         yield noted
-    noted += dict.fromkeys(str(warning.message) for warning in caught)
+    noted += dict.fromkeys(str(warning.message) for warning in caught if not forget_if_damaged(warning.message))

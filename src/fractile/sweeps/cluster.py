@@ -1,4 +1,4 @@
-"""Workers on a Ray cluster. Ray places the jobs by their resources, and runs one again if its worker dies."""
+"""Workers on a Ray cluster. Ray places the jobs by their resources. One whose worker dies is sent again."""
 
 import contextlib
 import logging
@@ -6,6 +6,7 @@ import os
 import socket
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -28,7 +29,8 @@ class Cluster(Workers):
         self._ray = start_local_ray(processes * cpus) if address == "local" else _connected(address)
         self._processes, self._cpus, self._gpus = processes, cpus, gpus
         self._running: dict[Any, Job] = {}
-        self._remote = self._ray.remote(num_cpus=cpus, max_retries=RETRIES, max_calls=1 if gpus else 0)(_run)
+        # Ray's own retries would have no end for a job that it kills for its memory.
+        self._remote = self._ray.remote(num_cpus=cpus, max_retries=0, max_calls=1 if gpus else 0)(_run)
         self._nodes = [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
         if not any(node.get("CPU", 0) >= cpus and node.get("GPU", 0) >= gpus for node in self._nodes):
             problem = f"No node of the cluster has {cpus} CPUs and {gpus:g} GPUs for a cell."
@@ -47,7 +49,7 @@ class Cluster(Workers):
                 remote = self._remote.options(num_gpus=self._gpus, memory=min(job.memory_bytes, largest) or None)
                 self._running[remote.remote(job, str(Path.cwd()), self._cpus, self._gpus)] = job
             ready, _ = self._ray.wait(list(self._running), timeout=TICK_SECONDS)
-            yield [status for reference in ready for status in self._result(reference)]
+            yield [status for reference in ready for status in self._result(reference, waiting)]
 
     def close(self) -> None:
         try:
@@ -58,11 +60,14 @@ class Cluster(Workers):
         finally:
             self._ray.shutdown()
 
-    def _result(self, reference: Any) -> list[Status]:
+    def _result(self, reference: Any, waiting: deque[Job]) -> list[Status]:
         job = self._running.pop(reference)
         try:
             return self._ray.get(reference)
         except self._ray.exceptions.RayError as error:
+            if job.retries < RETRIES and not isinstance(error, self._ray.exceptions.RayTaskError):
+                waiting.appendleft(replace(job, retries=job.retries + 1))
+                return []
             return job.failed(f"Ray could not run it. {type(error).__name__}: {error}")
 
 
@@ -83,8 +88,8 @@ def start_local_ray(cpus: int) -> ModuleType:
     ray = import_extra("ray", "ray", "--ray")
     # Without a dashboard Ray still starts its API server, for usage statistics alone. That asks three cloud providers'
     # metadata services which cloud this is, even when statistics are off, and no setting stops it.
-    with mock.patch("ray._private.node.Node.start_api_server"):
-        try:
+    try:
+        with mock.patch("ray._private.node.Node.start_api_server"):
             ray.init(
                 "local",
                 num_cpus=cpus,
@@ -93,8 +98,8 @@ def start_local_ray(cpus: int) -> ModuleType:
                 include_dashboard=False,
                 logging_level=logging.ERROR,
             )
-        except Exception as error:  # Ray raises this very class when a busy machine starts it too slowly.
-            raise FractileError(f"Ray did not start. {error} Try again, or leave out --ray.") from None
+    except Exception as error:  # Ray raises this very class when a busy machine starts it too slowly.
+        raise FractileError(f"Ray {ray.__version__} did not start. {error} Try again, or leave out --ray.") from None
     return ray
 
 

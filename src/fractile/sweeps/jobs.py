@@ -10,6 +10,7 @@ from fractile.sweeps.progress_files import ProgressFiles
 from fractile.sweeps.status import Status
 
 TICK_SECONDS = 0.5
+_LEASE_SECONDS = 150  # An NFS server keeps a dead node's lock until its lease ends, by default after 90 seconds.
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Job:
     cells: list[Cell]
     progress_files: ProgressFiles
     memory_bytes: int = 0
+    retries: int = 0  # Times that its worker has died.
 
     def run(self) -> list[Status]:
         if not self.progress_files.path.is_dir():
@@ -30,7 +32,9 @@ class Job:
             )
         from fractile.sweeps import cells  # It imports JAX, which sizes its threads by the cores that it has by now.
 
-        return getattr(cells, self.action)(self.cells, self.progress_files)
+        if self.action == "check":
+            return cells.check(self.cells, self.progress_files)
+        return cells.train(self.cells, self.progress_files, _LEASE_SECONDS if self.retries else 0)
 
     def failed(self, error: str, state: Literal["failed", "refused"] = "failed") -> list[Status]:
         return [Status(cell.name, state, error=error) for cell in self.cells]

@@ -45,7 +45,9 @@ def sweep(cells: list[Cell], out: Path, options: Options) -> list[Status]:
         statuses = {cell.name: found[cell.name] for cell in cells}
         if not options.keep_going:
             _refuse_mistakes(list(statuses.values()))
-        _announce([status for status in statuses.values() if status.state != "skipped"], display, warned)
+        _announce(
+            [status for status in statuses.values() if status.state != "skipped" or status.warnings], display, warned
+        )
         jobs = [job for group in groups for job in _training_jobs(group, statuses, progress_files, options.vectorize)]
         waiting = sum(len(job.cells) for job in jobs)
         display.note(f"Training {waiting:,} of them, in {out}" if waiting else "None is left to train.")

@@ -28,7 +28,7 @@ def train_together(trainers: Mapping[str, Trainer], progress: Mapping[str, Progr
             for name, trainer in list(going.items()):
                 try:
                     trainer.record(lambda: signals.received is not None)
-                    if trainer.finished or signals.received:
+                    if trainer.finished or trainer.stopped or signals.received:
                         going.pop(name).save()
                 except Exception as error:
                     errors[name] = error

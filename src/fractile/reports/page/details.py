@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from fractile.agent_spec import Agent
 from fractile.errors import FractileError
+from fractile.evaluating import EnvChoice
 from fractile.loading import load
 from fractile.maths.risk import MEAN
 from fractile.networks.implicit_heads import ProposedHead
@@ -41,8 +42,7 @@ class Play:
     learner: str | None = None  # None: each that the run has.
     best: bool = False
     agent: Agent | None = None
-    env: str | None = None
-    env_kwargs: dict[str, Any] = field(default_factory=dict)
+    where: EnvChoice = field(default_factory=EnvChoice)
 
 
 class State(NamedTuple):
@@ -100,6 +100,9 @@ def _losses(record: Record, lines: list[Line]) -> list[Panel]:
     panels += curve_panel("Value", lines, "value", caption="Of the best action, over states from the replay.")
     if "head" in record.parts or any(settings.head != "scalar" for settings in record.settings.learners.values()):
         panels += curve_panel("Variance of the return", lines, "variance/mean", caption="Over all actions there.")
+        panels += curve_panel(
+            "Standard deviation of the return", lines, "std/mean", caption="The root of that variance."
+        )
     return panels
 
 
@@ -109,7 +112,7 @@ def _predictions(record: Record, learner: str, play: Play) -> Predictions:
         agent = play.agent if record.parts else None
         policy = record_of(load(record.folder.path, learner=learner, best=play.best, agent=agent))
         with (
-            rendering_source(policy, play.env, play.env_kwargs) as source,
+            rendering_source(policy, play.where) as source,
             contextlib.closing(rollout_env(policy, source)) as vector_env,
         ):
             rollouts, camera = play_rollouts(policy, vector_env), Camera(policy, vector_env)
@@ -119,7 +122,7 @@ def _predictions(record: Record, learner: str, play: Play) -> Predictions:
     episodes = rollouts.calibration.episodes
     summary = (
         f"The {'best' if play.best else 'latest'} policy, from step {policy.step:,}, played "
-        f"{counted(len(episodes), 'new episode')} of {play.env or record.settings.run.env}"
+        f"{counted(len(episodes), 'new episode')} of {play.where.env or record.settings.run.env}"
         f"{f' by the risk measure {rollouts.protocol.risk}' * (rollouts.protocol.risk != MEAN)}."
     )
     shown = Predictions(learner, summary=summary, states=states, notes=_caveats(policy, rollouts))
@@ -134,7 +137,7 @@ def _predictions(record: Record, learner: str, play: Play) -> Predictions:
 def _state(policy: PolicyRecord, rollouts: Rollouts, key_state: KeyState, camera: Camera) -> State:
     seed = derived_seed(rollouts.protocol.seed, "episode", key_state.episode)
     scene = camera.picture_after(seed, rollouts.actions[key_state.episode][: key_state.step], key_state.obs)
-    with styled_figure(4.2, chart_height(key_state.state_forecast)) as figure:
+    with styled_figure(4.8, chart_height(key_state.state_forecast)) as figure:
         DistributionChart(figure, [key_state.state_forecast], return_label(policy)).show(key_state.state_forecast)
     return State(key_state, png_uri(fitted(scene, _SCENE_PIXELS, _SCENE_PIXELS)), svg_uri(figure))
 

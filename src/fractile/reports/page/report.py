@@ -6,11 +6,12 @@ from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
-from fractile.envs.sources import open_source, stored_env
-from fractile.errors import FractileError, Location, import_extra, warn
+from fractile.envs.sources import open_source, stored_env, stored_wrappers
+from fractile.errors import FractileError, Location, import_extra, printable, warn
+from fractile.evaluating import EnvChoice
 from fractile.reports.page.comparison import MAX_CHARTED_ENVIRONMENTS, Comparison, comparison
 from fractile.reports.page.details import Play, details
-from fractile.reports.plots.style import COLOURS, counted, number_text, printable
+from fractile.reports.plots.style import COLOURS, counted, number_text
 from fractile.reports.reading.baselines import Baseline, Baselines
 from fractile.reports.reading.records import Record, by_environment, read_records, setting_text
 from fractile.storage.outputs import replacing
@@ -25,8 +26,8 @@ def write_report(runs: Sequence[Location], path: Path, baseline: Location | None
     notes = [f"A run is left out. {problem}" for problem in unread]
     environments = by_environment(records)
     published = _published(Baselines(baseline), environments, play, notes) if baseline else {}
-    if play.env:  # A mistake in it stops the command, where a run that it does not fit only loses a section.
-        open_source(play.env, play.env_kwargs).close()
+    if play.where.env:  # A mistake in it stops the command, where a run that it does not fit only loses a section.
+        open_source(play.where.env, play.where.kwargs, copies=False).close()
     for note in notes:
         warn(note)
 
@@ -36,7 +37,7 @@ def write_report(runs: Sequence[Location], path: Path, baseline: Location | None
     ]
     some_need_env = any(map(_needs_env, records))
     detailed = [
-        details(record, replace(play, env=None, env_kwargs={}) if some_need_env and not _needs_env(record) else play)
+        details(record, replace(play, where=EnvChoice()) if some_need_env and not _needs_env(record) else play)
         for record in _to_detail(comparisons)
     ]
     for run in detailed:
@@ -68,7 +69,7 @@ def write_report(runs: Sequence[Location], path: Path, baseline: Location | None
 def _published(
     baselines: Baselines, environments: dict[str, list[Record]], play: Play, notes: list[str]
 ) -> dict[str, list[Baseline]]:
-    ids = {title: share[0].settings.run.env or play.env or "" for title, share in environments.items()}
+    ids = {title: share[0].settings.run.env or play.where.env or "" for title, share in environments.items()}
     published = {title: baselines.of(env) for title, env in ids.items()}
     if unmatched := [env for title, env in ids.items() if not published[title]]:
         notes.append(baselines.nothing_for(unmatched))
@@ -78,6 +79,7 @@ def _published(
 def _needs_env(record: Record) -> bool:
     try:
         stored_env(record.settings.run.env)
+        stored_wrappers(record.settings.run.wrappers)
     except FractileError:
         return True
     return False

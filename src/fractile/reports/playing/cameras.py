@@ -3,17 +3,18 @@
 import contextlib
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 from PIL import Image
 
 from fractile.envs.atari import AtariEnvs
 from fractile.envs.serial import SerialEnvs
-from fractile.envs.sources import Source
+from fractile.envs.source import Source
 from fractile.envs.vector_env import Actions, Flags, SeedOf, VectorEnv
+from fractile.envs.wrappers import Statistics
 from fractile.errors import FractileError, warn
-from fractile.evaluating import source_for
+from fractile.evaluating import EnvChoice, source_for
 from fractile.policies.record import PolicyRecord
 from fractile.reports.playing.observation_pictures import observation_picture
 from fractile.timestep import Leaves, Tick
@@ -22,14 +23,16 @@ _MODE = "rgb_array"
 
 
 @contextlib.contextmanager
-def rendering_source(policy: PolicyRecord, env: str | None, env_kwargs: dict[str, Any]) -> Iterator[Source]:
+def rendering_source(policy: PolicyRecord, choice: EnvChoice, copies: bool = True) -> Iterator[Source]:
     """As `source_for`, with rendering turned on where the environment takes that argument."""
     with contextlib.ExitStack() as stack, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*not in the possible render_modes")
         try:
-            source = stack.enter_context(source_for(policy, env, env_kwargs | {"render_mode": _MODE}))
+            source = stack.enter_context(
+                source_for(policy, replace(choice, kwargs=choice.kwargs | {"render_mode": _MODE}), copies)
+            )
         except (FractileError, TypeError, ValueError, AssertionError):  # Any other cause comes up again.
-            source = stack.enter_context(source_for(policy, env, env_kwargs))
+            source = stack.enter_context(source_for(policy, choice, copies))
         yield source
 
 
@@ -52,7 +55,7 @@ class Camera:
         return self.observation_picture(obs)
 
     def observation_picture(self, obs: Leaves) -> Image.Image:
-        return observation_picture(self._policy.task.observations, obs, self._policy.run.channels)
+        return observation_picture(self._vector_env.task.observations, obs, self._policy.run.channels)
 
     def picture_after(self, seed: int, actions: Sequence[int], obs: Leaves) -> Image.Image:
         """Plays an episode again to picture a state of it. If that does not lead to `obs`, it shows `obs`."""
@@ -100,6 +103,9 @@ class RecordedEnv(VectorEnv):
             self._screens = self._twin.step(self.task.actions.table[actions])[0]
         self._tick = self._vector_env.step(actions, live)
         return self._tick
+
+    def adopt(self, statistics: Statistics, frozen: bool) -> None:
+        self._vector_env.adopt(statistics, frozen)
 
     def close(self) -> None:
         self._vector_env.close()

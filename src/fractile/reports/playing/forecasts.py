@@ -8,12 +8,12 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from fractile.envs.action_names import action_names
 from fractile.errors import FractileError
 from fractile.maths.atoms import Atoms, midpoints
 from fractile.networks.architecture import Params
 from fractile.policies.caveats import return_caveats
 from fractile.policies.record import PolicyFunctions, PolicyRecord
-from fractile.reports.playing.action_names import action_names
 from fractile.timestep import Leaves
 
 MAX_SHOWN_ACTIONS = 18
@@ -53,7 +53,7 @@ class StateForecast:
 class Forecaster:
     def __init__(self, policy: PolicyRecord) -> None:
         self._params, self._forecast = policy.params, jax.jit(partial(_forecast, policy.functions))
-        self._names = action_names(policy.run.env, policy.task.actions)
+        self._names = action_names(policy.run, policy.task.actions)
 
     def __call__(self, stacks: Leaves, taken: Int[np.ndarray, " lane"], live: Any = slice(None)) -> Forecast:
         forecast = jax.device_get(self._forecast(self._params, stacks, taken.astype(np.int32)))

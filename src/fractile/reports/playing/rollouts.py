@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from fractile.envs.sources import Source
+from fractile.envs.source import Source
 from fractile.envs.vector_env import VectorEnv
 from fractile.evaluating import protocol_for
 from fractile.policies.record import PolicyRecord

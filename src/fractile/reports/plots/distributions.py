@@ -1,4 +1,4 @@
-"""Each action's return distribution at one state, with its value and variance. A video draws the same, many times."""
+"""Each action's return distribution at one state, with its value and spread. A video draws the same, many times."""
 
 from collections.abc import Sequence
 
@@ -11,34 +11,35 @@ from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from scipy.ndimage import gaussian_filter1d
 
+from fractile.errors import printable
 from fractile.reports.playing.forecasts import StateForecast
-from fractile.reports.plots.style import BLUE, FAINT, GRID, INK, MUTED, ORANGE, number_text, printable
+from fractile.reports.plots.style import BLUE, FAINT, GRID, INK, MUTED, ORANGE, number_text
 
 _CELLS = 160
 _FLOOR, _PEAK = 0.36, 0.8  # Of a row, which is 1 high and counts downwards from its middle.
 
 
-def chart_height(state_forecast: StateForecast) -> float:
+def chart_height(state: StateForecast) -> float:
     """In inches."""
-    return 1.0 + float(np.interp(len(state_forecast.names), [1, 6, 18], [0.7, 2.0, 4.0]))
+    return 1.0 + float(np.interp(len(state.names), [1, 6, 18], [0.7, 2.0, 4.0]))
 
 
 class DistributionChart:
     """A row for each action. The scales fit all the states, so that they stay still as `show` goes through them."""
 
-    def __init__(self, figure: Figure, state_forecasts: Sequence[StateForecast], label: str) -> None:
-        first = state_forecasts[0]
+    def __init__(self, figure: Figure, states: Sequence[StateForecast], label: str) -> None:
+        first = states[0]
         self._rows = rows = np.arange(len(first.names))
-        widths = [2.7, 1] if first.mean_only else [2.7, 1, 1]
+        widths = [2.7, 1] if first.mean_only else [2.9, 1, 1, 1]
         self._main, *sides = figure.subplots(1, len(widths), width_ratios=widths)
         for axes, title in zip(
-            [self._main, *sides], ["mean" if first.mean_only else "distribution", "value", "variance"]
+            [self._main, *sides], ["mean" if first.mean_only else "distribution", "value", "std", "variance"]
         ):
             axes.set(ylim=(len(rows) - 0.5, -0.5), yticks=[])
             axes.set_title(title, color=MUTED, size=9)
             axes.spines["left"].set_visible(False)
 
-        low, high = _limits([part[one.legal] for one in state_forecasts for part in (one.quantiles, one.values)])
+        low, high = _limits([part[one.legal] for one in states for part in (one.quantiles, one.values)])
         self._edges = np.linspace(low, high, _CELLS + 1)
         self._main.set(xlim=(low, high), xlabel=label)
         self._main.locator_params(axis="x", nbins=4)
@@ -47,38 +48,30 @@ class DistributionChart:
         self._main.add_collection(self._ridges)
         self._main.add_collection(self._means)
         # The layout is made for the widest that a name can be.
-        widest = printable(
-            max((name for state_forecast in state_forecasts for name in state_forecast.names), key=len), 24
-        )
+        widest = printable(max((name for state in states for name in state.names), key=len), 24)
         beside = self._main.get_yaxis_transform()
         self._names = [
             self._main.text(-0.03, row, f"▸ {widest}", transform=beside, ha="right", va="center") for row in rows
         ]
-        numbers = [[state_forecast.values[state_forecast.legal] for state_forecast in state_forecasts]]
-        numbers += [[state_forecast.variances[state_forecast.legal] for state_forecast in state_forecasts]]
-        self._bars = [_Bars(axes, len(rows), np.concatenate(all_)) for axes, all_ in zip(sides, numbers)]
+        numbers = np.concatenate([_columns(state)[:, state.legal] for state in states], axis=1)
+        self._bars = [_Bars(axes, len(rows), column) for axes, column in zip(sides, numbers)]
 
-    def show(self, state_forecast: StateForecast) -> list[Artist]:
+    def show(self, state: StateForecast) -> list[Artist]:
         """Gives the artists that depend on the state."""
-        rows, legal = self._rows[state_forecast.legal], state_forecast.legal
-        colours = [ORANGE if row == state_forecast.chosen else BLUE for row in rows]
-        if not state_forecast.mean_only:
-            self._ridges.set_verts([self._ridge(row, state_forecast.quantiles[row]) for row in rows])
+        rows, legal = self._rows[state.legal], state.legal
+        colours = [ORANGE if row == state.chosen else BLUE for row in rows]
+        if not state.mean_only:
+            self._ridges.set_verts([self._ridge(row, state.quantiles[row]) for row in rows])
             self._ridges.set(facecolor=[to_rgba(colour, 0.3) for colour in colours], edgecolor=colours)
-        tick = 0.6 if state_forecast.mean_only else 0.3
+        tick = 0.6 if state.mean_only else 0.3
         self._means.set_segments(
-            [[(x, row + _FLOOR), (x, row + _FLOOR - tick)] for row, x in zip(rows, state_forecast.values[legal])]
+            [[(x, row + _FLOOR), (x, row + _FLOOR - tick)] for row, x in zip(rows, state.values[legal])]
         )
-        self._means.set(
-            color=colours if state_forecast.mean_only else INK, linewidth=3 if state_forecast.mean_only else 1.2
-        )
-        for row, (text, name) in enumerate(zip(self._names, state_forecast.names)):
-            chosen = row == state_forecast.chosen
+        self._means.set(color=colours if state.mean_only else INK, linewidth=3 if state.mean_only else 1.2)
+        for row, (text, name) in enumerate(zip(self._names, state.names)):
+            chosen = row == state.chosen
             text.set(text="▸ " * chosen + printable(name, 24), color=ORANGE if chosen else INK if legal[row] else FAINT)
-        bars = [
-            bars.show(numbers, legal, colours)
-            for bars, numbers in zip(self._bars, (state_forecast.values, state_forecast.variances))
-        ]
+        bars = [bars.show(numbers, legal, colours) for bars, numbers in zip(self._bars, _columns(state))]
         return [self._ridges, self._means, *self._names, *(artist for artists in bars for artist in artists)]
 
     def _ridge(self, row: int, quantiles: Float[np.ndarray, " level"]) -> Float[np.ndarray, "corner 2"]:
@@ -92,6 +85,10 @@ class DistributionChart:
         cells = slice(seen[0], seen[-1] + 1)
         x, y = (self._edges[:-1] + width / 2)[cells], density[cells] / density.max()
         return np.column_stack([np.r_[x[0], x, x[-1]], row + _FLOOR - _PEAK * np.r_[0, y, 0]])
+
+
+def _columns(state: StateForecast) -> Float[np.ndarray, "3 row"]:
+    return np.stack([state.values, np.sqrt(state.variances), state.variances])
 
 
 class _Bars:
@@ -125,9 +122,9 @@ def _limits(arrays: Sequence[np.ndarray]) -> tuple[float, float]:
     return low - margin, high + margin
 
 
-def draw_fractions(axes: Axes, state_forecast: StateForecast, label: str) -> None:
+def draw_fractions(axes: Axes, state: StateForecast, label: str) -> None:
     """The chosen action's quantile function, as the staircase whose steps FQF proposed."""
-    values, widths = state_forecast.chosen_atoms
+    values, widths = state.chosen_atoms
     edges = np.r_[0, np.cumsum(widths)]
     axes.use_sticky_edges = False
     axes.vlines(edges[1:-1], 0, 1, transform=axes.get_xaxis_transform(), color=FAINT, linewidth=0.6, zorder=1)

@@ -2,13 +2,13 @@
 
 import contextlib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from matplotlib.figure import Figure
 
-from fractile.errors import FractileError, Location, suggestion, warn
-from fractile.evaluating import protocol_for, source_for
+from fractile.errors import FractileError, Location, printable, suggestion, warn
+from fractile.evaluating import EnvChoice, protocol_for, source_for
 from fractile.networks.implicit_heads import ProposedHead
 from fractile.policies.inputs import checked_mask, checked_stacks
 from fractile.policies.policy import GivenRisk, Policy, record_of
@@ -18,7 +18,7 @@ from fractile.reports.playing.rollouts import play_rollouts, rollout_env
 from fractile.reports.plots.calibration import draw_episodes, draw_reliability, draw_values
 from fractile.reports.plots.curves import BY, draw_baselines, draw_curves
 from fractile.reports.plots.distributions import DistributionChart, chart_height, draw_fractions
-from fractile.reports.plots.style import add_legend, printable, styled_figure
+from fractile.reports.plots.style import add_legend, styled_figure
 from fractile.reports.reading.baselines import Baselines
 from fractile.reports.reading.records import by_environment, groups_of, read_records
 from fractile.reports.statistics.curves import EVALUATION, MAX_LINES, lines_of
@@ -38,7 +38,8 @@ def plot_curves(
 ) -> Figure:
     """A metric of the log, with a panel for each environment and a line for each group of seeds and each learner.
 
-    A line is the interquartile mean over the seeds, and its band is a 95% bootstrap interval.
+    A line is the interquartile mean over the seeds, and its band is a 95% bootstrap interval. A single run's
+    evaluations have the interval of their episodes' mean.
 
     Args:
         runs: Run folders, folders of them, or what `fractile.train` returned.
@@ -76,7 +77,7 @@ def plot_curves(
 
 
 def plot_distributions(policy: Policy, obs: Any, mask: Any = None, *, risk: GivenRisk = None) -> Figure:
-    """Each action's return distribution at one observation, beside bars of its value and variance.
+    """Each action's return distribution at one observation, beside bars of its value, deviation and variance.
 
     `obs`, `mask` and `risk` are as for `policy.act`, whose choice is marked.
     """
@@ -106,6 +107,7 @@ def plot_calibration(
     seed: int = 0,
     *,
     env_kwargs: dict[str, Any] | None = None,
+    wrappers: Sequence[str] | None = None,
 ) -> Figure:
     """Plays episodes, and sets the predicted quantiles against the discounted returns that followed.
 
@@ -115,7 +117,7 @@ def plot_calibration(
     if episodes is not None:
         episodes = checked_number("episodes", episodes, int, Rule("", 1, 10_000))
     with (
-        source_for(record, env, env_kwargs) as source,
+        source_for(record, EnvChoice(env, env_kwargs or {}, wrappers)) as source,
         contextlib.closing(rollout_env(record, source, episodes)) as vector_env,
     ):
         rollouts = play_rollouts(record, vector_env, seed, episodes)

@@ -7,6 +7,8 @@ import matplotlib
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 
+from fractile.errors import printable
+
 INK, MUTED, FAINT, GRID = "#1c2430", "#5b6675", "#a9b3c1", "#e8ebf0"
 BLUE, ORANGE = "#2563c9", "#e0700b"
 COLOURS = (BLUE, ORANGE, "#12906b", "#b9439b", "#7a57d1", "#d13438", "#1aa3c4", "#8a6a2f", "#86a012", "#39424e")
@@ -54,12 +56,6 @@ def add_legend(figure: Figure, entries: Sequence[tuple[Artist, str]], columns: i
     legend = figure.legend(handles, ["-"] * len(handles), loc="outside lower left", ncols=columns, columnspacing=1.2)
     for text, (_, label) in zip(legend.get_texts(), entries):
         text.set_text(printable(label))
-
-
-def printable(name: str, limit: int = 80) -> str:
-    """A name as one short line that fonts and XML can take."""
-    line = "".join(character if character.isprintable() else "\N{REPLACEMENT CHARACTER}" for character in name)
-    return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
 def number_text(value: float) -> str:

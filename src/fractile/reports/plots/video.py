@@ -5,23 +5,24 @@ import io
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
+from fractile.errors import printable
+from fractile.evaluating import EnvChoice
 from fractile.maths.risk import MEAN
 from fractile.policies.record import PolicyRecord
 from fractile.reports.playing.cameras import RecordedEnv, fitted, rendering_source
 from fractile.reports.playing.forecasts import Forecaster, StateForecast, return_label
 from fractile.reports.plots.distributions import DistributionChart, chart_height
-from fractile.reports.plots.style import MUTED, number_text, printable, styled_figure
+from fractile.reports.plots.style import MUTED, number_text, styled_figure
 from fractile.runs.rollouts import Protocol, moves
 from fractile.storage.outputs import replacing
 
 _DPI = 100
-_SCENE_WIDTH, _CHART_WIDTH, _HEADER_HEIGHT, _MARGIN = 320, 460, 34, 10  # In pixels.
+_SCENE_WIDTH, _CHART_WIDTH, _HEADER_HEIGHT, _MARGIN = 320, 510, 34, 10  # In pixels.
 _COLOURS, _PALETTE_SAMPLES = 127, 12
 
 
@@ -42,10 +43,10 @@ class Video:
     least_milliseconds: int  # For each frame.
 
 
-def record_video(policy: PolicyRecord, protocol: Protocol, env: str | None, env_kwargs: dict[str, Any]) -> Video:
+def record_video(policy: PolicyRecord, protocol: Protocol, choice: EnvChoice) -> Video:
     run, forecaster, steps, score = policy.run, Forecaster(policy), [], 0.0
     with (
-        rendering_source(policy, env, env_kwargs) as source,
+        rendering_source(policy, choice, copies=False) as source,
         contextlib.closing(RecordedEnv(policy, source.vector_env(1, replace(run, workers=0)))) as vector_env,
     ):
         for move in moves(policy, vector_env, protocol, episodes=1):
@@ -58,7 +59,7 @@ def record_video(policy: PolicyRecord, protocol: Protocol, env: str | None, env_
             )
             steps.append(VideoStep(scene.getvalue(), state_forecast, score))
             score += float(move.tick.reward[0])
-    title = " · ".join([env or run.env, run.agent] + [str(protocol.risk)] * (protocol.risk != MEAN))
+    title = " · ".join([choice.env or run.env, run.agent] + [str(protocol.risk)] * (protocol.risk != MEAN))
     pace = {"atari": 70, "minatar": 100}.get(source.game, 40)
     return Video(title, return_label(policy), steps, score, not move.tick.ended[0], pace)
 

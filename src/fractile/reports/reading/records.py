@@ -12,12 +12,13 @@ from typing import Any, TypeVar
 import numpy as np
 from jaxtyping import Float
 
-from fractile.errors import FractileError, Location
+from fractile.errors import FractileError, Location, warn
 from fractile.part_names import without_checksum
 from fractile.policies.policy import record_of
 from fractile.settings.flat import FIELDS, Settings
+from fractile.storage.checkpoint import Checkpoint
 from fractile.storage.folder import RunFolder
-from fractile.storage.logs import METRICS, Row, read_rows
+from fractile.storage.logs import METRICS, Row, read_rows, warn_of_lost_rows
 from fractile.training import Run
 
 MAX_RUNS = 2_000
@@ -130,12 +131,20 @@ def _read(path: Path, name: str) -> Record:
         log = _columns(read_rows(folder))
         if log and not np.isfinite(log["step"]).all():
             raise ValueError("a row has no step")
+    try:
+        warn_of_lost_rows(folder, Checkpoint(folder))
+    except FractileError as error:
+        if any(folder.path.glob("checkpoints/*")):  # Its log is worth drawing all the same.
+            warn(str(error))
     return Record(name, folder.settings(), log, folder, folder.parts(), folder.task())
 
 
 def _columns(rows: Sequence[Row]) -> dict[str, Float[np.ndarray, " row"]]:
     names = dict.fromkeys(name for row in rows for name in row)
-    return {name: np.array([row.get(name) for row in rows], float) for name in names}
+    log = {name: np.array([row.get(name) for row in rows], float) for name in names}
+    return log | {
+        name.replace("variance/", "std/"): np.sqrt(log[name]) for name in log if name.split("/")[-2:-1] == ["variance"]
+    }
 
 
 def by_environment(records: Sequence[Record]) -> dict[str, list[Record]]:

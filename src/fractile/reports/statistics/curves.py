@@ -38,7 +38,14 @@ class Line:
     colour: str = ""  # By default, that of its place among the lines.
 
     def curve(self, metric: str, by: str = "step") -> Curve | None:
-        return combined([record.series(metric_prefix(self.learner) + metric, by) for record in self.records])
+        """A single run has a band where its log has one."""
+        name = metric_prefix(self.learner) + metric
+        curve = combined([record.series(name, by) for record in self.records])
+        ends = [self.records[0].series(f"{name}_{end}", by) for end in ("low", "high")]
+        if curve is None or len(self.records) > 1 or not all(len(x) for x, _ in ends):
+            return curve
+        low, high = (np.interp(curve.x, *_thinned(*end), left=np.nan, right=np.nan) for end in ends)
+        return curve._replace(low=np.fmin(low, curve.middle), high=np.fmax(high, curve.middle))
 
     def last(self, metric: str) -> Float[np.ndarray, " run"]:
         """The latest value of each run that has one."""

@@ -1,0 +1,44 @@
+"""Which evaluated policy is a learner's best.
+
+The highest of many noisy scores is mostly the luckiest. So a logged score only nominates a policy. It then plays
+further episodes, the same ones for every nominee, and those alone decide.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fractile.policies.record import PolicyRecord
+from fractile.runs.evaluation import Evaluation
+from fractile.settings.run import RunSettings
+
+_MOST_EPISODES = 10  # As a multiple of eval_episodes.
+_LEAST_STEPS = 2_000
+
+
+@dataclass(frozen=True)
+class Best:
+    policy: PolicyRecord
+    score: float
+    episodes: int = 0  # The further ones that `score` is from. 0: it is the logged score, which nothing has challenged.
+
+
+def better_of(
+    holder: Best | None,
+    policy: PolicyRecord,
+    logged: Evaluation,
+    run: RunSettings,
+    play: Callable[[PolicyRecord, int], Evaluation],
+) -> Best:
+    """`play` gives a policy's score on the first so many of the further episodes. A tie goes to the later policy."""
+    if holder is None:
+        return Best(policy, logged.mean)
+    affordable = max(_LEAST_STEPS, run.eval_period_steps // 2) / max(1, float(np.mean(logged.lengths)))
+    episodes = int(np.clip(affordable, run.eval_episodes, _MOST_EPISODES * run.eval_episodes))
+    if not holder.episodes:
+        holder = replace(holder, score=play(holder.policy, episodes).mean, episodes=episodes)
+    if logged.interval[1] < holder.score:
+        return holder
+    challenger = Best(policy, play(policy, episodes).mean, episodes)
+    return challenger if challenger.score >= holder.score else holder
