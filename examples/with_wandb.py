@@ -13,7 +13,7 @@ def main(**settings):
     with wandb.init(project="fractile", mode="offline") as tracked:
 
         def log(metrics, policy):
-            tracked.log(metrics, step=metrics["step"])
+            tracked.log(metrics, step=metrics["step"], commit=True)
 
         run = fractile.train("CartPole-v1", callback=log, **settings)
         tracked.config.update(run.settings)
