@@ -10,7 +10,7 @@ demo: $(VENV)/installed
 	$(BIN)/fractile eval runs/demo
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile --durations 10 --quiet
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder --durations 10 --quiet
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check

@@ -20,3 +20,9 @@ from hypothesis import settings  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=20)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that no core is left with one of them at the end."""
+    slowest = ("test_default_recipes.py", "test_docs.py")
+    items.sort(key=lambda item: item.path.name not in slowest)

@@ -55,7 +55,7 @@ def test_a_mask_method_is_asked_in_every_state(source):
     )
     first, second, last = ticks_of(env, workers=source == "workers")
     assert [tick.mask[0].tolist() for tick in (first, second)] == [[False, True, True], [True, False, True]]
-    assert last.mask[0].tolist() == ([True, True, False] if source == "NextStep" else [False, True, True])
+    assert last.mask[0].tolist() == ([True, True, False] if source in ("NextStep", "async") else [False, True, True])
 
 
 @pytest.mark.parametrize(

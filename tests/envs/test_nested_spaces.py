@@ -71,7 +71,9 @@ def test_sampled_stacks_are_the_ones_that_the_environment_showed(seed):
         Replay(Ring(task, Stacking(frames), 1, 16)),
         np.zeros(1, np.int32),
     )
-    ticks = [vector_env.reset(partial(derived_seed, seed))] + [vector_env.step(zero) for _ in range(6)]
+    ticks = [vector_env.reset(partial(derived_seed, seed))] + [
+        vector_env.step(zero)._replace(infos=None) for _ in range(6)
+    ]
 
     @jax.jit
     def sampled(ticks):

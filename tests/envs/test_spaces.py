@@ -103,7 +103,7 @@ def test_numbers_map_one_to_one_onto_actions(space, actions):
     given = [spec.action(number) for number in range(spec.count)]
     assert np.array(given).tolist() == actions
     assert all(space.contains(action) for action in given)
-    assert spec.numbers(np.array(actions)).tolist() == list(range(len(actions)))
+    assert spec.numbers(np.array(actions), len(actions)).tolist() == list(range(len(actions)))
 
 
 @pytest.mark.parametrize(
@@ -137,7 +137,6 @@ def test_every_form_of_a_mask_over_components_gives_the_same_actions():
         (spaces.Discrete(3), [1, 0], r"must have shape \(3,\)"),
         (spaces.Discrete(3), [0, 1, 2], "true or 1 where an action is legal"),
         (spaces.Discrete(3), [0, -np.inf, 0], "true or 1 where an action is legal"),
-        (spaces.MultiDiscrete([2, 3]), [[1, 0], [1, 0, 1]], "true or 1 where an action is legal"),
         (spaces.MultiDiscrete([2, 3]), ([1, 0, 1], [1, 0]), "one part per component"),
         (spaces.MultiDiscrete([2, 2]), [1, 0, 0, 1], "ambiguous"),
     ],

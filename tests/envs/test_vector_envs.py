@@ -267,4 +267,4 @@ def changed(**attributes):
 )
 def test_a_wrong_environment_is_refused_when_it_is_opened(env, kwargs, message):
     with pytest.raises(FractileError, match=message):
-        open_source(env, kwargs)
+        open_source(env, kwargs).task(RunSettings())

@@ -67,6 +67,7 @@ def test_distributions_show_each_actions_shape_value_and_variance(die_policy):
     assert [text.get_text() for text in values.texts] == ["0", "2.5", "2"]
     assert [text.get_text() for text in variances.texts] == ["0", "1.25", "25"]
     assert [path.vertices[:, 0].max() for path in variances.collections[0].get_paths()] == [0, 1.25, 25]
+    assert [text.get_text() for text in variances.child_axes[0].texts] == ["0", "1.12", "5"]
     x, y = shapes.collections[1].get_paths()[2].vertices.T
     assert set(np.round(x[y < y.min() + 0.2 * np.ptp(y)])) == {-3, 7}
 

@@ -32,7 +32,7 @@ def saved_step(run):
     ("fault", "message"),
     [
         (lambda obs, reward, *rest: (obs, np.nan, *rest), "reward that is NaN or infinite at step 50"),
-        (lambda obs, *rest: (obs * np.nan, *rest), "observation with a NaN or infinite number at step 50"),
+        (lambda obs, *rest: (obs * np.nan, *rest), "observation at step 50: obs holds a NaN"),
     ],
 )
 def test_a_nan_stops_the_run_at_its_step(fault, message, tmp_path):
@@ -55,7 +55,7 @@ def test_a_bug_in_the_environment_keeps_its_traceback_and_gains_the_step(tmp_pat
 
 def test_a_diverged_loss_stops_the_run(tmp_path):
     huge = Faulty(lambda obs, reward, *rest: (obs, 3e38, *rest))
-    with pytest.raises(FractileError, match=r"diverged to NaN or infinity at step \d+\. Lower learning_rate"):
+    with pytest.raises(FractileError, match=r"diverged to NaN or infinity at step \d+\. A reward reached 3e\+38"):
         fractile.train(huge, out=tmp_path, **SETTINGS | {"head": "scalar", "scalar_loss": "squared"})
     assert saved_step(tmp_path) == 40
 

@@ -185,7 +185,7 @@ def test_evaluation_on_a_vector_environment_does_not_favour_short_episodes(watch
         (None, "has no id"),
         ("CartPole-v1", "do not fit the policy"),
         (Faulty(lambda obs, reward, *rest: (obs, np.inf, *rest), at=2), "reward .* step 2 of an evaluation"),
-        (Faulty(lambda obs, *rest: (obs * np.nan, *rest), at=2), "observation .* step 2 of an evaluation"),
+        (Faulty(lambda obs, *rest: (obs * np.nan, *rest), at=2), "observation at step 2 of an evaluation"),
     ],
 )
 def test_an_evaluation_that_would_mean_nothing_is_refused(watched, env, message):

@@ -42,7 +42,7 @@ def test_each_seed_gets_the_run_it_would_have_alone_though_one_is_ahead_and_one_
     with contextlib.ExitStack() as stack:
         trainer("alone", 1, stack).train(None, Progress())
         trainers = {name: trainer(name, seed, stack) for seed, name in enumerate(["ahead", "fresh", "broken"])}
-        trainers["ahead"].train(lambda row, _: row["step"] >= 200, Progress())
+        trainers["ahead"].train([lambda row, _: row["step"] >= 200], Progress())
         record = trainers["broken"].record
         trainers["broken"].record = lambda interrupted: (
             1 / (trainers["broken"].loop.steps < 200) and record(interrupted)

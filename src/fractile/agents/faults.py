@@ -14,7 +14,7 @@ from fractile.timestep import Tick
 
 _MESSAGES = {
     "reward": "The environment paid a reward that is NaN or infinite at step {step}. Fix its rewards.",
-    "observation": "The environment's {leaf.invalidity}, at step {step}. Fix its observations, or its space.",
+    "observation": "The environment gave a wrong observation at step {step}: {leaf.invalidity}.",
     "misfit": "The environment's {leaf.name} has a value that {leaf.dtype} cannot hold, at step {step}. Make it agree "
     "with the observation space.",
     "mask_values": "An action mask holds true or 1 where an action is legal, and else false or 0. The one at step "

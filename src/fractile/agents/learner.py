@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -26,13 +27,13 @@ from fractile.networks.dense import with_noise
 from fractile.networks.network import Network
 from fractile.replay.readers import Batch, NStepReader
 
-Weights = dict[str, Params]  # The arrays that are trained, by the name of their optimiser.
+Weights = dict[Role, Params]  # The arrays that are trained.
 
 
 class LearnerState(NamedTuple):
     params: Params
     target: Params  # Empty where there is no target network. The scales are always the online network's.
-    optimizers: dict[str, optax.OptState]
+    optimizers: dict[Role, optax.OptState]
     terms: Params  # The loss terms' own arrays.
 
 
@@ -59,9 +60,7 @@ class Learner:
         state = LearnerState(params, {name: jnp.copy(params[name]) for name in followed}, {}, terms)
         weights = self._weights(state)
         return state._replace(
-            optimizers={
-                role.value: rule.transformation.init(weights[role.value]) for role, rule in self.optimizers.items()
-            }
+            optimizers={role: self.optimizers[role].transformation.init(weights[role]) for role in weights}
         )
 
     def update(
@@ -79,9 +78,8 @@ class Learner:
             losses = self.losses(trial, context)
             return losses.total, (context.target_atoms, losses.priorities)
 
-        (loss, (target_atoms, priorities)), gradients = jax.value_and_grad(objective, has_aux=True)(
-            self._weights(state)
-        )
+        differentiated = jax.value_and_grad(objective, has_aux=True)
+        (loss, (target_atoms, priorities)), gradients = differentiated(self._weights(state))
 
         # 3. Step the weights. Then the arrays that follow rules of their own catch up.
         state = self._stepped(state, gradients, clock, loss, lambda weights: objective(weights)[0])
@@ -113,18 +111,13 @@ class Learner:
         return reduced(terms, context, self.target.usable(context.batch), self.td_weight)
 
     def _weights(self, state: LearnerState) -> Weights:
-        weights = {role.value: self.architecture.having(state.params, role) for role in self.optimizers}
         of_terms = self.terms.having(state.terms, Role.VALUES, Role.COMPLEX)
-        return weights | ({Role.TERMS.value: of_terms} if of_terms else {})
+        of_network = partial(self.architecture.having, state.params)
+        return {role: of_terms if role is Role.TERMS else of_network(role) for role in self.optimizers}
 
     def _with_weights(self, state: LearnerState, weights: Weights) -> LearnerState:
-        own = {
-            name: array
-            for role, arrays in weights.items()
-            if role != Role.TERMS.value
-            for name, array in arrays.items()
-        }
-        return state._replace(params=state.params | own, terms=state.terms | weights.get(Role.TERMS.value, {}))
+        own = {name: array for role in weights if role is not Role.TERMS for name, array in weights[role].items()}
+        return state._replace(params=state.params | own, terms=state.terms | weights.get(Role.TERMS, {}))
 
     def _stepped(
         self, state: LearnerState, gradients: Weights, clock: Clock, loss: Array, loss_at: Callable[[Weights], Array]
@@ -132,10 +125,9 @@ class Learner:
         gradients = materialize(gradients)  # All before any step, or each weight is copied for those that read it.
         before, weights, states = self._weights(state), {}, {}
         for role, rule in self.optimizers.items():
-            name = role.value
-            arrays = before[name], gradients[name], state.optimizers[name]
-            own_loss = lambda own, name=name: loss_at(before | {name: own})  # noqa: E731
-            weights[name], states[name] = rule.step(*arrays, clock.elapsed_steps, loss, own_loss)
+            arrays = before[role], gradients[role], state.optimizers[role]
+            own_loss = lambda own, role=role: loss_at(before | {role: own})  # noqa: E731
+            weights[role], states[role] = rule.step(*arrays, clock.elapsed_steps, loss, own_loss)
         return self._with_weights(state, weights)._replace(optimizers=states)
 
     def _followed(self, params: Params, target: Params, clock: Clock) -> Params:

@@ -14,7 +14,7 @@ Params = dict[str, Any]  # Arrays, NumPy's or JAX's, by dotted names. Checkpoint
 Tree = TypeVar("Tree")
 
 
-class Role(enum.Enum):
+class Role(enum.StrEnum):
     """What changes an array. Those that are trained have an optimiser each, whose state is stored by this name."""
 
     VALUES = "values"

@@ -14,7 +14,7 @@ from fractile.runs.evaluation import Evaluation
 from fractile.settings.run import RunSettings
 
 _MOST_EPISODES = 10  # As a multiple of eval_episodes.
-_LEAST_STEPS = 2_000
+_LEAST_STEPS = 500
 
 
 @dataclass(frozen=True)

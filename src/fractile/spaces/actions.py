@@ -121,7 +121,9 @@ class ActionSpec:
 
     def _mask_parts(self, mask: Any, batch: tuple[int, ...], xp: Any) -> list[Any]:
         """A mask for each component, where it is given so."""
-        if isinstance(mask, dict):  # By a Dict's keys. Minari numbers a tuple's parts, as in _index_0.
+        if isinstance(mask, dict) and len(mask) == len(
+            self.sizes
+        ):  # By a Dict's keys. Minari numbers a tuple's parts, as in _index_0.
             keys = (
                 self.parts if isinstance(self.parts, dict) else sorted(mask, key=lambda key: (len(str(key)), str(key)))
             )
@@ -175,7 +177,7 @@ class ActionSpec:
 def _flags(mask: Any, xp: Any) -> Bool[Any, "*shape"]:
     """Other numbers are refused, since a list of legal actions or a mask of 0 and -inf would be misread."""
     with contextlib.suppress(*CAST_ERRORS):
-        values = real_array(mask, xp)
+        values = xp.asarray(mask.tolist() if hasattr(mask, "requires_grad") else mask)
         flags = values != 0
         if xp is not np or values.dtype.kind == "b" or (flags == values).all():
             return flags

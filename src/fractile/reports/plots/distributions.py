@@ -30,10 +30,12 @@ class DistributionChart:
     def __init__(self, figure: Figure, states: Sequence[StateForecast], label: str) -> None:
         first = states[0]
         self._rows = rows = np.arange(len(first.names))
-        widths = [2.7, 1] if first.mean_only else [2.9, 1, 1, 1]
+        widths = [2.7, 1] if first.mean_only else [2.9, 1, 1]
         self._main, *sides = figure.subplots(1, len(widths), width_ratios=widths)
+        if not first.mean_only:
+            sides.append(sides[-1].inset_axes((1.1, 0, 1, 1)))
         for axes, title in zip(
-            [self._main, *sides], ["mean" if first.mean_only else "distribution", "value", "std", "variance"]
+            [self._main, *sides], ["mean" if first.mean_only else "distribution", "value", "variance", "std"]
         ):
             axes.set(ylim=(len(rows) - 0.5, -0.5), yticks=[])
             axes.set_title(title, color=MUTED, size=9)
@@ -88,7 +90,7 @@ class DistributionChart:
 
 
 def _columns(state: StateForecast) -> Float[np.ndarray, "3 row"]:
-    return np.stack([state.values, np.sqrt(state.variances), state.variances])
+    return np.stack([state.values, state.variances, np.sqrt(state.variances)])
 
 
 class _Bars:

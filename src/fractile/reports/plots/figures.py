@@ -77,7 +77,7 @@ def plot_curves(
 
 
 def plot_distributions(policy: Policy, obs: Any, mask: Any = None, *, risk: GivenRisk = None) -> Figure:
-    """Each action's return distribution at one observation, beside bars of its value, deviation and variance.
+    """Each action's return distribution at one observation, beside bars of its value, variance and deviation.
 
     `obs`, `mask` and `risk` are as for `policy.act`, whose choice is marked.
     """
