@@ -24,6 +24,7 @@ def evaluate(
     seed: int = 0,
     *,
     risk: GivenRisk = None,
+    episode_risk: str | None = None,
     epsilon: float | None = None,
     max_steps: int | None = None,
     env_kwargs: dict[str, Any] | None = None,
@@ -32,7 +33,8 @@ def evaluate(
 ) -> Evaluation:
     """Plays whole episodes, each from a seed of its own.
 
-    The result has `returns`, `lengths`, `mean`, its `interval`, `quantiles(levels)`, `cvar(level)` and `infos`.
+    The result has `returns`, `lengths`, `mean`, its `interval`, `quantiles(levels)`, `cvar(level)`, `objective` and
+    `infos`.
 
     Args:
         policy: From `fractile.train` or `fractile.load`.
@@ -40,19 +42,21 @@ def evaluate(
         episodes: How many.
         seed: The same seed gives the same episodes.
         risk: A risk measure, in place of the one used in training.
+        episode_risk: Another level or goal, for a policy that was trained with one of that kind.
         epsilon: The chance of a random action. By default, the run's `eval_epsilon`.
         max_steps: Where an episode is cut short. By default, the run's `eval_max_steps`.
         env_kwargs: For the environment's constructor. By default the run's own, if `env` is its id.
         wrappers: To put round an id, each as module:name. A loaded policy whose run had any needs them again.
         info_keys: Numbers to take from `info` as each episode ends. By default, the run's own.
     """
-    record, episodes = record_of(policy), checked_number("episodes", episodes, int, Rule("", 1, 10_000_000))
+    record = record_of(policy).aimed(episode_risk)
+    episodes = checked_number("episodes", episodes, int, Rule("", 1, 10_000_000))
     protocol = protocol_for(record, seed, risk, epsilon, max_steps)
     run = record.run if info_keys is None else replace(record.run, **cleaned({"info_keys": info_keys}))
     with source_for(record, EnvChoice(env, env_kwargs or {}, wrappers), copies=episodes > 1) as source:
         vector_env = source.evaluation_env(episodes, run)
         with contextlib.closing(vector_env):
-            result = scored(moves(record, vector_env, protocol, episodes), episodes, run.info_keys)
+            result = scored(record, moves(record, vector_env, protocol, episodes), episodes, run.info_keys)
     warn_of_absent_keys(run.info_keys, result.info_means())
     if result.cut_short:
         warn(f"{result.cut_short} of {episodes} episodes were cut short at max_steps = {protocol.max_steps:,}.")

@@ -40,9 +40,9 @@ class Tick(NamedTuple):
     )
 
     @classmethod
-    def showing(cls, obs: Leaves, mask: Any, restarted: Any = None) -> "Tick":
+    def showing(cls, obs: Leaves, mask: Any, restarted: Any = None, reward: Any = None) -> "Tick":
         """Only what an actor reads. `restarted` is None where no lane did."""
-        return cls(None, None, None, None, (), None, restarted, obs, mask)
+        return cls(None, reward, None, None, (), None, restarted, obs, mask)
 
 
 def choose_lanes(condition: Any, if_true: Any, if_false: Any, xp: Any = np) -> Any:

@@ -108,3 +108,10 @@ def test_a_users_head_learns_with_a_users_optimiser_and_works_with_risk(tmp_path
     assert (policy.act(1), policy.act(1, risk="cvar:0.25")) == (1, 0)
     with pytest.raises(fractile.FractileError, match="head = NormalHead"):
         fractile.load(tmp_path)
+
+
+def test_the_stall_is_played_at_two_levels(example, tmp_path, capsys):
+    settings = {name: value for name, value in PLAIN.items() if name != "episode_risk"}
+    example("stock_keeping").main(tmp_path / "stall.png", 20, **settings, progress=False)
+    assert [line.partition(": mean")[0] for line in capsys.readouterr().out.splitlines()] == ["cvar:1", "cvar:0.05"]
+    assert (tmp_path / "stall.png").read_bytes().startswith(b"\x89PNG")

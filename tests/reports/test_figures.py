@@ -75,7 +75,7 @@ def test_distributions_show_each_actions_shape_value_and_variance(die_policy):
 def test_the_mark_follows_the_mask_and_the_risk_measure(die_policy):
     figure = reports.plot_distributions(die_policy, [0, 0], [True, False, True], risk="cvar:0.25")
     assert [text.get_text() for text in figure.axes[0].texts] == ["▸ 5", "6", "7"]
-    assert [text.get_text() for text in figure.axes[1].texts] == ["0", "illegal", "2"]
+    assert [text.get_text() for text in figure.axes[1].texts] == ["0", "illegal", "\N{MINUS SIGN}3"]  # The scores.
 
 
 def test_of_many_actions_the_best_are_shown(tmp_path, monkeypatch):

@@ -96,7 +96,8 @@ class PureAgent:
         return jax.jit(fresh)(jnp.uint32(derived_seed(seed)), params, terms)
 
     def start_episodes(self) -> EpisodeState:
-        return _joined([actor.start(self.envs) for actor in self.actors.values()])
+        """For all the lanes. An actor that keeps fewer arrays than another leaves the rest as they are."""
+        return max((actor.start(self.lanes) for actor in self.actors.values()), key=lambda state: len(state.stacks))
 
     def acting_params(self, state: AgentState) -> dict[str, Params]:
         return {name: state.learners[name].params for name in self.actors}
@@ -105,15 +106,16 @@ class PureAgent:
         self, params: dict[str, Params], episodes: EpisodeState, tick: Tick, stream: Stream
     ) -> tuple[EpisodeState, PerLane]:
         """The stream's counter is the step count."""
-        played = [
-            actor.act(params[name], *self._lanes_of(name, (episodes, tick)), stream.within(name))
-            for name, actor in self.actors.items()
-        ]
+        played = []
+        for name, actor in self.actors.items():
+            before, own = self._lanes_of(name, (episodes, tick))
+            (stacks,), action = actor.act(params[name], before, own, stream.within(name))
+            played.append((EpisodeState(stacks + before.stacks[len(stacks) :]), action))
         return _joined(played)
 
     def last_action(self, params: dict[str, Params], episodes: EpisodeState, tick: Tick, stream: Stream) -> PerLane:
         """What would be played where the step led, even if an episode ended there. `episodes` is from before it."""
-        reached = Tick.showing(tick.next_obs, tick.next_mask)
+        reached = Tick.showing(tick.next_obs, tick.next_mask, None, tick.reward)
         return self.act(params, episodes, reached, stream.within("last"))[1]
 
     def observe(self, state: AgentState, tick: Tick, action: PerLane, last_action: PerLane | None) -> AgentState:

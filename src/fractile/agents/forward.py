@@ -15,6 +15,8 @@ from fractile.networks.network import Network
 from fractile.networks.torsos import Features
 from fractile.timestep import Leaves
 
+_TIE_BREAK = 1e-3  # The mean's share in an episode's score. It decides where the threshold is safe or out of reach.
+
 
 @dataclass(eq=False)
 class Pass:
@@ -35,6 +37,17 @@ class Pass:
     @cached_property
     def members(self) -> Float[Array, "member batch action"]:
         return self.network.members(self.obs, self.features)
+
+    @cached_property
+    def worth_outputs(self) -> Scores:
+        assert self.network.worth is not None
+        return self.network.worth.outputs(self.features)
+
+    @cached_property
+    def worth(self) -> Scores:
+        """Each action's expected worth of the episode's end, in the stock's unit."""
+        assert self.network.worth is not None and self.network.stock is not None
+        return self.network.worth.expected(self.worth_outputs, self.obs[-1][:, 0, 0] / self.network.stock.unit())
 
     def levels(self, purpose: str) -> Any:
         if self.proposer is not None:
@@ -60,6 +73,8 @@ class Pass:
         risk = self.risk if risk is None else risk
         if self.network.ensemble is not None:
             return self.means()
+        if (stock := self.network.stock) is not None:
+            return self.worth + _TIE_BREAK * self.means("choose") * self.network.scales.reward_unit() / stock.unit()
         if isinstance(risk, Distortion):
             return self.network.head.scores(self.features, self.levels("choose"), risk)
         unit = self.network.scales.reward_unit()  # Other measures, such as a penalty on variance, depend on the unit.

@@ -13,6 +13,7 @@ from jax.lax import stop_gradient
 from jaxtyping import Bool, Float
 
 from fractile.agents.context import Clock, Context
+from fractile.agents.episode_risk import at_fresh_stocks, with_stock_observed
 from fractile.agents.forward import Pass
 from fractile.agents.losses import Losses, reduced
 from fractile.agents.optimizers import Optimizer
@@ -69,7 +70,7 @@ class Learner:
         """One step of learning. `tied` holds arrays that the network takes over from another."""
         # 1. Read the batch, and let the running scales see it.
         network = self.architecture.bind(state.params).observed(batch.obs, batch.first_reward)
-        state = state._replace(params=named_arrays(network))
+        state = state._replace(params=named_arrays(with_stock_observed(network, batch)))
 
         # 2. Compute the target, and the losses against it.
         def objective(weights: Weights) -> tuple[Array, tuple[Atoms, Array]]:
@@ -96,6 +97,8 @@ class Learner:
         online = with_noise(bind(state.params), stream.key("online noise"))
         online = replace(online, head=online.head.at_step(clock.elapsed_steps))
         target = with_noise(bind(stop_gradient(state.params | state.target)), stream.key("target noise"))
+        if online.stock is not None:
+            batch = at_fresh_stocks(online.stock, batch, stream.key("stocks"))
         unit = online.scales.reward_unit()
         batch = batch._replace(reward=batch.reward / unit, full_return=batch.full_return / unit)
 

@@ -1,5 +1,6 @@
 """Loss terms: each takes a context and gives named, unreduced losses."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, cast
@@ -62,8 +63,10 @@ class Conservative:
     weight: float
 
     def __call__(self, context: Context) -> dict[str, Loss]:
-        means, batch = context.online.means(), context.batch
-        return {"cql": Loss(soft_maximum(means, batch.mask) - chosen(means, batch.action), self.weight)}
+        online, batch = context.online, context.batch
+        values = [online.means()] if online.network.worth is None else [online.means(), online.worth_outputs]
+        penalties = [soft_maximum(own, batch.mask) - chosen(own, batch.action) for own in values]
+        return {"cql": Loss(functools.reduce(jnp.add, penalties), self.weight)}
 
 
 @dataclass(frozen=True)

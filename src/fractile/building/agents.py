@@ -23,8 +23,11 @@ def build_agent(settings: Settings, task: Task, parts: Parts) -> PureAgent:
     run, own = settings.run, {name: parts_of(name, settings, parts) for name in settings.learners}
     schedule, data = UpdateSchedule(run.steps_per_update, run.warmup_steps), _learner_data(settings, own)
     actors = {name: build_actor(settings, name, task, parts) for name in settings.learners}
+    tracks = any(actor.needs_rewards for actor in actors.values())
     learners = {
-        name: build_learner(name, settings.learners[name], actors[name], own[name], schedule, data[name].repeats)
+        name: build_learner(
+            name, settings.learners[name], actors[name], own[name], schedule, data[name].repeats, tracks
+        )
         for name in settings.learners
     }
     if "fraction_optimizer" in parts and not any(Role.FRACTIONS in learner.optimizers for learner in learners.values()):
@@ -36,8 +39,7 @@ def build_agent(settings: Settings, task: Task, parts: Parts) -> PureAgent:
             learners[reader].reader for reader in data if any(s.replay == name for s in data[reader].shares)
         ]:
             ring = Ring(task, actors[actor].stacking, run.envs, settings.learners[owner].replay_capacity)
-            of_returns = tuple(reader for reader in readers if reader.return_column)
-            replays[name] = Replay(ring, _sampler(settings, owner, own[owner]), of_returns)
+            replays[name] = Replay(ring, _sampler(settings, owner, own[owner]), tuple(readers))
             feeds[name] = Feed(actor, run.fork_step if run.after_fork == "freeze_data" else None)
             players[actor] = exploring(actors[actor], settings.learners[actor], own[actor])
     couplings = build_couplings(settings, learners, schedule)

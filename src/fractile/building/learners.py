@@ -57,11 +57,19 @@ def exploring(actor: Actor, settings: LearnerSettings, parts: Parts) -> Actor:
 
 
 def build_learner(
-    name: str, settings: LearnerSettings, actor: Actor, parts: Parts, schedule: UpdateSchedule, repeats: int
+    name: str,
+    settings: LearnerSettings,
+    actor: Actor,
+    parts: Parts,
+    schedule: UpdateSchedule,
+    repeats: int,
+    tracks: bool,
 ) -> Learner:
+    """`tracks`: this learner or another, which reads its batches, has a stock."""
     architecture, head = actor.architecture, actor.architecture.skeleton.head
     target = OwnTarget(parts["target"]) if "target" in parts else _target(settings, head)
     return_column = f"return.{name}" if settings.loss == "mc_return" else None
+    so_far_column = f"so_far.{name}" if tracks else None
     terms = build_terms(settings, actor, target, parts)
 
     values = Optimizer(parts["optimizer"]) if "optimizer" in parts else _value_optimizer(settings)
@@ -75,7 +83,7 @@ def build_learner(
         optimizers[Role.TERMS] = values
     return Learner(
         architecture,
-        NStepReader(settings.gamma, settings.n_step, settings.clip_rewards, return_column),
+        NStepReader(settings.gamma, settings.n_step, settings.clip_rewards, return_column, so_far_column),
         actor.risk,
         target,
         terms,

@@ -12,6 +12,7 @@ import numpy as np
 from fractile.building.own_parts import Parts
 from fractile.errors import FractileError
 from fractile.maths.schedules import Linear
+from fractile.maths.utilities import Reach, Shortfall
 from fractile.networks.architecture import Architecture
 from fractile.networks.convolution import Convolution
 from fractile.networks.dense import Dense
@@ -23,8 +24,11 @@ from fractile.networks.network import Network
 from fractile.networks.prior import Prior
 from fractile.networks.readout import Branch, Readout
 from fractile.networks.scales import Moments, Scales
+from fractile.networks.stock import Stock
 from fractile.networks.torsos import ImpalaStack, PlainStack, Shapes, Torso, UserTorso, feature_count
+from fractile.networks.worth import WorthHead
 from fractile.settings.learner import LearnerSettings
+from fractile.settings.risk import parse_episode_risk
 from fractile.settings.run import CHANNELS_FIRST
 from fractile.spaces.task import Task
 
@@ -36,6 +40,7 @@ _SQUARED_LIMITS: dict[str, Callable[[int, int], float] | None] = {
     "he": lambda inputs, _: 6 / inputs,
     "orthogonal": None,
 }
+_UTILITIES = {"cvar": Shortfall(), "reach": Reach()}
 _NATURE_KERNELS = ((8, 4), (4, 2), (3, 1))  # Side and stride. Further stages are like the last.
 _FILTERS = {"minatar": (16,), "nature": (32, 64, 64), "impala": (32, 64, 64)}
 
@@ -47,7 +52,7 @@ def build_architecture(
         if isinstance(parts.get(role), eqx.Module):
             raise FractileError(f"{role} must be a class or a function, called as {role}({call}), not a module.")
     encoder = Encoder(task.observations, frames, CHANNELS_FIRST[channels])
-    return Architecture(partial(_network, settings, encoder, task.actions.count, parts))
+    return Architecture(partial(_network, settings, encoder, task, parts))
 
 
 def initializer_for(scheme: str, generator: np.random.Generator) -> Initializer:
@@ -60,10 +65,17 @@ def rate_share(settings: LearnerSettings, first: float = 1.0) -> Linear:
     return Linear(first, first * settings.learning_rate_decay, length) if length else Linear.constant(first)
 
 
-def _network(settings: LearnerSettings, encoder: Encoder, actions: int, parts: Parts, seed: int) -> Network:
+def _network(settings: LearnerSettings, encoder: Encoder, task: Task, parts: Parts, seed: int) -> Network:
     """The order of these steps is that of the random draws, so it is part of what a seed means."""
     initializer, shapes = initializer_for(settings.initializer, np.random.default_rng(seed)), encoder.shapes
-    initializer.advice = encoder.spec.advice_if_large()
+    initializer.advice, actions = encoder.spec.advice_if_large(), task.actions.count
+    stock = worth = None
+    if utility := _UTILITIES.get(parse_episode_risk(settings.episode_risk).name):
+        stacks = tuple(jax.ShapeDtypeStruct((encoder.frames, *leaf.shape), leaf.dtype) for leaf in encoder.spec.leaves)
+        stock = Stock.empty(
+            stacks, jax.ShapeDtypeStruct((actions,), bool) if task.masked else None, settings.gamma, utility.exact_share
+        )
+        shapes[VECTOR] = (sum(shapes.get(VECTOR, ())) + stock.input_count,)
     torso = (
         UserTorso(parts["torso"], shapes, initializer.key())
         if "torso" in parts
@@ -75,6 +87,12 @@ def _network(settings: LearnerSettings, encoder: Encoder, actions: int, parts: P
         head = _head(settings, initializer, features, readout)
     elif not isinstance(head := parts["head"](features, actions, initializer.key()), Head):
         raise FractileError(f"A head must be a subclass of fractile.parts.Head, and {type(head).__name__} is not.")
+    if utility:
+        if not head.offers_distribution:
+            raise FractileError(
+                "episode_risk needs a distribution, and the scalar head learns only the mean. Use qrdqn."
+            )
+        worth = WorthHead(_branch(settings, initializer, features, 1 + actions, 1), utility)
     ensemble = prior = None
     if settings.exploration == "information":
         members = [ScalarHead(readout(1), squared=settings.loss == "mc_return") for _ in range(settings.ensemble)]
@@ -86,7 +104,7 @@ def _network(settings: LearnerSettings, encoder: Encoder, actions: int, parts: P
     )
     if settings.normalize_rewards:
         scales = replace(scales, reward=Moments.empty(1), least_unit=settings.min_reward_scale)
-    return Network(encoder, features, torso, head, ensemble, prior, scales)
+    return Network(encoder, features, torso, head, ensemble, worth, prior, scales, stock)
 
 
 def _torso(settings: LearnerSettings, shapes: Shapes, initializer: Initializer) -> Torso:
@@ -124,15 +142,16 @@ def _image_stack(
 
 
 def _readout(settings: LearnerSettings, initializer: Initializer, features: int, actions: int, width: int) -> Readout:
+    branch = partial(_branch, settings, initializer, features)
+    return Readout(branch(actions, width), branch(1, width) if settings.dueling else None, width)
+
+
+def _branch(settings: LearnerSettings, initializer: Initializer, features: int, groups: int, width: int) -> Branch:
     noise = settings.noise_scale if settings.noisy else None
     dense = partial(Dense, initializer=initializer, precision=settings.precision, noise_scale=noise)
-
-    def branch(groups: int) -> Branch:
-        inputs = settings.hidden[-1] if settings.hidden else features
-        hidden = dense(features, inputs, layer_norm=settings.layer_norm) if settings.hidden else None
-        return Branch(hidden, dense(inputs, groups * width, biases=width if settings.shared_bias else None))
-
-    return Readout(branch(actions), branch(1) if settings.dueling else None, width)
+    inputs = settings.hidden[-1] if settings.hidden else features
+    hidden = dense(features, inputs, layer_norm=settings.layer_norm) if settings.hidden else None
+    return Branch(hidden, dense(inputs, groups * width, biases=width if settings.shared_bias else None))
 
 
 def _head(

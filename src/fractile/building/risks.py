@@ -34,6 +34,8 @@ def build_risk(given: Any, network: Network) -> Risk:
             f"The risk measure {risk} needs a distribution, and the scalar head learns only the mean. "
             "Use a distributional agent, such as qrdqn."
         )
+    if network.stock is not None:
+        raise FractileError(f"This agent maximises its episode_risk, so it cannot follow the risk measure {risk} too.")
     if network.ensemble is not None:
         raise FractileError(
             f"Information-directed exploration acts on an ensemble of means, so it cannot follow the risk measure "

@@ -10,6 +10,7 @@ import equinox as eqx
 import jax
 
 from fractile.agents.actor import Actor
+from fractile.agents.episode_risk import WorthDifference
 from fractile.agents.targets import Bootstrap, Target
 from fractile.agents.terms import (
     Conservative,
@@ -39,6 +40,8 @@ def build_terms(
         terms["ensemble"] = EnsembleDifference(
             replace(target, double=True) if isinstance(target, Bootstrap) else target
         )
+    if network.worth is not None:
+        terms["worth"] = WorthDifference(settings.double)
     if metric := build_metric(settings):
         discount, terminals = settings.gamma**settings.n_step, settings.representation_terminals
         terms["metric"] = Representation(metric, settings.representation_weight, discount, terminals)

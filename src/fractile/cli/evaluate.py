@@ -10,6 +10,7 @@ from fractile.errors import printable
 from fractile.settings.run import GameSettings
 
 if TYPE_CHECKING:
+    from fractile.maths.risk import Risk
     from fractile.policies.record import PolicyRecord
 
 NAME = "eval"
@@ -56,6 +57,10 @@ def run(arguments: argparse.Namespace) -> None:
         }
         record |= {"lengths": result.lengths.tolist(), "cut_short": result.cut_short, "env": env}
         record |= {"learner": arguments.learner, "policy": "best" if arguments.best else "final", "steps": policy.step}
+        if result.objective:
+            value, *ends = result.objective
+            record |= {"episode_risk": str(policy.episode_risk), "objective": value}
+            record |= {"objective_interval": ends if len(returns) > 1 else None}
         print(json.dumps(record | vars(protocol) | {"risk": str(protocol.risk)} | _game_protocol(policy, env)))
         return
     extremes = f"from {returns.min():.6g} to {returns.max():.6g}"
@@ -68,9 +73,15 @@ def run(arguments: argparse.Namespace) -> None:
         )
         print("Quantiles of these returns:", _by_level(_LEVELS, result.quantiles(_LEVELS)))
         print("CVaR, the mean of the worst:", _by_level(_CVAR_LEVELS, map(result.cvar, _CVAR_LEVELS)))
+        if result.objective:
+            print(
+                "Its objective, {}: {:.6g}, with a 95% interval of {:.6g} to {:.6g}".format(
+                    policy.episode_risk, *result.objective
+                )
+            )
     for key, mean in result.info_means().items():
         print(f"Mean {printable(key)}: {mean:.6g}")
-    _print_quantiles(policy, result._first_stacks)
+    _print_first_choice(policy, protocol.risk, *result._first)
 
 
 def _by_level(levels: Iterable[float], values: Iterable[float]) -> str:
@@ -94,16 +105,21 @@ def _game_protocol(policy: "PolicyRecord", env: str) -> dict[str, Any]:
     return {"life_loss_terminal": settings.life_loss_terminal}
 
 
-def _print_quantiles(policy: "PolicyRecord", stacks: Any) -> None:
+def _print_first_choice(policy: "PolicyRecord", risk: "Risk", stacks: Any, mask: Any) -> None:
     from fractile.envs.action_names import action_names
     from fractile.policies.caveats import quantiles_with_caveats
 
-    quantiles, caveats = quantiles_with_caveats(policy, stacks, _LEVELS)
+    (quantiles,), caveats = quantiles_with_caveats(policy, stacks, _LEVELS)
+    scores, chosen = policy.scores(stacks, mask, risk)
+    shown = sorted(sorted(range(len(scores)), key=lambda action: action != chosen)[:_MAX_PRINTED_ACTIONS])
+    names = action_names(policy.run, policy.task.actions)
+    width = max(10, *(len(printable(names[action], 40)) for action in shown))
     print("\nPredicted quantiles of the discounted return at the first observation:")
-    names = [printable(name, 40) for name in action_names(policy.run, policy.task.actions)[:_MAX_PRINTED_ACTIONS]]
-    width = max(10, *map(len, names))
-    print(f"{'action':>{width}}" + "".join(f"{level:>10.0%}" for level in _LEVELS))
-    for name, row in zip(names, quantiles[0]):
-        print(f"{name:>{width}}" + "".join(f"{value:>10.4g}" for value in row))
+    print(f"{'action':>{width}}" + "".join(f"{level:>10.0%}" for level in _LEVELS) + f"{'score':>12}")
+    for action in shown:
+        numbers = "".join(f"{value:>10.4g}" for value in quantiles[action]) + f"{scores[action]:>12.5g}"
+        row = numbers + "  chosen" * (action == chosen) if mask is None or mask[0, action] else f"{'illegal':>10}"
+        print(f"{printable(names[action], 40):>{width}}{row}")
+    print(f"The policy takes the best score, which is {policy.score_meaning(risk)}.")
     for sentence in caveats.values():
         print(sentence)

@@ -31,12 +31,15 @@ def add_environment_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_risk_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--risk", metavar="SPEC", help="A risk measure, such as cvar:0.25, in place of the run's.")
+    parser.add_argument("--episode-risk", metavar="SPEC", help="Another level or goal of the run's episode_risk.")
 
 
 def stored_policy(arguments: argparse.Namespace) -> "Policy":
     from fractile.loading import load
+    from fractile.policies.policy import Policy, record_of
 
-    return load(arguments.run, learner=arguments.learner, best=arguments.best, agent=arguments.agent)
+    policy = load(arguments.run, learner=arguments.learner, best=arguments.best, agent=arguments.agent)
+    return Policy(record_of(policy).aimed(arguments.episode_risk))
 
 
 def env_choice(arguments: argparse.Namespace) -> "EnvChoice":

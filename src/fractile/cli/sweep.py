@@ -50,8 +50,10 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _print_table(statuses: "list[Status]") -> None:
     width = max(len(status.name) for status in statuses)
-    print(f"{'cell':<{width}}  {'state':<8}  {'steps':>13}  {'eval/return':>11}")
+    aimed = any(status.objective is not None for status in statuses)
+    print(f"{'cell':<{width}}  {'state':<8}  {'steps':>13}  {'eval/return':>11}" + "  eval/objective" * aimed)
     for status in statuses:
-        score = "-" if status.score is None else f"{status.score:.6g}"
-        result = status.error.splitlines()[0] if status.error else f"{status.step:>13,}  {score:>11}"
+        score, objective = ("-" if value is None else f"{value:.6g}" for value in (status.score, status.objective))
+        score = f"{score:>11}" + f"  {objective:>14}" * aimed
+        result = status.error.splitlines()[0] if status.error else f"{status.step:>13,}  {score}"
         print(f"{status.name:<{width}}  {status.state:<8}  {result}")

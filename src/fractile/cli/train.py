@@ -45,6 +45,9 @@ def run(arguments: argparse.Namespace) -> None:
     for name, value in finished.metrics[-1].items() if finished.metrics else ():
         if name.endswith("eval/return"):
             print(f"{name}: {value:.6g}, the mean of {finished.settings['eval_episodes']} episodes")
+        if name.endswith("eval/objective"):
+            aim = finished.settings["passive_" * name.startswith("passive") + "episode_risk"]
+            print(f"{name}: {value:.6g}, their {aim}")
 
 
 def _default_folder(given: dict[str, Any]) -> Path:

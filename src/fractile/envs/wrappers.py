@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 from gymnasium.wrappers.utils import RunningMeanStd
 
-from fractile.errors import FractileError, import_users_module, suggestion
+from fractile.errors import FractileError, import_users_module, suggestion, warn
 
 Statistics = dict[str, np.ndarray]  # Such as "obs_rms.mean".
 KEEPERS = {"obs_rms": "NormalizeObservation", "return_rms": "NormalizeReward"}  # Wrappers, by their attributes.
@@ -69,6 +69,10 @@ class _Frozen(RunningMeanStd):
 def adopt_statistics(env: Any, statistics: Statistics, frozen: bool) -> Callable[[], None]:
     """Gives the function that puts the environment's own back. A wrapper that the user has frozen keeps its own."""
     former = {}
+    if frozen and "obs_rms.mean" in statistics and not _kept(env, "obs_rms"):
+        warn(
+            "The policy was trained under NormalizeObservation, and this environment lacks that wrapper. Wrap it again."
+        )
     for name in KEEPERS:
         own, mean = _kept(env, name), statistics.get(f"{name}.mean")
         if own and mean is not None and not _is_frozen(env) and np.shape(own[0].mean) == mean.shape:

@@ -1,6 +1,7 @@
 """Compares an exported model, under onnxruntime, with the policy that it came from."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,7 +9,7 @@ import numpy as np
 import onnxruntime
 
 from fractile.errors import FractileError
-from fractile.export.model import input_ports
+from fractile.export.model import answers, input_ports, state_ports
 from fractile.maths.choice import best_score
 from fractile.maths.risk import Risk
 from fractile.policies.record import PolicyRecord
@@ -23,35 +24,25 @@ _SHARE_OF_QUANTILES = 0.99
 
 
 def check_agrees(content: bytes, policy: PolicyRecord, risk: Risk, levels: Sequence[float]) -> None:
-    stacks, legal = random_inputs(policy)
-    ports, functions = input_ports(policy), policy.functions
-    feed = {
-        name: array.reshape(-1, *shape).astype(dtype) for (name, dtype, shape), array in zip(ports, (*stacks, legal))
-    }
+    (stacks, legal), carried = random_inputs(policy), _random_carried(policy)
+    given = [*zip(input_ports(policy), (*stacks, legal)), *zip(state_ports(policy), carried)]
+    feed = {name: array.reshape(-1, *shape).astype(dtype) for (name, dtype, shape), array in given}
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    action, *exported = session.run(["action", "q_values", "quantiles"], feed)
-
-    def answers(params: Any, stacks: Leaves) -> Any:
-        scores, taus = functions.scores(params, stacks, risk), jax.numpy.asarray(levels, np.float32)
-        return (
-            scores,
-            best_score(scores, legal),
-            functions.q_values(params, stacks),
-            functions.quantiles(params, stacks, taus),
-        )
-
+    exported = dict(zip((output.name for output in session.get_outputs()), session.run(None, feed)))
     with jax.default_matmul_precision("highest"):  # A GPU would multiply more coarsely than the runtime does.
-        scores, best, q_values, quantiles = jax.device_get(jax.jit(answers)(policy.params, stacks))
+        answer = jax.jit(partial(answers, policy, risk, levels))
+        expected = jax.device_get(answer(policy.acting_params, (stacks, legal, carried)))
+    scores, action = expected["scores"], exported.pop("action")
     tolerance = _TOLERANCE[policy.learner_settings.precision]
     rows, numbers = np.arange(OBSERVATIONS), policy.task.actions.numbers(action, OBSERVATIONS)
     allowed = True if legal is None else (legal | ~legal.any(axis=1, keepdims=True))[rows, numbers]
-    unit = max(np.abs(quantiles).max(), np.abs(q_values).max())
-    agreement = {
-        # Another action is as good where two scores tie.
-        "action": np.all(allowed & (best - scores[rows, numbers] <= tolerance * np.abs(scores).max())),
-        "q_values": np.all(np.abs(exported[0] - q_values) <= tolerance * unit),
-        "quantiles": np.mean(np.abs(exported[1] - quantiles) <= tolerance * unit) >= _SHARE_OF_QUANTILES,
-    }
+    unit = max(np.abs(expected[name]).max() for name in ("quantiles", "q_values"))
+    # Another action is as good where two scores tie.
+    regret = np.asarray(best_score(jax.numpy.asarray(scores), legal)) - scores[rows, numbers]
+    agreement = {"action": np.all(allowed & (regret <= tolerance * np.abs(scores).max()))}
+    for name, values in exported.items():
+        near = np.abs(values - expected[name]) <= tolerance * max(unit, np.abs(expected[name]).max())
+        agreement[name] = near.mean() >= (_SHARE_OF_QUANTILES if name == "quantiles" else 1)
     if differing := [name for name, agrees in agreement.items() if not agrees]:
         raise FractileError(
             f"The ONNX model differs from the policy in {' and '.join(differing)}, so no file was written. Serve the "
@@ -67,6 +58,15 @@ def random_inputs(policy: PolicyRecord) -> tuple[Leaves, Any]:
     if task.masked and task.observations.mask_leaf is None:
         return stacks, generator.random((OBSERVATIONS, task.actions.count)) < 0.5
     return stacks, task.legal(tuple(stack[:, -1] for stack in stacks), None, (OBSERVATIONS,))
+
+
+def _random_carried(policy: PolicyRecord) -> tuple[np.ndarray, ...]:
+    """Rewards and states, of which some start an episode."""
+    if policy.aim is None:
+        return ()
+    generator = np.random.default_rng(1)
+    reward, stock = generator.normal(size=(2, OBSERVATIONS)) * (abs(policy.aim.threshold) or 1) / 4
+    return reward.astype(np.float32), np.stack([stock, np.arange(OBSERVATIONS) % 4], axis=1, dtype=np.float32)
 
 
 def _random(leaf: Leaf, batch: tuple[int, ...], generator: np.random.Generator) -> np.ndarray:

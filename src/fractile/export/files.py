@@ -24,7 +24,7 @@ def export(
     for module in ("onnx", "onnxruntime"):
         import_extra(module, "onnx", "Exporting a policy")
     from fractile.export.checking import check_agrees, random_inputs
-    from fractile.export.model import input_ports, output_ports, policy_model
+    from fractile.export.model import input_ports, output_ports, policy_model, state_ports
 
     policy = record_of(trained)
     path, measure = users_path(out, "--out"), policy.risk(risk)
@@ -33,7 +33,7 @@ def export(
     if not 0 < len(levels) <= MAX_LEVELS:
         raise FractileError(f"Give from 1 to {MAX_LEVELS:,} levels, not {len(levels):,}.")
     levels = [checked_number("Each level", level, float, Rule("", 0, 1)) for level in levels]
-    caveats = list(quantiles_with_caveats(policy, random_inputs(policy)[0], levels)[1].values())
+    caveats = list(quantiles_with_caveats(policy, policy.at_start(random_inputs(policy)[0]), levels)[1].values())
     if "obs_rms.mean" in policy.statistics:
         caveats.append("The inputs are observations as NormalizeObservation gives them. The file does not normalise.")
     content = policy_model(policy, measure, levels, caveats).SerializeToString()
@@ -42,4 +42,4 @@ def export(
         file.write(content)
     for sentence in caveats:
         warn(sentence)
-    return input_ports(policy), output_ports(policy, levels)
+    return input_ports(policy) + state_ports(policy), output_ports(policy, measure, levels)

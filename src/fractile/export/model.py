@@ -46,43 +46,67 @@ def input_ports(policy: PolicyRecord) -> list[Port]:
     return [*ports.values(), *([Port("mask", "bool", (task.actions.count,))] if separate_mask else [])]
 
 
-def output_ports(policy: PolicyRecord, levels: Sequence[float]) -> list[Port]:
+def state_ports(policy: PolicyRecord) -> list[Port]:
+    """Further inputs. The state is the stock and the number of actions taken, so that zeros start an episode."""
+    return [Port("reward", "float32", ()), Port("state", "float32", (2,))] if policy.episode_risk else []
+
+
+def output_ports(policy: PolicyRecord, risk: Risk, levels: Sequence[float]) -> list[Port]:
     actions = policy.task.actions
     return [
         Port("action", "int64", actions.shape),
         Port("q_values", "float32", (actions.count,)),
         Port("quantiles", "float32", (actions.count, len(levels))),
+        *([] if policy.maximises_mean(risk) else [Port("scores", "float32", (actions.count,))]),
+        *([Port("next_state", "float32", (2,))] if policy.episode_risk else []),
     ]
+
+
+def answers(policy: PolicyRecord, risk: Risk, levels: Sequence[float], params: Params, given: Any) -> dict[str, Any]:
+    """A batch's outputs, with each action as its number."""
+    (stacks, mask, carried), functions = given, policy.functions
+    legal = (
+        policy.task.legal(tuple(stack[:, -1] for stack in stacks), mask, (len(stacks[0]),), jnp)
+        if mask is None
+        else mask
+    )
+    counted = jnp.array([[0.0, 1.0]])
+    tracked = ((carried[1] - counted)[:, None], carried[0]) if carried else ()
+    (seen,), action = functions.actor_with(risk).act_on_stacks(params, stacks, legal, *tracked)
+    return {
+        "action": action,
+        "q_values": functions.q_values(params, seen),
+        "quantiles": functions.quantiles(params, seen, jnp.asarray(levels, jnp.float32)),
+        "scores": functions.scores(params, seen, risk),
+    } | ({"next_state": seen[-1][:, 0] + counted} if carried else {})
 
 
 def policy_model(
     policy: PolicyRecord, risk: Risk, levels: Sequence[float], caveats: Sequence[str] = ()
 ) -> onnx.ModelProto:
-    task, functions, inputs = policy.task, policy.functions, input_ports(policy)
+    task, inputs, outputs = policy.task, input_ports(policy), output_ports(policy, risk, levels)
     graph, leaves = Graph(inputs[0].name), task.observations.leaves
 
     def item(port: Port, shape: tuple[int, ...], dtype: Any) -> Value:
         """What the library would be given for one observation: a batch of one."""
         return Value(graph.reshape(graph.cast(port.name, carrier(dtype)), (1, *shape)), (1, *shape), np.dtype(dtype))
 
-    def answers(params: Params, given: Any) -> Any:
-        stacks, mask = given
-        legal = task.legal(tuple(stack[:, -1] for stack in stacks), mask, (1,), jnp) if mask is None else mask
-        return (
-            functions.actor_with(risk).act_on_stacks(params, stacks, legal)[0],
-            functions.q_values(params, stacks)[0],
-            functions.quantiles(params, stacks, jnp.asarray(levels, jnp.float32))[0],
-        )
+    def declared_answers(params: Params, given: Any) -> Any:
+        found = answers(policy, risk, levels, params, given)
+        return [found[port.name][0] for port in outputs]
 
     stacks = tuple(item(port, (policy.run.frame_stack, *leaf.shape), leaf.dtype) for port, leaf in zip(inputs, leaves))
     mask = item(inputs[-1], inputs[-1].shape, bool) if len(inputs) > len(leaves) else None
-    number, q_values, quantiles = translated(graph, answers, policy.params, (stacks, mask))
+    carried = tuple(item(port, port.shape, np.float32) for port in state_ports(policy))
+    number, *others = translated(graph, declared_answers, policy.acting_params, (stacks, mask, carried))
     action = graph.node("Gather", task.actions.table.astype(np.int64), number)
-    nodes, constants = graph.finished({"action": action, "q_values": q_values.name, "quantiles": quantiles.name})
+    nodes, constants = graph.finished(
+        {"action": action} | {port.name: own.name for port, own in zip(outputs[1:], others)}
+    )
     if (size := sum(len(constant.raw_data) for constant in constants)) > _MAX_BYTES:
         raise FractileError(f"This network takes {size / 1e9:.1f} GB, and an ONNX file holds 2. Train a smaller one.")
     model = helper.make_model(
-        helper.make_graph(nodes, "policy", _declared(inputs), _declared(output_ports(policy, levels)), constants),
+        helper.make_graph(nodes, "policy", _declared(inputs + state_ports(policy)), _declared(outputs), constants),
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=_IR_VERSION,
         producer_name="fractile",
@@ -105,6 +129,8 @@ def _metadata(policy: PolicyRecord, risk: Risk, levels: Sequence[float]) -> dict
         "own_parts": {role: without_checksum(text) for role, text in policy.parts.items() if policy.has_own(role)},
         "steps": policy.step,
         "risk": str(risk),
+        "episode_risk": str(policy.episode_risk or "none"),
+        "score": policy.score_meaning(risk),
         "levels": list(levels),
         "gamma": policy.learner_settings.gamma,
         "actions": task.actions.table.tolist(),

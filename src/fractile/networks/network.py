@@ -4,16 +4,20 @@ from dataclasses import replace
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
+from fractile.kernels.control import materialize
 from fractile.networks.architecture import Role, in_role, untrained
 from fractile.networks.convolution import with_fresh_directions
-from fractile.networks.encoder import Encoder
+from fractile.networks.encoder import VECTOR, Encoder
 from fractile.networks.heads import Head, ScalarHead
 from fractile.networks.prior import Prior
 from fractile.networks.scales import Scales
+from fractile.networks.stock import Stock
 from fractile.networks.torsos import Features, Torso, UserTorso
+from fractile.networks.worth import WorthHead
 from fractile.timestep import Leaves
 
 
@@ -23,11 +27,17 @@ class Network(eqx.Module):
     torso: Torso | UserTorso
     head: Head
     ensemble: ScalarHead | None  # Its arrays have a leading axis of members.
+    worth: WorthHead | None  # With `stock`, for the risk of the whole episode.
     prior: Prior | None = untrained()
     scales: Scales = in_role(Role.SCALES)
+    stock: Stock | None = in_role(Role.SCALES)
 
     def features(self, stacks: Leaves) -> Features:
-        return self.torso(self.encoder(stacks, self.scales.obs))
+        inputs = self.encoder(stacks, self.scales.obs)
+        if self.stock is not None:
+            vectors = [inputs[VECTOR]] if VECTOR in inputs else []
+            inputs[VECTOR] = jnp.concatenate([*vectors, materialize(self.stock.inputs(stacks[-1]))], axis=1)
+        return self.torso(inputs)
 
     def members(self, stacks: Leaves, features: Features) -> Float[Array, "member batch action"]:
         learned = jax.vmap(lambda head: head.means(features, None))(self.ensemble)

@@ -15,17 +15,19 @@ from fractile.maths.risk import Risk
 from fractile.policies.caveats import quantiles_with_caveats
 from fractile.policies.inputs import checked_levels, checked_mask, checked_stacks
 from fractile.policies.record import Episodes, PolicyRecord
+from fractile.settings.fields import Rule, checked_number
 from fractile.timestep import Leaves, Tick
 
 GivenRisk = str | Callable[[np.ndarray], Any] | Risk | None  # A name, a function of the level, or an object.
 
 
 class Policy:
-    """A deterministic policy with no state. Get one from `fractile.train` or `fractile.load`.
+    """A deterministic policy. Get one from `fractile.train` or `fractile.load`.
 
     Methods take one observation as the environment gives it, or a batch of them. Where frames are stacked they take
     the stack, with the frames on the first axis; `actor()` does the stacking. Results list the actions in the action
-    space's order.
+    space's order. A policy for the episode's risk acts through `actor()` alone, and its other methods describe an
+    episode's first step.
     """
 
     def __init__(self, record: PolicyRecord) -> None:
@@ -34,7 +36,12 @@ class Policy:
 
     def act(self, obs: Any, mask: Any = None, risk: GivenRisk = None) -> Any:
         """The best legal action, in the environment's own action space. `risk` replaces the one used in training."""
-        record, (stacks, batched) = self._record, self._stacks(obs)
+        if (record := self._record).episode_risk:
+            raise FractileError(
+                f"A policy for episode_risk = {record.episode_risk} depends on the reward so far. Play it with "
+                "actor = policy.actor(), actor.reset() and actor.act(obs, reward=reward)."
+            )
+        stacks, batched = self._stacks(obs)
         numbers = record.choose(stacks, checked_mask(record.task, stacks, mask, batched), record.risk(risk))
         return record.task.actions.actions(numbers) if batched else record.task.actions.action(numbers[0])
 
@@ -48,10 +55,7 @@ class Policy:
         It warns, once, where these are not the plain return's quantiles, or a level lies beyond the outermost atom.
         """
         taus, (stacks, batched) = checked_levels(levels), self._stacks(obs)
-        quantiles, caveats = quantiles_with_caveats(self._record, stacks, taus)
-        for topic in [topic for topic in caveats if topic not in self._warned_of]:
-            self._warned_of.add(topic)
-            warn(caveats[topic], stacklevel=2)
+        quantiles = _warned_quantiles(self._record, stacks, taus, self._warned_of)
         return quantiles if batched else quantiles[0]
 
     def variance(self, obs: Any, normalized: bool = False) -> Float[np.ndarray, "*batch action"]:
@@ -74,9 +78,12 @@ class Policy:
         distances = np.array(metric.separation(Pairs.rows(*map(jnp.asarray, rows))))
         return distances if max(ours.ndim, theirs.ndim) == 2 else distances[0]
 
-    def actor(self, risk: GivenRisk = None) -> "PolicyActor":
-        """An object that plays one episode at a time, frame by frame."""
-        return PolicyActor(self._record, self._record.risk(risk))
+    def actor(self, risk: GivenRisk = None, *, episode_risk: str | None = None) -> "PolicyActor":
+        """An object that plays one episode at a time, frame by frame.
+
+        `episode_risk` is any level or goal of the kind that was trained. By default it is the run's own.
+        """
+        return PolicyActor(self._record.aimed(episode_risk), self._record.risk(risk))
 
     def _call(self, function: Callable[..., Any], obs: Any) -> np.ndarray:
         stacks, batched = self._stacks(obs)
@@ -84,7 +91,8 @@ class Policy:
         return result if batched else result[0]
 
     def _stacks(self, obs: Any) -> tuple[Leaves, bool]:
-        return checked_stacks(self._record.task, obs, self._record.run.frame_stack)
+        stacks, batched = checked_stacks(self._record.task, obs, self._record.run.frame_stack)
+        return self._record.at_start(stacks), batched
 
 
 def record_of(policy: Policy) -> PolicyRecord:
@@ -94,20 +102,62 @@ def record_of(policy: Policy) -> PolicyRecord:
     return policy._record
 
 
+def _warned_quantiles(record: PolicyRecord, stacks: Leaves, taus: np.ndarray, warned_of: set[str]) -> np.ndarray:
+    quantiles, caveats = quantiles_with_caveats(record, stacks, taus)
+    for topic in [topic for topic in caveats if topic not in warned_of]:
+        warned_of.add(topic)
+        warn(caveats[topic], stacklevel=3)
+    return quantiles
+
+
 class PolicyActor:
     """Plays one environment, and stacks its frames as training did. Call `reset` when an episode starts."""
 
     def __init__(self, record: PolicyRecord, risk: Risk) -> None:
-        self._task, self._episodes, self._restarted = record.task, Episodes(record, risk, lanes=1), True
+        self._record, self._episodes = record, Episodes(record, risk, lanes=1)
+        self._warned_of: set[str] = set()
+        self.reset()
 
     def reset(self) -> None:
-        self._restarted = True
+        self._steps, self._action, self._so_far = 0, 0, 0.0  # The reward so far is NaN once one was left out.
 
-    def act(self, obs: Any, mask: Any = None) -> Any:
-        frames, batched = checked_stacks(self._task, obs, frame_stack=1)
+    def act(self, obs: Any, mask: Any = None, *, reward: float | None = None) -> Any:
+        """`reward` is that of the step before. A policy for the episode's risk needs it, and so does `forecast`."""
+        task, gamma = self._record.task, self._record.learner_settings.gamma
+        frames, batched = checked_stacks(task, obs, frame_stack=1)
         if batched:
             raise FractileError(f"An actor takes one frame at a time, and this is {len(frames[0])} of them.")
-        legal, newest = checked_mask(self._task, frames, mask, False), tuple(frame[:, 0] for frame in frames)
-        (number,) = self._episodes.act(Tick.showing(newest, legal, np.array([self._restarted])))
-        self._restarted = False
-        return self._task.actions.action(number)
+        legal, newest = checked_mask(task, frames, mask, False), tuple(frame[:, 0] for frame in frames)
+        earned = self._checked_reward(reward)
+        tick = Tick.showing(newest, legal, np.array([not self._steps]), np.array([earned], np.float32))
+        (self._action,) = self._episodes.act(tick)
+        self._steps, self._so_far = self._steps + 1, self._so_far + earned * gamma ** max(self._steps - 1, 0)
+        return task.actions.action(self._action)
+
+    def forecast(self, levels: Sequence[float]) -> Float[np.ndarray, " level"]:
+        """Quantiles of the whole episode's return as of the last `act`: the reward so far, and what is predicted.
+
+        Both are discounted by the run's gamma, from the episode's start.
+        """
+        if not self._steps or np.isnan(self._so_far):
+            raise FractileError("A forecast follows act(obs), and needs reward= at each step after an episode's first.")
+        rest = _warned_quantiles(self._record, self._episodes.state.stacks, checked_levels(levels), self._warned_of)
+        return self._so_far + self._record.learner_settings.gamma ** (self._steps - 1) * rest[0, self._action]
+
+    def _checked_reward(self, reward: Any) -> float:
+        if reward is None:
+            if self._steps and self._record.episode_risk:
+                raise FractileError(
+                    "This policy depends on the reward so far. Give the last step's as act(obs, reward=reward), or "
+                    "call reset() if an episode starts here."
+                )
+            return np.nan if self._steps else 0.0
+        if np.size(reward) != 1:
+            raise FractileError(f"reward must be one number, and this is {np.size(reward)} of them.")
+        number = np.asarray(reward).item()
+        earned = checked_number(
+            "reward", int(number) if isinstance(number, bool) else number, float, Rule("", -1e30, 1e30)
+        )
+        if earned and not self._steps:
+            raise FractileError(f"No step comes before an episode's first, so leave out its reward of {earned:g}.")
+        return earned

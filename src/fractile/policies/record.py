@@ -1,10 +1,11 @@
 """All that a policy is. Evaluation, the reports and the export read this record."""
 
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
@@ -14,13 +15,16 @@ from fractile.building.learners import build_actor
 from fractile.building.own_parts import Parts, reaches
 from fractile.building.risks import build_risk, kappa_of, warn_if_spread_is_understated
 from fractile.envs.wrappers import Statistics
-from fractile.maths.atoms import Atoms
-from fractile.maths.choice import Scores
-from fractile.maths.risk import Risk
+from fractile.errors import FractileError
+from fractile.maths.atoms import Atoms, chosen
+from fractile.maths.choice import Mask, Scores, greedy
+from fractile.maths.risk import MEAN, Risk
 from fractile.networks.architecture import Params
 from fractile.networks.heads import Head
+from fractile.policies.aiming import Aim, aim_for, filled
 from fractile.settings.flat import Settings
 from fractile.settings.learner import LearnerSettings
+from fractile.settings.risk import EpisodeRisk, parse_episode_risk
 from fractile.settings.run import RunSettings
 from fractile.spaces.task import Task
 from fractile.timestep import Leaves, Tick
@@ -55,8 +59,22 @@ class PolicyFunctions:
         return self._own_risks[id(given)][1]
 
     def scores(self, params: Params, stacks: Leaves, risk: Risk) -> Scores:
-        """In the learner's own units."""
-        return self._forward(params, stacks).scores(risk)
+        """What the policy maximises. For a goal it is a chance."""
+        forward = self._forward(params, stacks)
+        return _in_rewards(forward, forward.scores(risk))
+
+    def worth_at_start(self, params: Params, threshold: Array) -> Float[Array, " start"]:
+        """Of the action that the policy takes, at each first observation that it has kept."""
+        stock = self.actor.architecture.bind(params).stock
+        assert stock is not None
+        stacks, mask = stock.starts.rows
+        tracked = stock.at(jnp.full(len(stacks[0]), -threshold), jnp.zeros(()))
+        forward = self._forward(params, (*stacks, tracked), mask)
+        return _in_rewards(forward, chosen(forward.worth, forward.best_action()))
+
+    def at_start(self, params: Params, stacks: Leaves) -> Leaves:
+        """What the network sees of these stacks at an episode's first step."""
+        return self.actor.act_on_stacks(params, stacks, None)[0].stacks
 
     def atoms(self, params: Params, stacks: Leaves) -> Atoms:
         forward = self._forward(params, stacks)
@@ -81,8 +99,15 @@ class PolicyFunctions:
     def features(self, params: Params, stacks: Leaves) -> Float[Array, "batch feature"]:
         return self._forward(params, stacks).features
 
-    def _forward(self, params: Params, stacks: Leaves) -> Pass:
-        return Pass(self.actor.architecture.bind(params), stacks, None, self.actor.risk, None)
+    def _forward(self, params: Params, stacks: Leaves, mask: Mask = None) -> Pass:
+        return Pass(self.actor.architecture.bind(params), stacks, mask, self.actor.risk, None)
+
+
+def _in_rewards(forward: Pass, scores: Array) -> Array:
+    network = forward.network
+    if network.worth is None or network.stock is None:
+        return scores * network.scales.reward_unit()
+    return network.worth.utility.scaled(scores, network.stock.unit())
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +120,7 @@ class PolicyRecord:
     parts: dict[str, str] = field(default_factory=dict)  # Descriptions of the run's own parts, by their roles.
     statistics: Statistics = field(default_factory=dict)  # Of the wrappers that its observations came through.
     is_stored: bool = False  # Its settings are a run folder's word, and not this user's.
+    level: EpisodeRisk | None = None  # In place of the run's own episode_risk.
 
     @property
     def task(self) -> Task:
@@ -118,6 +144,46 @@ class PolicyRecord:
         """At the step that this policy is from."""
         return kappa_of(self.head, self.step - self.run.warmup_steps)
 
+    @property
+    def episode_risk(self) -> EpisodeRisk | None:
+        trained = parse_episode_risk(self.learner_settings.episode_risk)
+        return None if trained == EpisodeRisk() else self.level or trained
+
+    def aimed(self, spec: str | None) -> "PolicyRecord":
+        """The same network, for another level of CVaR or another goal."""
+        if spec is None or (level := parse_episode_risk(spec)) == (self.episode_risk or EpisodeRisk()):
+            return self
+        if self.episode_risk is None:
+            raise FractileError(
+                f"This policy does not see the reward so far. Train with episode_risk = {level} to choose a level."
+            )
+        if level.name != self.episode_risk.name:
+            raise FractileError(
+                f"This policy was trained for {self.episode_risk}. It takes any level of that kind, but not {level}."
+            )
+        return replace(self, level=level)
+
+    @cached_property
+    def aim(self) -> Aim | None:
+        stock, functions = self.functions.actor.architecture.bind(self.params).stock, self.functions
+        if stock is None or self.episode_risk is None:
+            return None
+        worth, known = functions.compiled(functions.worth_at_start), filled(stock.starts)
+        return aim_for(
+            self.episode_risk, stock, lambda at: float(np.asarray(worth(self.params, np.float32(at)))[known].mean())
+        )
+
+    @cached_property
+    def acting_params(self) -> Params:
+        """With the threshold that its episodes start at."""
+        return self.params if self.aim is None else self.params | {"stock.threshold": jnp.float32(self.aim.threshold)}
+
+    def at_start(self, stacks: Leaves) -> Leaves:
+        """A user's stacks, with the stock of an episode's first step if the policy has one."""
+        return (
+            stacks if self.aim is None else self.functions.compiled(self.functions.at_start)(self.acting_params, stacks)
+        )
+
     def has_own(self, role: str) -> bool:
         return role in self.parts and reaches(role, self.learner, self.settings)
 
@@ -128,10 +194,25 @@ class PolicyRecord:
         warn_if_spread_is_understated(risk, self.kappa)
         return risk
 
+    def scores(self, stacks: Leaves, legal: Any, risk: Risk) -> tuple[Float[np.ndarray, " action"], int]:
+        """Each action's score at one state, as an actor saw it, and the action that wins."""
+        scores = jax.jit(partial(self.functions.scores, risk=risk))(self.params, stacks)
+        return np.asarray(scores[0]), int(greedy(scores, legal)[0])
+
+    def score_meaning(self, risk: Risk) -> str:
+        if self.episode_risk is None or self.aim is None:
+            return "the mean return" if risk == MEAN else f"{risk} of the return from here on"
+        if self.episode_risk.name == "reach":
+            return f"the chance of a return of {self.episode_risk.level:g} or more"
+        return f"minus the expected shortfall of the return below {self.aim.threshold:.6g}"
+
+    def maximises_mean(self, risk: Risk) -> bool:
+        return risk == MEAN and self.episode_risk is None
+
     def choose(self, stacks: Leaves, legal: Any, risk: Risk) -> Int[np.ndarray, " batch"]:
         """The greedy actions' numbers, for whole stacks."""
         act = self.functions.compiled(self.functions.actor_with(risk).act_on_stacks)
-        return np.asarray(act(self.params, stacks, legal))
+        return np.asarray(act(self.acting_params, stacks, legal)[1])
 
 
 class Episodes:
@@ -139,8 +220,14 @@ class Episodes:
 
     def __init__(self, policy: PolicyRecord, risk: Risk, lanes: int) -> None:
         actor = policy.functions.actor_with(risk)
-        self._act, self._params, self.state = policy.functions.compiled(actor.act), policy.params, actor.start(lanes)
+        self._act, self._params, self.state = (
+            policy.functions.compiled(actor.act),
+            policy.acting_params,
+            actor.start(lanes),
+        )
 
     def act(self, tick: Tick) -> Int[np.ndarray, " lane"]:
-        self.state, action = self._act(self._params, self.state, Tick.showing(tick.obs, tick.mask, tick.restarted))
+        self.state, action = self._act(
+            self._params, self.state, Tick.showing(tick.obs, tick.mask, tick.restarted, tick.reward)
+        )
         return np.asarray(action)

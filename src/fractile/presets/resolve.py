@@ -98,6 +98,8 @@ def _yielding(soft: Values, firm: Values) -> Values:
         give_way(loss="auto")
     if values["head"] == "scalar" or values["exploration"] == "information":
         give_way(risk="mean")
+    if values["head"] == "scalar" or values["munchausen"] or values["exploration"] == "information":
+        give_way(episode_risk="none")
     if values["value_min"] >= values["value_max"]:
         span = soft.get("value_max", 10) - soft.get("value_min", -10)
         give_way(value_min=values["value_max"] - span, value_max=values["value_min"] + span)

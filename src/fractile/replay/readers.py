@@ -12,6 +12,15 @@ from fractile.replay.ring import Columns, Cursor, Ring, Slots, put, take
 from fractile.timestep import Leaves
 
 
+class EpisodePlace(NamedTuple):
+    """Where each transition stands in its episode."""
+
+    so_far: Float[Array, " batch"]  # The discounted sum of the rewards before it.
+    steps: Int[Array, " batch"]  # Before it.
+    next_steps: Int[Array, " batch"]
+    ended: Bool[Array, " batch"]  # Its window reaches the episode's end, by termination or truncation.
+
+
 class Batch(NamedTuple):
     """Transitions of up to n steps. Observations have the axes (batch, frame, ...)."""
 
@@ -27,16 +36,18 @@ class Batch(NamedTuple):
     first_reward: Float[Array, " batch"]
     full_return: Float[Array, " batch"]  # To the episode's end, where a learner asked for it and `finished` holds.
     finished: Bool[Array, " batch"]
+    place: EpisodePlace | None = None  # Where a learner asked for it.
 
 
 @dataclass(frozen=True)
 class NStepReader:
-    """How one learner sums rewards. `return_column` names the column of its whole returns, if it needs them."""
+    """How one learner sums rewards. It may name columns for its returns from each step on, and up to each step."""
 
     gamma: float
     n_step: int = 1
     clip_rewards: bool = False
     return_column: str | None = None
+    so_far_column: str | None = None
 
     def rewards(self, columns: Columns, slots: Slots) -> Float[Array, "*shape"]:
         rewards = take(columns["reward"], slots)
@@ -58,12 +69,17 @@ class NStepReader:
         powers = jnp.asarray(self.gamma ** np.arange(self.n_step + 1), jnp.float32)
         ends = ring.shifted(slots, length)
         masks = [take(columns["mask"], where) if ring.task.masked else None for where in (slots, ends)]
+        cut, place = jnp.any(inside & cuts, axis=1), None
+        if self.so_far_column:
+            restarts = (take(columns["age"], ring.shifted(ends, 1)) == 0) & (to_cursor > length)
+            age = take(columns["age"], slots)
+            place = EpisodePlace(take(columns[self.so_far_column], slots), age, age + length, cut | restarts)
         return Batch(
             obs=_stacks(ring, columns, slots),
             mask=masks[0],
             action=take(columns["action"], slots),
             reward=jnp.sum(jnp.where(inside, rewards * powers[None, :-1], 0), axis=1),
-            discount=jnp.where(jnp.any(inside & cuts, axis=1), 0, take(powers, length)),
+            discount=jnp.where(cut, 0, take(powers, length)),
             next_obs=_stacks(ring, columns, ends),
             next_mask=masks[1],
             next_action=take(columns["action"], ends),
@@ -71,7 +87,14 @@ class NStepReader:
             first_reward=rewards[:, 0],
             full_return=take(columns[self.return_column], slots) if self.return_column else jnp.zeros_like(weight),
             finished=to_cursor > cursor.age[slots % ring.lanes],
+            place=place,
         )
+
+    def filled_so_far(self, ring: Ring, columns: Columns, before: Cursor, after: Cursor, restarted: Array) -> Array:
+        """The column of the rewards so far, with each lane's newest observation filled in."""
+        column, left = columns[str(self.so_far_column)], ring.slot(before.position)
+        total = take(column, left) + jnp.float32(self.gamma) ** before.age * self.rewards(columns, left)
+        return put(column, ring.slot(after.position, after.position > before.position), jnp.where(restarted, 0, total))
 
     def filled_returns(self, ring: Ring, columns: Columns, last_position: Array, length: Array) -> Array:
         """The column of returns, with each lane's `length` steps before `last_position` filled in, backwards."""

@@ -26,11 +26,11 @@ class ReplayState(NamedTuple):
 class Replay:
     ring: Ring
     sampler: Sampler = Uniform()  # noqa: RUF009
-    return_readers: tuple[NStepReader, ...] = ()  # Those that need a column of whole returns.
+    readers: tuple[NStepReader, ...] = ()  # It keeps the columns that they name.
 
     def column_shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
-        returns = jax.ShapeDtypeStruct((self.ring.slots,), jnp.float32)
-        return self.ring.column_shapes() | {str(reader.return_column): returns for reader in self.return_readers}
+        names = filter(None, (name for own in self.readers for name in (own.return_column, own.so_far_column)))
+        return self.ring.column_shapes() | dict.fromkeys(names, jax.ShapeDtypeStruct((self.ring.slots,), jnp.float32))
 
     def size_in_bytes(self) -> int:
         arrays = jax.tree.leaves((self.column_shapes(), jax.eval_shape(lambda: self.sampler.init(self.ring.slots))))
@@ -43,9 +43,12 @@ class Replay:
     def add(self, state: ReplayState, tick: Tick, action: PerLane, last_action: PerLane) -> ReplayState:
         ring, before = self.ring, state.cursor
         columns, cursor = ring.write(state.columns, before, tick, action, last_action)
-        for reader in self.return_readers:
-            length = jnp.where(tick.restarted, before.age + tick.stepped, 0)
-            columns[str(reader.return_column)] = reader.filled_returns(ring, columns, cursor.position - 1, length)
+        for reader in self.readers:
+            if reader.return_column:
+                length = jnp.where(tick.restarted, before.age + tick.stepped, 0)
+                columns[reader.return_column] = reader.filled_returns(ring, columns, cursor.position - 1, length)
+            if reader.so_far_column:
+                columns[reader.so_far_column] = reader.filled_so_far(ring, columns, before, cursor, tick.restarted)
         # A write ends the transition whose oldest frame it replaces.
         lost = [
             ring.slot(position + ring.stacking.size - 1)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fractile.policies.record import PolicyRecord
-from fractile.runs.evaluation import Evaluation
+from fractile.runs.evaluation import Evaluation, judged
 from fractile.settings.run import RunSettings
 
 _MOST_EPISODES = 10  # As a multiple of eval_episodes.
@@ -33,12 +33,12 @@ def better_of(
 ) -> Best:
     """`play` gives a policy's score on the first so many of the further episodes. A tie goes to the later policy."""
     if holder is None:
-        return Best(policy, logged.mean)
+        return Best(policy, judged(logged).value)
     affordable = max(_LEAST_STEPS, run.eval_period_steps // 2) / max(1, float(np.mean(logged.lengths)))
     episodes = int(np.clip(affordable, run.eval_episodes, _MOST_EPISODES * run.eval_episodes))
     if not holder.episodes:
-        holder = replace(holder, score=play(holder.policy, episodes).mean, episodes=episodes)
-    if logged.interval[1] < holder.score:
+        holder = replace(holder, score=judged(play(holder.policy, episodes)).value, episodes=episodes)
+    if judged(logged).high < holder.score:
         return holder
-    challenger = Best(policy, play(policy, episodes).mean, episodes)
+    challenger = Best(policy, judged(play(policy, episodes)).value, episodes)
     return challenger if challenger.score >= holder.score else holder

@@ -1,15 +1,15 @@
 """What some episodes scored."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.special import stdtrit
 
 from fractile.envs.reading import logged_keys
 from fractile.policies.inputs import checked_levels
+from fractile.policies.record import PolicyRecord
+from fractile.runs.objective import Estimate, cvar_of, mean_of, objective_of
 from fractile.runs.rollouts import Move
 from fractile.settings.fields import Rule, checked_number
 from fractile.timestep import Leaves
@@ -20,13 +20,15 @@ class Evaluation:
     """Undiscounted returns in the environment's own rewards. `cut_short` counts episodes that hit the step limit.
 
     `infos` has each of `info_keys`, and `is_success`, as each episode ended, with NaN where it did not give one.
+    `objective` is the measure of a policy for the episode's risk, as (value, low, high), and else None.
     """
 
     returns: Float[np.ndarray, " episode"]
     lengths: Int[np.ndarray, " episode"]
     cut_short: int
-    _first_stacks: Leaves = field(repr=False)  # Of the first episode, as a batch of one.
+    _first: tuple[Leaves, np.ndarray | None] = field(repr=False)  # The first stacks and mask, as a batch of one.
     infos: dict[str, Float[np.ndarray, " episode"]] = field(default_factory=dict)
+    objective: Estimate | None = None
 
     @property
     def mean(self) -> float:
@@ -35,10 +37,7 @@ class Evaluation:
     @property
     def interval(self) -> tuple[float, float]:
         """A 95% interval of the mean, by Student's t. One episode bounds nothing."""
-        if (count := len(self.returns)) < 2:
-            return -math.inf, math.inf
-        margin = float(stdtrit(count - 1, 0.975) * np.std(self.returns, ddof=1)) / math.sqrt(count)
-        return self.mean - margin, self.mean + margin
+        return mean_of(self.returns)[1:]
 
     def quantiles(self, levels: Sequence[float]) -> Float[np.ndarray, " level"]:
         """Of the returns that really came, at levels from 0 to 1."""
@@ -46,23 +45,33 @@ class Evaluation:
 
     def cvar(self, level: float) -> float:
         """The mean of the worst share of the returns, such as 0.1. An episode on the edge counts in part."""
-        worst = len(self.returns) * checked_number("The level of cvar", level, float, Rule("", 0, 1, positive=True))
-        return float(np.average(np.sort(self.returns), weights=np.clip(worst - np.arange(len(self.returns)), 0, 1)))
+        return cvar_of(
+            self.returns, checked_number("The level of cvar", level, float, Rule("", 0, 1, positive=True))
+        ).value
 
     def info_means(self) -> dict[str, float]:
         return {key: float(np.nanmean(values)) for key, values in self.infos.items() if not np.isnan(values).all()}
 
 
-def scored(played: Iterator[Move], episodes: int, info_keys: Sequence[str] = ()) -> Evaluation:
+def judged(result: Evaluation) -> Estimate:
+    """By what the policy was trained for."""
+    return result.objective or mean_of(result.returns)
+
+
+def scored(policy: PolicyRecord, played: Iterator[Move], episodes: int, info_keys: Sequence[str] = ()) -> Evaluation:
     returns, lengths, cut_short, keys = np.zeros(episodes), np.zeros(episodes, int), 0, logged_keys(info_keys)
-    first: Leaves = ()
+    first: tuple[Leaves, np.ndarray | None] = (), None
+    discounted, gamma, risk = np.zeros(episodes), policy.learner_settings.gamma, policy.episode_risk
     figures = np.full((episodes, len(keys)), np.nan)
     for move in played:
-        first = first or tuple(stack[:1] for stack in move.stacks)
-        returns[move.episode[move.live]] += move.tick.reward[move.live]
-        lengths[move.episode[move.live]] += move.tick.stepped[move.live]
+        if not first[0]:
+            first = tuple(stack[:1] for stack in move.stacks), None if move.mask is None else np.array(move.mask[:1])
+        live = move.episode[move.live]
+        returns[live] += move.tick.reward[move.live]
+        discounted[live] += move.tick.reward[move.live] * gamma ** lengths[live]
+        lengths[live] += move.tick.stepped[move.live]
         cut_short += int(np.count_nonzero(move.last & ~move.tick.ended))
         if move.tick.infos is not None:
             figures[move.episode[move.last]] = move.tick.infos[move.last]
     infos = {key: own for key, own in zip(keys, figures.T) if key in info_keys or not np.isnan(own).all()}
-    return Evaluation(returns, lengths, cut_short, first, infos)
+    return Evaluation(returns, lengths, cut_short, first, infos, objective_of(discounted, risk) if risk else None)

@@ -26,7 +26,7 @@ class Evaluator:
         protocol = Protocol(seed, policy.risk(), run.eval_epsilon, run.eval_max_steps)
         played = takewhile(lambda _: not interrupted(), moves(policy, self._vector_env, protocol, episodes))
         try:
-            return scored(played, episodes, run.info_keys)
+            return scored(policy, played, episodes, run.info_keys)
         except Exception as error:
             error.add_note(f"This happened in the evaluation at step {step} of training.")
             raise

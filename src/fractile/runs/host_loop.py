@@ -139,7 +139,7 @@ class HostLoop(Loop):
         if agent.needs_last_actions and tick.ended.any():
             last_action = np.asarray(self._last_action(params, self._episodes, tick._replace(infos=None), clock))
         self._episodes, action = self._act(
-            params, self._episodes, Tick.showing(tick.obs, tick.mask, tick.restarted), clock
+            params, self._episodes, Tick.showing(tick.obs, tick.mask, tick.restarted, tick.reward), clock
         )
         self._action = np.asarray(action)
         if UNKNOWN_ACTION in self._action.tolist():

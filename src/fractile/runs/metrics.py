@@ -6,6 +6,7 @@ import numpy as np
 
 from fractile.agents.faults import fault_error
 from fractile.runs.evaluation import Evaluation
+from fractile.runs.objective import mean_of
 from fractile.storage.logs import Row
 
 _MAX_LOGGED_ACTIONS = 32
@@ -28,9 +29,9 @@ def probe_metrics(measured: Mapping[str, np.ndarray], step: int) -> tuple[Row, d
 
 
 def evaluation_metrics(result: Evaluation) -> Row:
-    band = dict(zip(("return_low", "return_high"), result.interval)) if len(result.returns) > 1 else {}
-    figures = {key: mean for key, mean in result.info_means().items() if np.isfinite(mean)}
-    return {f"eval/{name}": value for name, value in ({"return": result.mean} | band | figures).items()}
+    estimates = {"return": mean_of(result.returns)} | ({"objective": result.objective} if result.objective else {})
+    figures = {name + end: value for name, own in estimates.items() for end, value in zip(("", "_low", "_high"), own)}
+    return {f"eval/{name}": value for name, value in (figures | result.info_means()).items() if np.isfinite(value)}
 
 
 def still_improving(rows: Sequence[Row]) -> bool:

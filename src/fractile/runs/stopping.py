@@ -42,6 +42,7 @@ def stop_by_settings(run: RunSettings, rows: Sequence[Row]) -> str:
             f"The run stopped at step {steps[-1]:,}, where the evaluation's {scores[-1]:.6g} reached stop_at_return. "
             "To go on, raise that, or set it to inf."
         )
+    scores = [row["eval/objective"] for row in rows if "eval/objective" in row] or scores
     if scores and 0 < run.stop_patience <= (since := len(scores) - 1 - int(np.argmax(scores))):
         return (
             f"The run stopped at step {steps[-1]:,}, since {since:,} evaluations in a row did not beat "

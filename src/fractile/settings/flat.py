@@ -8,7 +8,7 @@ from typing import Any
 from fractile.errors import FractileError, suggestion
 from fractile.settings.fields import checked
 from fractile.settings.learner import LEARNER_GROUPS, LOSSES_OF_TWO_LEARNERS, LearnerSettings
-from fractile.settings.risk import parse_risk
+from fractile.settings.risk import parse_episode_risk, parse_risk
 from fractile.settings.run import RUN_GROUPS, RunSettings
 
 PASSIVE = "passive_"
@@ -35,6 +35,8 @@ def cleaned(given: Mapping[str, Any]) -> dict[str, Any]:
         values[name] = checked(name, value, FIELDS[name])
         if name.removeprefix(PASSIVE) == "risk":
             values[name] = str(parse_risk(value))
+        if name.removeprefix(PASSIVE) == "episode_risk":
+            values[name] = str(parse_episode_risk(value))
         if name in ("agent", "passive_agent") and ":" not in values[name]:
             values[name] = values[name].strip().lower().replace("_", "-")
     return values
@@ -83,7 +85,10 @@ class Settings:
             for name in ("passive_updates", "passive_own_share", "tied_layers", "fork_step"):
                 if getattr(run, name) != getattr(RunSettings(), name):
                     raise FractileError(f"{name} needs a passive learner. Add one with passive_agent.")
-        if taken := {"return", "return_low", "return_high", "length", "episodes"} & set(run.info_keys):
+        if run.life_loss_terminal and any(own.episode_risk != "none" for own in self.learners.values()):
+            raise FractileError("episode_risk is about whole episodes, so life_loss_terminal must be off.")
+        logged = {name + end for name in ("return", "objective") for end in ("", "_low", "_high")}
+        if taken := (logged | {"length", "episodes"}) & set(run.info_keys):
             raise FractileError(f"info_keys has {taken.pop()}, and the log uses that name already. Rename it in info.")
         if run.after_fork != "continue" and not run.fork_step:
             raise FractileError(f"after_fork = {run.after_fork} needs a fork. Set fork_step.")

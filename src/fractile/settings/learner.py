@@ -92,6 +92,11 @@ class DistributionSettings:
         choices=("online", "target", "current"),
     )
     risk: str = setting("mean", "What to maximise: mean, cvar:0.25, wang:-0.75, cpw:0.71, pow:-2 or norm:3.")
+    episode_risk: str = setting(
+        "none",
+        "What to maximise of the whole episode's return: cvar:0.25 is its worst quarter, and reach:10 the chance of "
+        "10 or more.",
+    )
 
 
 @dataclass(frozen=True)
@@ -223,3 +228,18 @@ class LearnerSettings(
             raise FractileError(f"value_min ({self.value_min:g}) must be below value_max ({self.value_max:g}).")
         if self.head in ("categorical", "proposed") and self.quantiles < 2:
             raise FractileError(f"The {self.head} head needs quantiles to be at least 2.")
+        if self.episode_risk != "none":
+            self._check_suits_episode_risk()
+
+    def _check_suits_episode_risk(self) -> None:
+        against = {
+            "risk, which is another thing to maximise": self.risk != "mean",
+            "munchausen, whose bonus changes the return": self.munchausen,
+            "clip_rewards, which changes the return": self.clip_rewards,
+            "information-directed exploration, which acts on means": self.exploration == "information",
+            f"loss = {self.loss}, which does not follow the learner's own best action": self.loss
+            not in ("auto", "double_q", "qr"),
+            "gamma = 0": not self.gamma,
+        }
+        if reasons := [reason for reason, holds in against.items() if holds]:
+            raise FractileError(f"episode_risk cannot go with {reasons[0]}. Drop one of them.")

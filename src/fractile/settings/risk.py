@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from fractile.errors import FractileError, suggestion
+from fractile.settings.fields import Rule, checked_number
 
 # CPW's curve stops increasing below 0.28.
 _LIMITS = {"cvar": (1e-4, 1), "wang": (-5, 5), "cpw": (0.3, 5), "pow": (-20, 20), "norm": (1, 12)}
@@ -35,3 +36,22 @@ def parse_risk(spec: object) -> RiskSpec:
         kind = "a whole number" if name == "norm" else "a number"
         raise FractileError(f"{name} takes {kind} from {low} to {high}, as in {name}:{_EXAMPLES[name]}, not {level}.")
     return RiskSpec(name, eta)
+
+
+class EpisodeRisk(NamedTuple):
+    name: str = "none"
+    level: float = 0.0  # The share of episodes for cvar, and the goal for reach.
+
+    def __str__(self) -> str:
+        return self.name if self.name == "none" else f"{self.name}:{self.level:.12g}"
+
+
+def parse_episode_risk(spec: object) -> EpisodeRisk:
+    name, _, level = (word.strip() for word in str(spec).lower().partition(":"))
+    if name == "none" and not level:
+        return EpisodeRisk()
+    if name == "cvar":
+        return EpisodeRisk(*parse_risk(spec))
+    if name != "reach":
+        raise FractileError(f"Unknown episode_risk {spec!r}. Choose from: none, cvar:0.25, reach:10.")
+    return EpisodeRisk(name, checked_number("The goal of reach", level, float, Rule("", -1e30, 1e30)))

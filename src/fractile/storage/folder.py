@@ -64,7 +64,8 @@ class RunFolder:
         try:
             values = read_settings(self.path / _CONFIG)
             if missing := self._missing_settings(values):
-                raise FractileError(f"{self.path / _CONFIG} is damaged: it has lost {missing[0]}, which the run had.")
+                lost = missing[0] + f" and {len(missing) - 1} more" * (len(missing) > 1)
+                raise FractileError(f"{self.path / _CONFIG} is damaged: it has lost {lost}, which the run had.")
             return Settings.from_flat(values)
         except FractileError as error:
             error.add_note("If a newer fractile wrote this run, upgrade. Otherwise restore its config.toml.")

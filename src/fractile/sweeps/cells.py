@@ -63,7 +63,7 @@ def train(cells: list[Cell], progress_files: ProgressFiles, lock_wait_seconds: f
         except Exception as error:
             errors |= dict.fromkeys(trainers, error)
     statuses = [_failure(name, error) for name, error in errors.items()] + [
-        Status(name, "finished", trainer.loop.steps, trainer.settings.run.steps, _score(trainer.rows))
+        Status(name, "finished", trainer.loop.steps, trainer.settings.run.steps, *_scores(trainer.rows))
         for name, trainer in trainers.items()
         if name not in errors
     ]
@@ -86,7 +86,7 @@ def _checked(cell: Cell, progress_files: ProgressFiles, planned: dict[bool, Stat
         if status.logged_step >= steps:
             with _noted_warnings() as noted:
                 warn_of_lost_rows(folder, checkpoint)
-            return Status(cell.name, "skipped", status.step, steps, _score(read_rows(folder)), warnings=tuple(noted))
+            return Status(cell.name, "skipped", status.step, steps, *_scores(read_rows(folder)), warnings=tuple(noted))
         progress = {"step": status.step, "steps": steps}
     if stored not in planned:
         with _noted_warnings() as noted, contextlib.ExitStack() as stack:
@@ -102,8 +102,9 @@ def _needs(plan: Plan) -> Needs:
     return Needs(memory.replay_bytes(plan.agent) + beside_replay, available, compiled)
 
 
-def _score(rows: list[Row]) -> float | None:
-    return next((row["eval/return"] for row in reversed(rows) if "eval/return" in row), None)
+def _scores(rows: list[Row]) -> tuple[float | None, float | None]:
+    last: Row = next((row for row in reversed(rows) if "eval/return" in row), {})
+    return last.get("eval/return"), last.get("eval/objective")
 
 
 def _failure(name: str, error: Exception) -> Status:

@@ -22,6 +22,7 @@ class Status:
     step: int = 0
     steps: int = 0
     score: float | None = None  # Of its last evaluation.
+    objective: float | None = None  # Likewise, in a run with an episode_risk.
     error: str = ""
     traceback: str = ""
     warnings: tuple[str, ...] = ()

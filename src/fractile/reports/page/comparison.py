@@ -11,7 +11,7 @@ from fractile.reports.page.panels import Panel, curve_panel
 from fractile.reports.plots.style import COLOURS, number_text
 from fractile.reports.reading.baselines import MAX_BASELINES, Baseline
 from fractile.reports.reading.records import Group, Record, differing_settings, groups_of
-from fractile.reports.statistics.curves import EVALUATION, MAX_LINES, TRAINING, Line, estimate, lines_of
+from fractile.reports.statistics.curves import EVALUATION, MAX_LINES, OBJECTIVE, TRAINING, Line, estimate, lines_of
 
 MAX_CHARTED_ENVIRONMENTS = 60
 
@@ -24,6 +24,7 @@ class Score(NamedTuple):
     seconds: float
     evaluation: tuple[str, str]  # The estimate, and its interval.
     training: tuple[str, str]
+    objective: tuple[str, str]
 
 
 class Published(NamedTuple):
@@ -71,7 +72,8 @@ def _panels(lines: Sequence[Line], baselines: Sequence[Baseline]) -> list[Panel]
     trained = curve_panel("Training return", lines, TRAINING, "steps", baselines, "With exploration.")
     title, metric = ("Evaluation", EVALUATION) if evaluated else ("Training", TRAINING)
     timed = curve_panel(f"{title} return by time", lines, metric, "time")
-    return evaluated + timed + trained if evaluated else trained + timed
+    aimed = curve_panel("Objective", lines, OBJECTIVE, caption="Each run's own episode_risk, over its evaluation.")
+    return aimed + evaluated + timed + trained if evaluated else trained + timed
 
 
 def _score(line: Line, colour: str) -> Score:
@@ -84,6 +86,7 @@ def _score(line: Line, colour: str) -> Score:
         float(np.median(seconds)) if len(seconds) else 0,
         _estimate_text(line.last(EVALUATION)),
         _estimate_text(line.last(TRAINING)),
+        _estimate_text(line.last(OBJECTIVE)),
     )
 
 

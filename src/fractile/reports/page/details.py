@@ -44,6 +44,11 @@ class Play:
     agent: Agent | None = None
     where: EnvChoice = field(default_factory=EnvChoice)
 
+    def policy(self, record: Record, learner: str) -> PolicyRecord:
+        assert record.folder is not None
+        agent = self.agent if record.parts else None
+        return record_of(load(record.folder.path, learner=learner, best=self.best, agent=agent))
+
 
 class State(NamedTuple):
     key_state: KeyState
@@ -107,10 +112,8 @@ def _losses(record: Record, lines: list[Line]) -> list[Panel]:
 
 
 def _predictions(record: Record, learner: str, play: Play) -> Predictions:
-    assert record.folder is not None
     try:
-        agent = play.agent if record.parts else None
-        policy = record_of(load(record.folder.path, learner=learner, best=play.best, agent=agent))
+        policy = play.policy(record, learner)
         with (
             rendering_source(policy, play.where) as source,
             contextlib.closing(rollout_env(policy, source)) as vector_env,
@@ -124,6 +127,8 @@ def _predictions(record: Record, learner: str, play: Play) -> Predictions:
         f"The {'best' if play.best else 'latest'} policy, from step {policy.step:,}, played "
         f"{counted(len(episodes), 'new episode')} of {play.where.env or record.settings.run.env}"
         f"{f' by the risk measure {rollouts.protocol.risk}' * (rollouts.protocol.risk != MEAN)}."
+        + f" An action's score is {policy.score_meaning(rollouts.protocol.risk)}."
+        * (not policy.maximises_mean(rollouts.protocol.risk))
     )
     shown = Predictions(learner, summary=summary, states=states, notes=_caveats(policy, rollouts))
     if (actions := rollouts.key_states[0].state_forecast.actions) > MAX_SHOWN_ACTIONS:

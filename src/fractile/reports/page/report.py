@@ -11,9 +11,11 @@ from fractile.errors import FractileError, Location, import_extra, printable, wa
 from fractile.evaluating import EnvChoice
 from fractile.reports.page.comparison import MAX_CHARTED_ENVIRONMENTS, Comparison, comparison
 from fractile.reports.page.details import Play, details
+from fractile.reports.page.trade import trade
 from fractile.reports.plots.style import COLOURS, counted, number_text
 from fractile.reports.reading.baselines import Baseline, Baselines
 from fractile.reports.reading.records import Record, by_environment, read_records, setting_text
+from fractile.settings.flat import cleaned
 from fractile.storage.outputs import replacing
 
 MAX_DETAILED_RUNS = 8
@@ -36,10 +38,9 @@ def write_report(runs: Sequence[Location], path: Path, baseline: Location | None
         for place, (title, share) in enumerate(environments.items())
     ]
     some_need_env = any(map(_needs_env, records))
-    detailed = [
-        details(record, replace(play, where=EnvChoice()) if some_need_env and not _needs_env(record) else play)
-        for record in _to_detail(comparisons)
-    ]
+    plays = {record: _play_for(record, play, some_need_env) for record in _to_detail(comparisons)}
+    detailed = [details(record, own) for record, own in plays.items()]
+    trades = [trade(_one_of_each_group(shown, plays)) for shown in comparisons]
     for run in detailed:
         for reason in dict.fromkeys(filter(None, (shown.left_out for shown in run.predictions))):
             warn(f"The predictions of {run.record.name} are left out. {reason}")
@@ -57,6 +58,7 @@ def write_report(runs: Sequence[Location], path: Path, baseline: Location | None
         records=records,
         comparisons=comparisons,
         detailed=detailed,
+        trades=trades,
         anchors={run.record: f"run-{number}" for number, run in enumerate(detailed, 1)},
         notes=notes,
         colours=COLOURS,
@@ -74,6 +76,24 @@ def _published(
     if unmatched := [env for title, env in ids.items() if not published[title]]:
         notes.append(baselines.nothing_for(unmatched))
     return published
+
+
+def _play_for(record: Record, play: Play, some_need_env: bool) -> Play:
+    """The flags are for the runs that need them. Where they name all of a run's wrappers, it gets just its own."""
+    if some_need_env and not _needs_env(record):
+        return replace(play, where=EnvChoice())
+    own, given = record.settings.run.wrappers, play.where.wrappers
+    if given and record.settings.run.env and set(own) <= set(cleaned({"wrappers": given})["wrappers"]):
+        return replace(play, where=replace(play.where, wrappers=own))
+    return play
+
+
+def _one_of_each_group(shown: Comparison, plays: dict[Record, Play]) -> list[tuple[str, Record, Play]]:
+    firsts = [(group, group.records[0]) for group in shown.groups if group.records[0] in plays]
+    return [
+        (group.label + f", seed {record.settings.run.seed}" * (len(group.records) > 1), record, plays[record])
+        for group, record in firsts
+    ]
 
 
 def _needs_env(record: Record) -> bool:

@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, Int
 from fractile.envs.action_names import action_names
 from fractile.errors import FractileError
 from fractile.maths.atoms import Atoms, midpoints
+from fractile.maths.risk import Risk
 from fractile.networks.architecture import Params
 from fractile.policies.caveats import return_caveats
 from fractile.policies.record import PolicyFunctions, PolicyRecord
@@ -30,6 +31,7 @@ class Forecast(NamedTuple):
     variances: Float[np.ndarray, "lane action"]
     taken_quantiles: Float[np.ndarray, "lane level"]  # Of the action taken, at CHECKED_LEVELS.
     outermost_levels: Float[np.ndarray, "lane action 2"]
+    scores: Float[np.ndarray, "lane action"]
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class StateForecast:
     chosen: int
     chosen_atoms: tuple[Float[np.ndarray, " atom"], Float[np.ndarray, " atom"]]
     actions: int  # Shown or not.
+    scores: Float[np.ndarray, " row"] | None = None  # What the policy maximises, where that is not the value.
 
     @property
     def mean_only(self) -> bool:
@@ -51,8 +54,9 @@ class StateForecast:
 
 
 class Forecaster:
-    def __init__(self, policy: PolicyRecord) -> None:
-        self._params, self._forecast = policy.params, jax.jit(partial(_forecast, policy.functions))
+    def __init__(self, policy: PolicyRecord, risk: Risk) -> None:
+        self._params, self._forecast = policy.params, jax.jit(partial(_forecast, policy.functions, risk))
+        self._by_value = policy.maximises_mean(risk)
         self._names = action_names(policy.run, policy.task.actions)
 
     def __call__(self, stacks: Leaves, taken: Int[np.ndarray, " lane"], live: Any = slice(None)) -> Forecast:
@@ -65,7 +69,9 @@ class Forecaster:
         """Of too many actions, it keeps the one taken and the best legal ones."""
         values = forecast.values[lane]
         legal = np.ones(len(values), bool) if mask is None else mask[lane]
-        rows = np.sort(np.lexsort((-values, ~legal, np.arange(len(values)) != taken))[:MAX_SHOWN_ACTIONS])
+        rows = np.sort(
+            np.lexsort((-forecast.scores[lane], ~legal, np.arange(len(values)) != taken))[:MAX_SHOWN_ACTIONS]
+        )
         atoms = Atoms(*(part[lane, rows] for part in forecast.atoms))
         chosen = rows.tolist().index(taken)
         return StateForecast(
@@ -77,14 +83,16 @@ class Forecaster:
             chosen,
             (np.array(atoms.values[chosen]), np.array(atoms.probabilities[chosen])),
             len(values),
+            None if self._by_value else forecast.scores[lane, rows],
         )
 
 
-def _forecast(functions: PolicyFunctions, params: Params, stacks: Leaves, taken: Any) -> tuple[Any, ...]:
+def _forecast(functions: PolicyFunctions, risk: Risk, params: Params, stacks: Leaves, taken: Any) -> tuple[Any, ...]:
     atoms: Any = functions.atoms(params, stacks)
     values: Any = functions.q_values(params, stacks)
     taken_quantiles = atoms.of(taken).quantiles(jax.numpy.asarray(CHECKED_LEVELS))
-    return Forecast(atoms, values, atoms.variance(), taken_quantiles, atoms.outermost_levels())
+    scores: Any = functions.scores(params, stacks, risk)
+    return Forecast(atoms, values, atoms.variance(), taken_quantiles, atoms.outermost_levels(), scores)
 
 
 def return_label(policy: PolicyRecord) -> str:

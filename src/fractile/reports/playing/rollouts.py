@@ -51,7 +51,8 @@ def rollout_env(policy: PolicyRecord, source: Source, episodes: int | None = Non
 def play_rollouts(policy: PolicyRecord, vector_env: VectorEnv, seed: int = 0, episodes: int | None = None) -> Rollouts:
     """Without `episodes`, it plays more where they are short."""
     protocol = protocol_for(policy, seed, max_steps=min(policy.run.eval_max_steps, MAX_EPISODE_STEPS))
-    forecaster = Forecaster(policy)
+    forecaster = Forecaster(policy, protocol.risk)
+    limit_ends_return = bool(policy.episode_risk) and policy.learner_settings.gamma == 1
     steps: dict[int, list[tuple[Any, ...]]] = defaultdict(list)
     actions: dict[int, list[int]] = defaultdict(list)
     leaders: dict[str, tuple[float, Move, Forecast, int, int]] = {}
@@ -64,7 +65,8 @@ def play_rollouts(policy: PolicyRecord, vector_env: VectorEnv, seed: int = 0, ep
         for lane in np.flatnonzero(move.live).tolist():
             episode, action = int(move.episode[lane]), int(move.action[lane])
             predicted = forecast.values[lane, action], forecast.taken_quantiles[lane]
-            steps[episode].append((move.tick.reward[lane], move.tick.cut[lane], *predicted))
+            cut = move.tick.ended[lane] if limit_ends_return else move.tick.cut[lane]
+            steps[episode].append((move.tick.reward[lane], cut, *predicted))
             actions[episode].append(action)
         if episodes is None and count >= _ENOUGH_MOVES and (move.last == move.live).all():
             break
@@ -77,7 +79,9 @@ def play_rollouts(policy: PolicyRecord, vector_env: VectorEnv, seed: int = 0, ep
         if key in key_states:
             key_states[key] = replace(key_states[key], title=f"{key_states[key].title}; {title.lower()}")
         else:
-            key_states[key] = KeyState(title, int(move.episode[lane]), step, obs, state_forecast)
+            key_states[key] = KeyState(
+                title, int(move.episode[lane]), step, obs[: len(policy.task.observations.leaves)], state_forecast
+            )
     settings = policy.learner_settings
     played = [Episode(*map(np.array, zip(*rows))) for rows in steps.values()]
     calibration = Calibration.of(played, settings.gamma, settings.clip_rewards)

@@ -34,9 +34,8 @@ class DistributionChart:
         self._main, *sides = figure.subplots(1, len(widths), width_ratios=widths)
         if not first.mean_only:
             sides.append(sides[-1].inset_axes((1.1, 0, 1, 1)))
-        for axes, title in zip(
-            [self._main, *sides], ["mean" if first.mean_only else "distribution", "value", "variance", "std"]
-        ):
+        titles = ["value", "variance", "std"] if first.scores is None else ["score", "value", "std"]
+        for axes, title in zip([self._main, *sides], ["mean" if first.mean_only else "distribution", *titles]):
             axes.set(ylim=(len(rows) - 0.5, -0.5), yticks=[])
             axes.set_title(title, color=MUTED, size=9)
             axes.spines["left"].set_visible(False)
@@ -90,7 +89,8 @@ class DistributionChart:
 
 
 def _columns(state: StateForecast) -> Float[np.ndarray, "3 row"]:
-    return np.stack([state.values, state.variances, np.sqrt(state.variances)])
+    first = [state.values, state.variances] if state.scores is None else [state.scores, state.values]
+    return np.stack([*first, np.sqrt(state.variances)])
 
 
 class _Bars:

@@ -140,5 +140,5 @@ def _state_forecast(policy: PolicyRecord, obs: Any, mask: Any, risk: GivenRisk) 
     if batched:
         raise FractileError(f"A plot takes one observation, and this is a batch of {len(stacks[0])}.")
     legal = checked_mask(policy.task, stacks, mask, batched)
-    taken, forecaster = policy.choose(stacks, legal, policy.risk(risk)), Forecaster(policy)
-    return forecaster.state_forecast(forecaster(stacks, taken), 0, int(taken[0]), legal)
+    taken, forecaster = policy.choose(stacks, legal, policy.risk(risk)), Forecaster(policy, policy.risk(risk))
+    return forecaster.state_forecast(forecaster(policy.at_start(stacks), taken), 0, int(taken[0]), legal)

@@ -12,7 +12,6 @@ from PIL import Image
 
 from fractile.errors import printable
 from fractile.evaluating import EnvChoice
-from fractile.maths.risk import MEAN
 from fractile.policies.record import PolicyRecord
 from fractile.reports.playing.cameras import RecordedEnv, fitted, rendering_source
 from fractile.reports.playing.forecasts import Forecaster, StateForecast, return_label
@@ -44,7 +43,7 @@ class Video:
 
 
 def record_video(policy: PolicyRecord, protocol: Protocol, choice: EnvChoice) -> Video:
-    run, forecaster, steps, score = policy.run, Forecaster(policy), [], 0.0
+    run, forecaster, steps, score = policy.run, Forecaster(policy, protocol.risk), [], 0.0
     with (
         rendering_source(policy, choice, copies=False) as source,
         contextlib.closing(RecordedEnv(policy, source.vector_env(1, replace(run, workers=0)))) as vector_env,
@@ -59,7 +58,10 @@ def record_video(policy: PolicyRecord, protocol: Protocol, choice: EnvChoice) ->
             )
             steps.append(VideoStep(scene.getvalue(), state_forecast, score))
             score += float(move.tick.reward[0])
-    title = " · ".join([choice.env or run.env, run.agent] + [str(protocol.risk)] * (protocol.risk != MEAN))
+    title = " · ".join(
+        [choice.env or run.env, run.agent]
+        + [str(policy.episode_risk or protocol.risk)] * (not policy.maximises_mean(protocol.risk))
+    )
     pace = {"atari": 70, "minatar": 100}.get(source.game, 40)
     return Video(title, return_label(policy), steps, score, not move.tick.ended[0], pace)
 

@@ -23,7 +23,20 @@ from fractile.training import Run
 
 MAX_RUNS = 2_000
 _MAX_DEPTH = 3
-_NAMED_FIRST = ("agent", "passive_agent", "recipe", "steps")  # A recipe derives other settings from these.
+# A recipe derives other settings from these, so where one of them differs, it is what the user chose.
+_NAMED_FIRST = (
+    "agent",
+    "passive_agent",
+    "recipe",
+    "dataset",
+    "head",
+    "torso",
+    "exploration",
+    "munchausen",
+    "noisy",
+    "representation",
+    "steps",
+)
 _NO_ID = "Environment with no id"
 
 Item = TypeVar("Item")
@@ -47,6 +60,16 @@ class Record:
         """The preset, and the parts that the user put into it."""
         own = [f"{role.partition('s[')[0]} {without_checksum(text)}" for role, text in self.parts.items()]
         return " with ".join(filter(None, [self.settings.run.agent, ", ".join(own)]))
+
+    @property
+    def risks(self) -> list[str]:
+        """What it was trained for, where that is not the mean."""
+        flat = self.settings.flat()
+        return [
+            f"{name} = {value}"
+            for name, value in flat.items()
+            if name.endswith("risk") and value not in ("mean", "none")
+        ]
 
     @property
     def shown_settings(self) -> dict[str, Any]:
@@ -156,7 +179,7 @@ def by_environment(records: Sequence[Record]) -> dict[str, list[Record]]:
 
 
 def groups_of(records: Sequence[Record]) -> list[Group]:
-    """Each is labelled by its agent, and by just enough settings to tell it from the others."""
+    """Each is labelled by its agent and its risk, and by just enough settings to tell it from the others."""
 
     def split(share: Sequence[Record], words: list[str]) -> Iterator[Group]:
         if not (differing := differing_settings(share)):
@@ -166,7 +189,7 @@ def groups_of(records: Sequence[Record]) -> list[Group]:
         for value, part in _partition(share, lambda record: record.experiment.get(name)).items():
             yield from split(part, words if value in (None, '""') else [*words, f"{name} = {value}"])
 
-    agents = _partition(records, lambda record: record.agent)
+    agents = _partition(records, lambda record: ", ".join([record.agent, *record.risks]))
     return [group for agent, share in agents.items() for group in split(share, [agent])]
 
 

@@ -14,7 +14,7 @@ from fractile.storage.logs import metric_prefix
 
 MAX_POINTS = 150
 MAX_LINES = len(COLOURS)
-EVALUATION, TRAINING = "eval/return", "train/return"
+EVALUATION, TRAINING, OBJECTIVE = "eval/return", "train/return", "eval/objective"
 _RESAMPLES = 1_000
 
 Points = Float[np.ndarray, " point"]
@@ -65,7 +65,7 @@ def lines_of(groups: Sequence[Group]) -> list[Line]:
 
 
 def _score(line: Line) -> float:
-    for metric in (EVALUATION, TRAINING):
+    for metric in (OBJECTIVE, EVALUATION, TRAINING):
         if len(scores := line.last(metric)):
             return float(interquartile_mean(scores))
     return -np.inf

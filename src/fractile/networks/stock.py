@@ -1,0 +1,131 @@
+"""The stock: an episode's reward so far, less a threshold. A policy for the whole episode's risk depends on it."""
+
+from dataclasses import replace
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Bool, Float
+
+from fractile.kernels.cosine import cos_pi
+from fractile.maths.randomness import uniform
+from fractile.networks.scales import Moments
+from fractile.timestep import Leaves
+
+# The stock, in the environment's rewards, and the steps taken. It follows the observation's leaves, as one more stack.
+Tracked = Float[Array, "lane 1 2"]
+
+BEYOND = -0.1, 0.4  # How far thresholds go past the lowest and the highest return, as shares of their range.
+MAX_UNITS = 2_048  # Of a stock. Beyond them, the network sees no difference.
+_STOCK_PERIODS = np.geomspace(0.5, 2 * MAX_UNITS, 18, dtype=np.float32)
+_TIME_PERIODS = 4 ** np.arange(1, 6.1, 0.625, dtype=np.float32)
+_STEEPNESS = np.array([[300, 10, 2]], np.float32)  # Of steps at a stock of 0, where doing nothing becomes safe.
+_UNIT_BATCHES = 256  # Then the unit stays, since the short periods would turn any drift into noise.
+_RETURNS, _MOST_STARTS, _MOST_START_BYTES = 1_024, 512, 2_000_000
+
+
+class Recent(eqx.Module):
+    """The latest rows that were added."""
+
+    rows: Any
+    count: Any
+
+    @classmethod
+    def empty(cls, size: int, like: Any) -> "Recent":
+        return cls(jax.tree.map(lambda row: np.zeros((size, *row.shape), row.dtype), like), np.zeros((), np.int32))
+
+    def with_first(self, batch: Any, wanted: Bool[Array, " batch"]) -> "Recent":
+        def added(rows: Array, offered: Array) -> Array:
+            place = self.count % len(rows)
+            return (
+                jnp.asarray(rows)
+                .at[place]
+                .set(jnp.where(wanted.any(), offered[wanted.argmax()], jnp.asarray(rows)[place]))
+            )
+
+        return Recent(jax.tree.map(added, self.rows, batch), self.count + wanted.any())
+
+
+class Stock(eqx.Module):
+    """Tracks the stock, encodes it for the torso, and keeps what the data says of thresholds."""
+
+    rewards: Moments
+    returns: Recent  # Of whole episodes.
+    starts: Recent  # First stacks, and their masks.
+    threshold: Any  # That of a policy's episodes. In training each episode draws its own.
+    gamma: float = eqx.field(static=True)
+    exact_share: float = eqx.field(static=True)  # Of training's thresholds, those that equal a return.
+
+    @classmethod
+    def empty(
+        cls,
+        stacks: tuple[jax.ShapeDtypeStruct, ...],
+        mask: jax.ShapeDtypeStruct | None,
+        gamma: float,
+        exact_share: float,
+    ) -> "Stock":
+        starts = np.clip(
+            _MOST_START_BYTES // sum(stack.size * stack.dtype.itemsize for stack in stacks), 1, _MOST_STARTS
+        )
+        zero = np.zeros((), np.float32)
+        return cls(
+            Moments.empty(1),
+            Recent.empty(_RETURNS, zero),
+            Recent.empty(int(starts), (stacks, mask)),
+            zero,
+            gamma,
+            exact_share,
+        )
+
+    @property
+    def input_count(self) -> int:
+        return 2 * (len(_STOCK_PERIODS) + len(_TIME_PERIODS) * (self.gamma == 1)) + _STEEPNESS.size
+
+    def unit(self) -> Float[Array, ""]:
+        return self.rewards.spread(1)[0]
+
+    def inputs(self, tracked: Tracked) -> Float[Array, "lane input"]:
+        """Waves of many periods, which draw a step as readily as a slope. With no discount, time is an input too."""
+        stock = jnp.clip(tracked[:, 0, :1] / self.unit(), -MAX_UNITS, MAX_UNITS)
+        turns = stock / _STOCK_PERIODS[None, :]
+        if self.gamma == 1:
+            turns = jnp.concatenate([turns, tracked[:, 0, 1:] / _TIME_PERIODS[None, :]], axis=1)
+        waves = cos_pi(jnp.concatenate([2 * turns, 2 * turns - 0.5], axis=1))
+        return jnp.concatenate([waves, 2 * jnp.tanh((stock + 0.01) * _STEEPNESS)], axis=1)
+
+    def at(self, surplus: Float[Array, " lane"], steps: Array, discount: Array | float = 1.0) -> Tracked:
+        """`discount` is what a reward from here on counts for in `surplus`."""
+        limit = 4 * MAX_UNITS * self.unit()
+        stock = jnp.clip(surplus / jnp.maximum(discount, 1e-30), -limit, limit)
+        return jnp.stack([stock, jnp.broadcast_to(steps, stock.shape).astype(jnp.float32)], axis=1)[:, None]
+
+    def stepped(self, tracked: Tracked, reward: Float[Array, " lane"]) -> Tracked:
+        return self.at(tracked[:, 0, 0] + reward, tracked[:, 0, 1] + 1, self.gamma)
+
+    def thresholds(self, key: Array, count: int) -> Float[Array, " count"]:
+        """Some are recent returns, some lie near them, and some evenly over and beyond their range."""
+        returns, (kind, place, offset) = jnp.asarray(self.returns.rows), uniform(key, (3, count))
+        filled = jnp.clip(self.returns.count, 1, len(returns))
+        known = jnp.where(jnp.arange(len(returns)) < filled, returns, returns[0])
+        span = jnp.maximum(known.max() - known.min(), self.unit())
+        drawn = returns[(place * filled).astype(jnp.int32)]
+        near = drawn + (kind > self.exact_share) * (offset - 0.5) * jnp.maximum(0.1 * span, self.unit())
+        return jnp.where(kind < 0.7, near, known.min() + (BEYOND[0] + (1 + BEYOND[1] - BEYOND[0]) * offset) * span)
+
+    def observed(
+        self, rewards: Array, returns: Array, ended: Array, starts: tuple[Leaves, Array | None], started: Array
+    ) -> "Stock":
+        """After a batch, some of whose rows have ended an episode or started one."""
+        counts = (self.rewards.batches < _UNIT_BATCHES) & (rewards != 0).any()
+        moments = jax.tree.map(
+            lambda new, old: jnp.where(counts, new, old), self.rewards.observed(rewards[:, None]), self.rewards
+        )
+        return replace(
+            self,
+            rewards=moments,
+            returns=self.returns.with_first(returns, ended),
+            starts=self.starts.with_first(starts, started),
+        )

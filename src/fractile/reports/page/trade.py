@@ -1,0 +1,113 @@
+"""The page's account of what a risk measure bought, from episodes that each run's policy plays anew."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fractile.errors import FractileError
+from fractile.evaluating import protocol_for, source_for
+from fractile.policies.record import PolicyRecord
+from fractile.reports.page.details import Play
+from fractile.reports.page.panels import Panel, svg_uri
+from fractile.reports.plots.style import COLOURS, PANEL_INCHES, add_legend, number_text, styled_figure
+from fractile.reports.plots.trade import bin_edges, draw_frontier, draw_returns, measure_text
+from fractile.reports.reading.records import Record
+from fractile.runs.evaluation import scored
+from fractile.runs.objective import Estimate, Returns, mean_of, objective_of
+from fractile.runs.rollouts import moves
+from fractile.settings.risk import EpisodeRisk, parse_episode_risk
+
+_LEVELS = (0.05, 0.25, 0.5, 1.0)
+_FEWEST, _MOST, _STEPS = 20, 2_000, 20_000  # Episodes of each policy, and the steps that set their number in between.
+
+
+class Played(NamedTuple):
+    label: str
+    own: Returns
+    by_level: dict[EpisodeRisk, Returns]  # Of the same network at each level, its own among them.
+
+
+@dataclass(frozen=True)
+class Trade:
+    columns: list[str]
+    rows: list[tuple[str, int, list[tuple[str, str]]]]  # A label, the episodes, and each figure with its interval.
+    panels: list[Panel]
+
+
+def trade(runs: Sequence[tuple[str, Record, Play]]) -> Trade | None:
+    """None where no run minds the risk. A run that cannot be played is left out, as its own section explains."""
+    if (measure := _measure([record for _, record, _ in runs])) is None:
+        return None
+    played = []
+    for label, record, play in runs:
+        with contextlib.suppress(FractileError):
+            played.append(_played(label, play.policy(record, play.learner or "active"), play))
+    if not played:
+        return None
+    measures = list(dict.fromkeys([measure, *(EpisodeRisk("cvar", level) for level in _LEVELS[:-1])]))
+    rows = [
+        (label, len(returns), [_text(mean_of(returns)), *(_text(objective_of(returns, risk)) for risk in measures)])
+        for run in played
+        for label, returns in [(run.label, run.own)]
+        + [(f"… played for {level}", other) for level, other in run.by_level.items() if other is not run.own]
+    ]
+    return Trade(
+        ["Mean", *map(measure_text, measures)], rows, [*_histograms(played, measure), _frontier(played, measure)]
+    )
+
+
+def _measure(records: Sequence[Record]) -> EpisodeRisk | None:
+    learners = [own for record in records for own in record.settings.learners.values()]
+    specs = [own.episode_risk for own in learners if own.episode_risk != "none"]
+    specs += [own.risk if own.risk.startswith("cvar") else "cvar:0.1" for own in learners if own.risk != "mean"]
+    return parse_episode_risk(specs[0]) if specs else None
+
+
+def _played(label: str, policy: PolicyRecord, play: Play) -> Played:
+    protocol, run = protocol_for(policy, seed=0), replace(policy.run, workers=0)
+    with source_for(policy, play.where) as source, contextlib.closing(source.evaluation_env(_MOST, run)) as vector_env:
+        lengths = scored(policy, moves(policy, vector_env, protocol, _FEWEST), _FEWEST).lengths
+        episodes = int(np.clip(round(_STEPS / lengths.mean(), -1), _FEWEST, _MOST))
+
+        def returns(aimed: PolicyRecord) -> Returns:
+            return scored(aimed, moves(aimed, vector_env, protocol, episodes), episodes).returns
+
+        own = returns(policy)
+        if (trained := policy.episode_risk) is None:
+            return Played(label, own, {})
+        others = _LEVELS if trained.name == "cvar" else np.quantile(own, [0.05, 0.5, 0.95], method="lower").tolist()
+        levels = sorted({trained, *(trained._replace(level=float(f"{level:.4g}")) for level in others)})
+        return Played(label, own, {at: own if at == trained else returns(policy.aimed(str(at))) for at in levels})
+
+
+def _text(estimate: Estimate) -> tuple[str, str]:
+    return number_text(estimate.value), f"{number_text(estimate.low)} to {number_text(estimate.high)}"
+
+
+def _histograms(played: Sequence[Played], measure: EpisodeRisk) -> list[Panel]:
+    shown = [(run.label, run.own) for run in played]
+    neutral = EpisodeRisk("cvar", 1.0)
+    if len(played) == 1 and played[0].by_level.get(neutral, played[0].own) is not played[0].own:
+        shown.append(("The same network, played for the mean", played[0].by_level[neutral]))
+    edges, panels = bin_edges([returns for _, returns in shown]), []
+    for label, returns in shown:
+        with styled_figure() as figure:
+            draw_returns(figure.subplots(), returns, measure, edges)
+        panels.append(Panel(label, svg_uri(figure)))
+    return panels
+
+
+def _frontier(played: Sequence[Played], measure: EpisodeRisk) -> Panel:
+    with styled_figure(PANEL_INCHES[0], PANEL_INCHES[1] + 0.2 * len(played)) as figure:
+        axes = figure.subplots()
+        for run, colour in zip(played, COLOURS):
+            samples = {number_text(at.level): returns for at, returns in run.by_level.items()} or {"": run.own}
+            draw_frontier(
+                axes, [(text, objective_of(own, measure), mean_of(own)) for text, own in samples.items()], colour
+            )
+        axes.set(xlabel=measure_text(measure), ylabel="mean return")
+        add_legend(figure, [(drawn.lines[0], run.label) for drawn, run in zip(axes.containers, played)])  # type: ignore[attr-defined]
+    return Panel("The frontier", svg_uri(figure), "A line is one network, played for each level that is written by it.")
