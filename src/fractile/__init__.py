@@ -8,15 +8,18 @@ from fractile.errors import FractileError
 from fractile.timestep import TimeStep
 
 if TYPE_CHECKING:
+    from fractile.estimating import estimate
     from fractile.evaluating import evaluate
+    from fractile.importing import import_table
     from fractile.loading import load
     from fractile.policies.policy import Policy
     from fractile.training import train
 
-__all__ = ["Agent", "FractileError", "Policy", "TimeStep", "evaluate", "load", "train"]
+__all__ = ["Agent", "FractileError", "Policy", "TimeStep", "estimate", "evaluate", "import_table", "load", "train"]
 
 # These import JAX, which takes a second, so they load on first use.
 _HOMES = {"Policy": "policies.policy", "evaluate": "evaluating", "load": "loading", "train": "training"}
+_HOMES |= {"estimate": "estimating", "import_table": "importing"}
 
 
 def __getattr__(name: str) -> Any:

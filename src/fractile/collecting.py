@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +13,7 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
 from fractile.envs.gym_ids import gym_factory
+from fractile.envs.new_datasets import new_dataset
 from fractile.errors import FractileError, import_extra
 from fractile.evaluating import EnvChoice, protocol_for, source_for
 from fractile.policies.policy import Policy, record_of
@@ -54,7 +54,7 @@ def collect(
     run = replace(policy.run, life_loss_terminal=False)  # A dataset has the game's own ends.
     choice = EnvChoice(env, env_kwargs or {}, wrappers)
     returns: list[float] = []
-    with _new_dataset(minari, dataset_id) as staged, source_for(policy, choice) as source:
+    with new_dataset(minari, dataset_id) as staged, source_for(policy, choice) as source:
         observations, actions = source.spaces(run)
         task = source.task(run)
         _check_keys(observations)
@@ -78,32 +78,6 @@ def collect(
             storage.update_episodes(buffers(moves(policy, vector_env, protocol)))
         episodes = storage.total_episodes
     return Collected(minari.storage.get_dataset_path(dataset_id), steps, episodes, returns)
-
-
-@contextlib.contextmanager
-def _new_dataset(minari: ModuleType, dataset_id: str) -> Iterator[Path]:
-    """A hidden folder for the data, which becomes the dataset only if the block succeeds."""
-    try:
-        namespace = minari.dataset.minari_dataset.parse_dataset_id(dataset_id)[0]
-    except (ValueError, TypeError):
-        raise FractileError(
-            f"{dataset_id!r} is not a dataset id. Write a name and a version, such as expert-v0 or "
-            "cartpole/expert-v0, in letters, digits, - and _."
-        ) from None
-    try:
-        path = minari.storage.get_dataset_path(dataset_id)
-        if path.exists():
-            raise FractileError(f"There is a dataset {dataset_id} already, in {path}. Choose another name or version.")
-        with tempfile.TemporaryDirectory(prefix=".collecting-", dir=minari.storage.get_dataset_path()) as hidden:
-            (staged := Path(hidden, "dataset", "data")).mkdir(parents=True)
-            yield staged
-            if namespace and namespace not in minari.namespace.list_local_namespaces():
-                minari.namespace.create_namespace(namespace)
-            staged.parent.rename(path)  # This fails if another process has made the dataset meanwhile.
-    except OSError as error:
-        raise FractileError(
-            f"Cannot write the dataset {dataset_id}: {error}. MINARI_DATASETS_PATH sets the folder."
-        ) from None
 
 
 def _check_keys(space: spaces.Space[Any]) -> None:

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from fractile.envs.no_env import NOTHING_TO_PLAY
 from fractile.envs.reading import warn_of_absent_keys
 from fractile.envs.source import Source
 from fractile.envs.sources import open_source, stored_env, stored_wrappers
-from fractile.errors import warn
+from fractile.errors import FractileError, warn
 from fractile.policies.policy import GivenRisk, Policy, record_of
 from fractile.policies.record import PolicyRecord
 from fractile.runs.evaluation import Evaluation, scored
@@ -86,6 +87,8 @@ class EnvChoice:
 
     def resolved(self, policy: PolicyRecord) -> tuple[Any, dict[str, Any], Sequence[str]]:
         run = policy.run
+        if self.env is None and run.dataset and not run.env:
+            raise FractileError(NOTHING_TO_PLAY)
         env = stored_env(run.env) if self.env is None else self.env
         kwargs = (run.env_kwargs if isinstance(env, str) and env == run.env else {}) | self.kwargs
         if self.wrappers is not None:

@@ -6,6 +6,7 @@ import numpy as np
 
 # One array for each leaf of the observation space, NumPy's or JAX's.
 Leaves = tuple[Any, ...]
+UNKNOWN_ACTION = -1  # At an episode's last observation, where none was chosen.
 
 
 class TimeStep(NamedTuple):

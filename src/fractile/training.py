@@ -49,7 +49,8 @@ def train(
 
     Args:
         env: A Gymnasium id, an environment, a vector environment, a pure JAX environment, or a function that
-            returns one. An id or a function lets fractile run several at once, which is faster.
+            returns one. An id or a function lets fractile run several at once, which is faster. With
+            `dataset`, it may be left out.
         agent: A name from `fractile agents`, or a `fractile.Agent` with parts of your own.
         out: The run folder. Without it nothing is written.
         config: A TOML file of settings. Keywords override it.

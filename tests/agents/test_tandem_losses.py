@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from tiny_agents import DESCENT, agent_for, episode, observed, tabular_task, with_table
 
-from fractile.replay.ring import UNKNOWN_ACTION
+from fractile.timestep import UNKNOWN_ACTION
 
 LEARNERS = ("active", "passive")
 NOW = {"active": [0.1, 0.3, 0, 0.2, 0.5], "passive": [-0.2, 0.4, 0.1, 0, 0.5]}

@@ -20,10 +20,12 @@ from fractile.maths.schedules import Count, UpdateSchedule
 from fractile.networks.architecture import Params, Tree
 from fractile.replay.readers import Batch
 from fractile.replay.replay import Replay, ReplayState
-from fractile.replay.ring import UNKNOWN_ACTION, PerLane, Slots
+from fractile.replay.ring import PerLane, Slots
 from fractile.seeds import derived_seed
 from fractile.spaces.task import Task
-from fractile.timestep import Tick
+from fractile.timestep import UNKNOWN_ACTION, Tick
+
+HELD_OUT = "held_out"  # The name of a replay that no learner learns from, and that the log's losses are checked on.
 
 
 class AgentState(NamedTuple):
@@ -122,7 +124,7 @@ class PureAgent:
         """Stores a tick, with the actions chosen at its observations. The loop counts the steps."""
         if last_action is None:
             last_action = jnp.full_like(action, UNKNOWN_ACTION)
-        replays = {}
+        replays = dict(state.replays)
         for name, feed in self.feeds.items():
             own, *actions = self._lanes_of(feed.actor, (tick, action, last_action))
             if feed.last_step is not None:

@@ -19,8 +19,9 @@ from fractile.maths.risk import Risk
 from fractile.maths.schedules import Count
 from fractile.networks.architecture import Params
 from fractile.replay.readers import Batch
-from fractile.replay.ring import UNKNOWN_ACTION, Slots
+from fractile.replay.ring import Slots
 from fractile.replay.samplers import Sampler, Transitions, Weights
+from fractile.timestep import UNKNOWN_ACTION
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,15 +1,19 @@
 """What the log says about learning. It is measured on fresh batches, so that updates need not compute it."""
 
+from functools import partial
+
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fractile.agents.agent import AgentState, PureAgent
+from fractile.agents.agent import HELD_OUT, AgentState, PureAgent
 from fractile.agents.context import Clock, Context
+from fractile.maths.atoms import chosen
 from fractile.maths.choice import best_score, normalized_variance
 from fractile.maths.randomness import Stream
 from fractile.networks.architecture import Role
+from fractile.replay.replay import Replay, ReplayState
 
-PROBE_BATCHES = 4
+PROBE_BATCHES, _HELD_OUT_ROWS = 4, 4_096
 
 
 def probe(agent: PureAgent, state: AgentState) -> dict[str, Array]:
@@ -41,7 +45,30 @@ def probe(agent: PureAgent, state: AgentState) -> dict[str, Array]:
             metrics |= own if name == first else {f"{name}/{metric}": values for metric, values in own.items()}
         return metrics
 
-    return lax.map(measure, jnp.arange(PROBE_BATCHES))
+    return lax.map(measure, jnp.arange(PROBE_BATCHES)) | (
+        _held_out(agent, state, first) if HELD_OUT in agent.replays else {}
+    )
+
+
+def _held_out(agent: PureAgent, state: AgentState, name: str) -> dict[str, Array]:
+    """The squared TD error of held-out episodes, and its ratio to the others'. The draws are the same each time."""
+    learner, own, share = agent.learners[name], state.learners[name], agent.data[name].shares[0]
+
+    def loss(replay: Replay, held: ReplayState, index: Array) -> Array:
+        stream = Stream(state.seed, index, HELD_OUT)
+        slots = replay.transitions(held).uniform(stream.key("slots"), share.size)
+        batch = replay.batch(held, learner.reader, slots, jnp.ones(share.size))
+        clock = Clock(stream, agent.schedule.steps_after_warmup(state.updates))
+        context = learner.context(own, batch, clock, agent.other_context(name, state, batch, clock))
+        errors = context.target_atoms.mean() - chosen(context.online.means(), batch.action)
+        return jnp.mean(errors**2, where=learner.target.usable(batch))
+
+    batches = jnp.arange(max(1, _HELD_OUT_ROWS // share.size))
+    unseen, seen = (
+        lax.map(partial(loss, agent.replays[replay], state.replays[replay]), batches).mean(keepdims=True)
+        for replay in (HELD_OUT, share.replay)
+    )
+    return {"held_out/loss": unseen, "held_out/ratio": (unseen + 1e-12) / (seen + 1e-12)}
 
 
 def _value(context: Context) -> Array:

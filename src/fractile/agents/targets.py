@@ -13,7 +13,7 @@ from fractile.agents.forward import Pass
 from fractile.maths.atoms import Atoms, backup, chosen
 from fractile.maths.choice import soft_policy
 from fractile.replay.readers import Batch
-from fractile.replay.ring import UNKNOWN_ACTION
+from fractile.timestep import UNKNOWN_ACTION
 
 
 class Target(abc.ABC):

@@ -1,6 +1,8 @@
 """From a run's settings, and the user's parts, to an agent."""
 
-from fractile.agents.agent import BatchShare, Feed, LearnerData, PureAgent
+from dataclasses import replace
+
+from fractile.agents.agent import HELD_OUT, BatchShare, Feed, LearnerData, PureAgent
 from fractile.agents.own_parts import OwnSampler
 from fractile.building.couplings import build_couplings
 from fractile.building.learners import build_actor, build_learner, exploring
@@ -42,6 +44,8 @@ def build_agent(settings: Settings, task: Task, parts: Parts) -> PureAgent:
             replays[name] = Replay(ring, _sampler(settings, owner, own[owner]), tuple(readers))
             feeds[name] = Feed(actor, run.fork_step if run.after_fork == "freeze_data" else None)
             players[actor] = exploring(actors[actor], settings.learners[actor], own[actor])
+    if run.held_out:
+        replays[HELD_OUT] = replace(replays["active"], sampler=Uniform())
     couplings = build_couplings(settings, learners, schedule)
     return PureAgent(task, run.envs, schedule, learners, data, players, replays, feeds, couplings, "sampler" in parts)
 

@@ -6,14 +6,14 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from fractile.cli import agents, bench, collect, evaluate, export, report, sweep, train, watch
+from fractile.cli import agents, bench, collect, estimate, evaluate, export, importing, report, sweep, train, watch
 from fractile.cli.parser import Parser
 from fractile.errors import FractileError, FractileWarning
 from fractile.runs.compilation_cache import forget_if_damaged, keep_compiled_code
 from fractile.runs.signals import repeating_lost_interrupts
 
 # Each has `NAME`, `HELP`, `add_arguments(parser)` and `run(arguments)`, which may return an exit status.
-COMMANDS = (train, evaluate, report, watch, export, collect, sweep, bench, agents)
+COMMANDS = (train, evaluate, report, watch, export, importing, estimate, collect, sweep, bench, agents)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

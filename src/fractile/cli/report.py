@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--learner", choices=("active", "passive"), help="Whose predictions to show. By default, both.")
     parser.add_argument("--best", action="store_true", help="The best evaluated policies, in place of the latest.")
     parser.add_argument("--agent", metavar="MODULE:NAME", help="Your fractile.Agent, for runs with parts of your own.")
+    parser.add_argument("--dataset", metavar="ID", help="Logs to estimate the policies from. By default, a run's own.")
     stored.add_environment_arguments(parser)
 
 
@@ -29,5 +30,5 @@ def run(arguments: argparse.Namespace) -> None:
 
     path = checked_output(arguments.out, (".html", ".htm"), read=arguments.baseline)
     play = Play(arguments.learner, arguments.best, named_agent(arguments.agent), stored.env_choice(arguments))
-    write_report(arguments.runs, path, arguments.baseline, play)
+    write_report(arguments.runs, path, arguments.baseline, play, (arguments.dataset or "").strip())
     print(f"Wrote {path}")

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,7 @@ HELP = "Train an agent. The same command resumes, and a larger --steps extends t
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = (
-        "%(prog)s ENV [--agent NAME] [--steps N] [--seed N] [--out DIR] [--config FILE] [--SETTING VALUE ...]"
-    )
+    parser.usage = "%(prog)s [ENV] [--dataset ID] [--agent NAME] [--steps N] [--out DIR] [--SETTING VALUE ...]"
     parser.epilog = (
         "A recipe for the environment gives every setting that you do not. Each setting from Network on has a twin for "
         "the passive learner, such as --passive-learning-rate."
@@ -42,6 +41,8 @@ def run(arguments: argparse.Namespace) -> None:
         replace(request, out=arguments.out or _default_folder(request.given)), (), ProgressBar()
     )
     print(f"Trained for {finished.steps:,} steps. The run is in {finished.folder}")
+    if finished.settings["held_out"]:
+        print(f"To see what its policy is worth: fractile estimate {shlex.quote(str(finished.folder))}")
     for name, value in finished.metrics[-1].items() if finished.metrics else ():
         if name.endswith("eval/return"):
             print(f"{name}: {value:.6g}, the mean of {finished.settings['eval_episodes']} episodes")

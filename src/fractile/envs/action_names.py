@@ -61,6 +61,8 @@ def _offered(env: Any, actions: ActionSpec) -> tuple[str, ...]:
 def action_names(run: RunSettings, actions: ActionSpec) -> list[str]:
     """Each action as the environment takes it, with its name where that is known."""
     env, numbers = run.env, [str(action.tolist()) for action in actions.table]
+    if actions.values:
+        return list(run.action_names or actions.names)
     if run.action_names or actions.names or run.wrappers:
         meanings = list(run.action_names or actions.names)
     elif env.startswith("ALE/"):

@@ -1,9 +1,11 @@
 """A local Minari dataset, as the ticks of one lane."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -11,12 +13,13 @@ from gymnasium import spaces
 from jaxtyping import Bool, Int
 
 from fractile.envs.reading import Reader, mask_in
+from fractile.envs.source import Spaces
+from fractile.envs.stored_table import METADATA_KEY, StoredTable
 from fractile.errors import FractileError, import_extra, suggestion
-from fractile.replay.ring import UNKNOWN_ACTION
-from fractile.spaces.observations import KeyPath
+from fractile.spaces.observations import KeyPath, ObservationSpec, without_keys
 from fractile.spaces.task import Task
 from fractile.spaces.values import checked_flags, checked_rewards
-from fractile.timestep import Leaves, Tick
+from fractile.timestep import UNKNOWN_ACTION, Leaves, Tick
 
 Episode = tuple[Tick, Int[np.ndarray, "tick 1"]]  # Its ticks and the action at each, with the axes (tick, lane, ...).
 
@@ -26,16 +29,21 @@ class Dataset:
 
     def __init__(self, dataset_id: str) -> None:
         minari = import_extra("minari", "data", "A dataset")
-        self.name = f"the dataset {dataset_id}"
+        self.id, self.name = dataset_id, f"the dataset {dataset_id}"
+        if ".." in dataset_id or Path(dataset_id).is_absolute() or Path(dataset_id).suffix in (".csv", ".parquet"):
+            raise FractileError(f"{dataset_id!r} is a path, and not a dataset's id. `fractile import` reads a table.")
         with self._reading():
             if not (minari.storage.get_dataset_path(dataset_id) / "data").is_dir():
                 advice = suggestion(dataset_id, local) if (local := minari.list_local_datasets()) else ""
                 raise FractileError(
                     f"There is no dataset {dataset_id} in {minari.storage.get_dataset_path()}. "
-                    f"{advice or 'Make one with `fractile collect`.'} MINARI_DATASETS_PATH sets the folder."
+                    f"{advice or 'Make one with `fractile import` or `fractile collect`.'} "
+                    "MINARI_DATASETS_PATH sets the folder."
                 )
             self._data = minari.load_dataset(dataset_id)
             self.transitions, self.episodes = int(self._data.total_steps), int(self._data.total_episodes)
+            described = self._data.storage.metadata.get(METADATA_KEY)
+            self._table_task = Task.from_json(described) if described else None
         if self.transitions < 1:
             raise FractileError(f"There are no steps in {self.name}. Use another.")
 
@@ -46,26 +54,54 @@ class Dataset:
     @cached_property
     def has_masks(self) -> bool:
         with self._reading():
-            return mask_in(next(iter(self._data.iterate_episodes())).infos or {}) is not None
+            return not self._table_task and mask_in(next(iter(self._data.iterate_episodes())).infos or {}) is not None
 
-    def check_fits(self, task: Task) -> None:
-        """The dataset's observations may have further keys, which are not read."""
+    @property
+    def spaces(self) -> Spaces:
+        return self._data.observation_space, self._data.action_space
+
+    def task(self, ignore_obs: Sequence[str]) -> Task:
+        """Where no environment gives one."""
+        if (task := self._table_task) is None:
+            return Task.of(without_keys(self.spaces[0], ignore_obs), self.spaces[1], self.has_masks)
+        columns = spaces.Dict({str(leaf.path[0]): spaces.Discrete(1) for leaf in task.observations.leaves})
+        kept = cast(spaces.Dict, without_keys(columns, ignore_obs)).spaces
+        leaves = tuple(leaf for leaf in task.observations.leaves if leaf.path[0] in kept)
+        return replace(task, observations=ObservationSpec(leaves))
+
+    def check_fits(self, task: Task, whose: str = "the environment") -> None:
+        """The dataset's observations may have further keys, which are not read. A table is checked as it is read."""
+        if self._table_task:
+            return
         try:
-            own = Task.of(_keys_of(self._data.observation_space, task), self._data.action_space)
+            own = Task.of(_keys_of(self.spaces[0], task), self.spaces[1])
         except FractileError as error:
-            raise FractileError(f"The spaces of {self.name} do not fit the environment: {error}") from None
-        task.check_fits(own, "the environment", self.name)
+            raise FractileError(f"The spaces of {self.name} do not fit {whose}: {error}") from None
+        task.check_fits(own, whose, self.name)
 
-    def ticks(self, task: Task) -> Iterator[Episode]:
-        transitions, reader = 0, Reader(task)
+    def ticks(
+        self, task: Task, chosen: Bool[np.ndarray, " episode"] | None = None, strange: int | None = None
+    ) -> Iterator[Episode]:
+        """One or more of the chosen episodes at a time. A table's action that `task` lacks is `strange`, or refused."""
+        chosen = np.ones(self.episodes, bool) if chosen is None else chosen
         with self._reading():
-            for episode in self._data.iterate_episodes():
+            if self._table_task:
+                table = StoredTable.read(self._data.storage.data_path, self._table_task)
+                self._check_count(len(table.rewards), all_read=True)
+                yield table.ticks(task, chosen, strange)
+                return
+            transitions, reader = 0, Reader(task)
+            for episode in self._data.iterate_episodes(np.flatnonzero(chosen).tolist()):
                 transitions += len(episode.rewards)
                 try:
                     yield _ticks(reader, episode)
                 except FractileError as error:
                     raise FractileError(f"In episode {episode.id} of {self.name}: {error}") from None
-        if transitions != self.transitions:  # The replay was sized by the metadata.
+        self._check_count(transitions, bool(chosen.all()))
+
+    def _check_count(self, transitions: int, all_read: bool) -> None:
+        """A replay is sized by the metadata."""
+        if transitions > self.transitions or (all_read and transitions < self.transitions):
             raise FractileError(
                 f"The metadata of {self.name} counts {self.transitions:,} steps, and its episodes have "
                 f"{transitions:,}. Correct total_steps in its metadata.json."
@@ -81,6 +117,11 @@ class Dataset:
             raise FractileError(
                 f"Cannot read {self.name} ({type(error).__name__}: {error}). Restore it, or collect it again."
             ) from None
+
+
+def held_out_episodes(count: int, share: float) -> Bool[np.ndarray, " episode"]:
+    """By the golden ratio, which spreads them evenly and falls in with no period of the logs."""
+    return np.arange(count) * ((5**0.5 - 1) / 2) % 1 > 1 - share
 
 
 def _keys_of(space: spaces.Space[Any], task: Task, path: KeyPath = ()) -> spaces.Space[Any]:

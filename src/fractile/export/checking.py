@@ -33,6 +33,7 @@ def check_agrees(content: bytes, policy: PolicyRecord, risk: Risk, levels: Seque
         answer = jax.jit(partial(answers, policy, risk, levels))
         expected = jax.device_get(answer(policy.acting_params, (stacks, legal, carried)))
     scores, action = expected["scores"], exported.pop("action")
+    exported.pop("action_name", None)
     tolerance = _TOLERANCE[policy.learner_settings.precision]
     rows, numbers = np.arange(OBSERVATIONS), policy.task.actions.numbers(action, OBSERVATIONS)
     allowed = True if legal is None else (legal | ~legal.any(axis=1, keepdims=True))[rows, numbers]

@@ -59,6 +59,7 @@ def output_ports(policy: PolicyRecord, risk: Risk, levels: Sequence[float]) -> l
         Port("quantiles", "float32", (actions.count, len(levels))),
         *([] if policy.maximises_mean(risk) else [Port("scores", "float32", (actions.count,))]),
         *([Port("next_state", "float32", (2,))] if policy.episode_risk else []),
+        *([Port("action_name", "str", ())] if policy.task.is_of_a_table else []),
     ]
 
 
@@ -93,16 +94,16 @@ def policy_model(
 
     def declared_answers(params: Params, given: Any) -> Any:
         found = answers(policy, risk, levels, params, given)
-        return [found[port.name][0] for port in outputs]
+        return [found[port.name][0] for port in outputs if port.name in found]
 
     stacks = tuple(item(port, (policy.run.frame_stack, *leaf.shape), leaf.dtype) for port, leaf in zip(inputs, leaves))
     mask = item(inputs[-1], inputs[-1].shape, bool) if len(inputs) > len(leaves) else None
     carried = tuple(item(port, port.shape, np.float32) for port in state_ports(policy))
     number, *others = translated(graph, declared_answers, policy.acting_params, (stacks, mask, carried))
-    action = graph.node("Gather", task.actions.table.astype(np.int64), number)
-    nodes, constants = graph.finished(
-        {"action": action} | {port.name: own.name for port, own in zip(outputs[1:], others)}
-    )
+    named = {"action": graph.node("Gather", task.actions.table.astype(np.int64), number)}
+    if task.is_of_a_table:
+        named["action_name"] = graph.node("Gather", np.array(task.actions.names), number)
+    nodes, constants = graph.finished(named | {port.name: own.name for port, own in zip(outputs[1:], others)})
     if (size := sum(len(constant.raw_data) for constant in constants)) > _MAX_BYTES:
         raise FractileError(f"This network takes {size / 1e9:.1f} GB, and an ONNX file holds 2. Train a smaller one.")
     model = helper.make_model(
@@ -136,6 +137,9 @@ def _metadata(policy: PolicyRecord, risk: Risk, levels: Sequence[float]) -> dict
         "actions": task.actions.table.tolist(),
         "action_names": list(run.action_names or task.actions.names),
         "observations": {port.name: leaf.path for port, leaf in zip(input_ports(policy), task.observations.leaves)},
+        "categories": {
+            port.name: leaf.labels for port, leaf in zip(input_ports(policy), task.observations.leaves) if leaf.labels
+        },
         "frame_stack": policy.run.frame_stack,
         "frame_padding": policy.run.frame_padding,
     }

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from fractile.errors import FractileError
+from fractile.spaces.rows import coded_rows
 from fractile.spaces.task import Task
 from fractile.timestep import Leaves
 
@@ -22,6 +23,8 @@ def checked_stacks(task: Task, obs: Any, frame_stack: int) -> tuple[Leaves, bool
     """Checked arrays with the axes (batch, frame, ...), and whether the user gave a batch."""
     frames = (frame_stack,) if frame_stack > 1 else ()
     leaves = task.observations.leaves
+    if task.is_of_a_table:
+        obs = coded_rows(leaves, obs)
     if isinstance(obs, list) and obs and leaves[0].path and isinstance(obs[0], dict | tuple):
         arrays = [np.stack([leaf.array(one) for one in obs]) for leaf in leaves]
     else:

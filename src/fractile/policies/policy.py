@@ -27,7 +27,7 @@ class Policy:
     Methods take one observation as the environment gives it, or a batch of them. Where frames are stacked they take
     the stack, with the frames on the first axis; `actor()` does the stacking. Results list the actions in the action
     space's order. A policy for the episode's risk acts through `actor()` alone, and its other methods describe an
-    episode's first step.
+    episode's first step. A policy that learned from a table takes a row or a DataFrame, by the columns' names.
     """
 
     def __init__(self, record: PolicyRecord) -> None:

@@ -19,15 +19,18 @@ _NOT_FOLLOWED = {"head", "munchausen", "representation", "representation_weight"
 }
 
 
-def fresh_settings(given: Values, kind: str, fitting: Values, own_risk: bool = False) -> Settings:
-    """`fitting` holds what the environment, dataset, init_from or machine demand in place of the recipe's values."""
-    recipe = given.get("recipe", "default")
+def fresh_settings(given: Values, kind: str, fitting: Values, facts: Values | None = None) -> Settings:
+    """`fitting` holds what the environment, dataset, init_from or machine demand in place of the recipe's values.
+
+    A recipe's conditions also see `facts`, which are no settings.
+    """
+    recipe, facts = given.get("recipe", "default"), facts or {}
     agent = given.get("agent") or recipe_values(recipe, kind, given)["agent"]
     firm = _firm(agent, given)
-    facts = {"risk": "own"} if own_risk else {}
     soft = recipe_values(recipe, kind, fitting | firm | facts | {"agent": agent})
     if recipe == "default":
         soft |= shortened(soft, firm)
+    soft |= {"eval_episodes": 0} if facts.get("logs_alone") else {}
     values = _yielding(soft | fitting, firm) | {"agent": agent}
     if recipe == "default" and "warmup_steps" not in given:
         values["warmup_steps"] = min(values["warmup_steps"], values["steps"] // 2)

@@ -20,7 +20,6 @@ from fractile.timestep import Tick
 PerLane = Int[Array, " lane"]
 Slots = Int[Array, "*shape"]
 Columns = dict[str, Any]
-UNKNOWN_ACTION = -1
 
 
 class Cursor(NamedTuple):

@@ -14,11 +14,11 @@ from fractile.envs.vector_env import Snapshot
 from fractile.kernels.xla_options import Options
 from fractile.maths.randomness import Stream
 from fractile.networks.architecture import named_arrays, with_arrays
-from fractile.replay.ring import UNKNOWN_ACTION, PerLane
+from fractile.replay.ring import PerLane
 from fractile.runs.loop import Loop
 from fractile.storage.checkpoint import first_difference
 from fractile.storage.state_files import as_before, storable
-from fractile.timestep import Tick
+from fractile.timestep import UNKNOWN_ACTION, Tick
 
 
 class Play(NamedTuple):

@@ -1,13 +1,15 @@
 """The loop that learns from a dataset, without acting."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
 from jax import Array, lax
 
-from fractile.agents.agent import AgentState, PureAgent
-from fractile.envs.datasets import Dataset, Episode
+from fractile.agents.agent import HELD_OUT, AgentState, PureAgent
+from fractile.envs.datasets import Dataset, Episode, held_out_episodes
 from fractile.kernels.xla_options import Options
 from fractile.runs.loop import Loop
 from fractile.timestep import Tick
@@ -18,29 +20,35 @@ _DATASET_BLOCK = 256
 class DatasetLoop(Loop):
     """Fills the replay once. Steps then only pace the updates."""
 
-    def __init__(self, agent: PureAgent, state: AgentState, options: Options, dataset: Dataset | None) -> None:
+    def __init__(
+        self, agent: PureAgent, state: AgentState, options: Options, dataset: Dataset | None, held_out: float = 0
+    ) -> None:
         super().__init__(agent, state, options)
-        self._dataset = dataset
+        self._dataset, self._held_out = dataset, held_out
         self._learn = self.compiled(
             lambda state, steps: agent.catch_up(state._replace(steps=steps)), donate_argnums=(0,)
         )
 
     def start(self) -> None:
         assert self._dataset is not None
-        store = jax.jit(self._stored, donate_argnums=0)
-        for block in _blocks(_with_closing_tick(self._dataset.ticks(self.agent.task))):
-            # Waiting keeps blocks from piling up in memory.
-            self.state = jax.block_until_ready(store(self.state, *block))
+        held_out = held_out_episodes(self._dataset.episodes, self._held_out)
+        keeper = replace(self.agent, feeds={HELD_OUT: next(iter(self.agent.feeds.values()))})
+        for agent, chosen in [(self.agent, ~held_out), *([(keeper, held_out)] if self._held_out else [])]:
+            store = jax.jit(partial(_stored, agent), donate_argnums=0)
+            for block in _blocks(_with_closing_tick(self._dataset.ticks(agent.task, chosen))):
+                # Waiting keeps blocks from piling up in memory.
+                self.state = jax.block_until_ready(store(self.state, *block))
         self.state = self.state._replace(episode_stats=self.state.episode_stats.cleared())
 
     def advance(self, until_steps: int) -> None:
         self.state = self._learn(self.state, np.int32(until_steps))
 
-    def _stored(self, state: AgentState, ticks: Tick, actions: Array) -> AgentState:
-        def store(state: AgentState, one: tuple[Tick, Array]) -> tuple[AgentState, None]:
-            return self.agent.observe(state, *one, None), None
 
-        return lax.scan(store, state, (ticks, actions))[0]
+def _stored(agent: PureAgent, state: AgentState, ticks: Tick, actions: Array) -> AgentState:
+    def store(state: AgentState, one: tuple[Tick, Array]) -> tuple[AgentState, None]:
+        return agent.observe(state, *one, None), None
+
+    return lax.scan(store, state, (ticks, actions))[0]
 
 
 def _with_closing_tick(episodes: Iterator[Episode]) -> Iterator[Episode]:

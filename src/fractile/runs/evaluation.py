@@ -9,9 +9,8 @@ from jaxtyping import Float, Int
 from fractile.envs.reading import logged_keys
 from fractile.policies.inputs import checked_levels
 from fractile.policies.record import PolicyRecord
-from fractile.runs.objective import Estimate, cvar_of, mean_of, objective_of
+from fractile.runs.objective import Estimate, checked_cvar, mean_of, objective_of
 from fractile.runs.rollouts import Move
-from fractile.settings.fields import Rule, checked_number
 from fractile.timestep import Leaves
 
 
@@ -45,9 +44,7 @@ class Evaluation:
 
     def cvar(self, level: float) -> float:
         """The mean of the worst share of the returns, such as 0.1. An episode on the edge counts in part."""
-        return cvar_of(
-            self.returns, checked_number("The level of cvar", level, float, Rule("", 0, 1, positive=True))
-        ).value
+        return checked_cvar(self.returns, level)
 
     def info_means(self) -> dict[str, float]:
         return {key: float(np.nanmean(values)) for key, values in self.infos.items() if not np.isnan(values).all()}

@@ -22,12 +22,12 @@ from fractile.errors import FractileError
 from fractile.kernels.xla_options import Options
 from fractile.maths.randomness import Stream
 from fractile.networks.architecture import Params, named_arrays, with_arrays
-from fractile.replay.ring import UNKNOWN_ACTION, PerLane
+from fractile.replay.ring import PerLane
 from fractile.runs.info_means import InfoMeans
 from fractile.runs.loop import Loop
 from fractile.seeds import derived_seed
 from fractile.storage.state_files import host_copy
-from fractile.timestep import Leaves, Tick
+from fractile.timestep import UNKNOWN_ACTION, Leaves, Tick
 
 _MAX_WAITING_TICKS = 32
 

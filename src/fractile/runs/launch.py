@@ -74,7 +74,7 @@ def _locked_if_there(folder: RunFolder, wait_seconds: float, stack: contextlib.E
 def _announce(plan: Plan, unsaved: RunFolder | None, progress: Progress) -> None:
     run = plan.settings.run
     progress.note(
-        f"{run.agent} on {run.env or 'your environment'} for {run.steps:,} steps. "
+        f"{run.agent} on {run.env or run.dataset or 'your environment'} for {run.steps:,} steps. "
         f"The replay takes {memory.size_text(memory.replay_bytes(plan.agent))}."
     )
     if plan.recipe_note:
@@ -91,7 +91,7 @@ def _loop(plan: Plan, state: AgentState) -> Loop:
     work = rows * sum(array.size for array in architecture.shapes.values())
     options = training_options(work, bool(getattr(architecture.skeleton.torso, "images", None)), active.precision)
     if run.dataset:
-        return DatasetLoop(agent, state, options, plan.dataset)
+        return DatasetLoop(agent, state, options, plan.dataset, run.held_out)
     if isinstance(plan.source, JaxSource):
         return CompiledLoop(agent, state, options, plan.source.envs(run))
     return HostLoop(agent, state, options, plan.source.vector_env(agent.lanes, run), run.info_keys)

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import ndtri, stdtrit
 
+from fractile.settings.fields import Rule, checked_number
 from fractile.settings.risk import EpisodeRisk
 
 Returns = Float[np.ndarray, " episode"]
@@ -30,6 +31,10 @@ def cvar_of(returns: Returns, level: float) -> Estimate:
     """CVaR is the mean of these terms (Rockafellar and Uryasev 2000), and the edge's own error is of second order."""
     edge = np.quantile(returns, level, method="inverted_cdf")
     return mean_of(edge + np.minimum(returns - edge, 0) / level)
+
+
+def checked_cvar(returns: Returns, level: object) -> float:
+    return cvar_of(returns, checked_number("The level of cvar", level, float, Rule("", 0, 1, positive=True))).value
 
 
 def chance_of(returns: Returns, goal: float) -> Estimate:

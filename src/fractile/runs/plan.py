@@ -11,7 +11,8 @@ from fractile.agents.agent import PureAgent
 from fractile.building.agents import build_agent
 from fractile.building.risks import kappa_of, warn_if_spread_is_understated
 from fractile.building.unread import built_with_warning
-from fractile.envs.datasets import Dataset
+from fractile.envs.datasets import Dataset, held_out_episodes
+from fractile.envs.no_env import NOTHING_TO_PLAY, NoEnvironment
 from fractile.envs.source import Source
 from fractile.envs.sources import JaxSource, open_source, stored_env, stored_wrappers
 from fractile.errors import FractileError, warn
@@ -22,7 +23,10 @@ from fractile.runs import memory
 from fractile.runs.request import Request
 from fractile.settings.flat import Settings
 from fractile.settings.run import GameSettings, RunSettings
+from fractile.spaces.task import Task
 from fractile.storage.folder import RunFolder
+
+_FEWEST_HELD_OUT = 5
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,8 @@ def plan_run(request: Request, stored: RunFolder | None, stack: contextlib.ExitS
     """`stored` is the run to resume, if there is one."""
     plan = _fresh(request, stack) if stored is None else _resumed(request, stored, stack)
     _check_lanes(plan)
+    if plan.settings.run.eval_episodes and _has_logs_alone(plan.source, request):
+        raise FractileError(f"{NOTHING_TO_PLAY} Set eval_episodes = 0.")
     run, count = plan.settings.run, plan.agent.task.actions.count
     if len(run.action_names) not in (0, count):
         raise FractileError(f"action_names has {len(run.action_names):,} names, and there are {count:,} actions.")
@@ -52,24 +58,32 @@ def plan_run(request: Request, stored: RunFolder | None, stack: contextlib.ExitS
 
 def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
     given = request.given
-    if request.env is None:
-        raise FractileError("Name an environment, as in `fractile train CartPole-v1`, or put env in the config file.")
+    if request.env is None and not given.get("dataset"):
+        raise FractileError(
+            "Name an environment, as in `fractile train CartPole-v1`, or put env in the config file. Or give a dataset."
+        )
     for name in (given.get("agent"), given.get("passive_agent") or None):
         if name is not None:
             preset_settings(name)
 
-    opened = open_source(
-        request.env, given.get("env_kwargs", {}), given.get("wrappers", ()), _needs_copies(given, request)
+    dataset = Dataset(given["dataset"]) if given.get("dataset") else None
+    opened = (
+        NoEnvironment(lambda run: dataset.task(run.ignore_obs))
+        if dataset and request.env is None
+        else open_source(
+            request.env, given.get("env_kwargs", {}), given.get("wrappers", ()), _needs_copies(given, request)
+        )
     )
     source = stack.enter_context(contextlib.closing(opened))
     kind = source.game or kind_of(
         source.task(RunSettings(ignore_obs=given.get("ignore_obs", ()))), given.get("channels", "auto")
     )
-    dataset = Dataset(given["dataset"]) if given.get("dataset") else None
-
-    resolve = partial(fresh_settings, given, kind, own_risk="risk" in request.parts)
+    facts = {"risk": "own"} if "risk" in request.parts else {}
+    resolve = partial(fresh_settings, given, kind, facts=facts | {"logs_alone": _has_logs_alone(source, request)})
     first_guess = resolve({}).run
     fitting = _demanded(first_guess, given, source, dataset) | _inherited(first_guess)
+    if dataset and _has_logs_alone(source, request) and first_guess.recipe == "default":
+        fitting["steps"] = min(max(30_000, 2 * dataset.transitions), 1_000_000)
     settings = resolve(fitting)
     _check_environment_settings(settings.run, source)
 
@@ -97,12 +111,8 @@ def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
 def _resumed(request: Request, folder: RunFolder, stack: contextlib.ExitStack) -> Plan:
     settings = resumed_settings(request.given, folder.settings(), str(folder.path))
     folder.check_parts(request.parts)
-    env = stored_env(settings.run.env) if request.env is None else request.env
-    kwargs = settings.run.env_kwargs if isinstance(env, str) or not settings.run.env else {}
-    wrappers = settings.run.wrappers if isinstance(env, str) else ()
-    wrappers = wrappers if "wrappers" in request.given else stored_wrappers(wrappers)
-    opened = open_source(env, kwargs, wrappers, _needs_copies(settings.flat(), request))
-    source, task = stack.enter_context(contextlib.closing(opened)), folder.task()
+    task = folder.task()
+    source = stack.enter_context(contextlib.closing(_reopened(request, settings, task)))
     task.check_fits(found := source.task(settings.run), f"the run in {folder.path}", "the environment")
     if found.masked and not task.masked:
         warn(
@@ -116,6 +126,21 @@ def _resumed(request: Request, folder: RunFolder, stack: contextlib.ExitStack) -
     agent = build_agent(settings, task, request.parts)
     memory.check_replay_fits(agent, settings, "The run's replay_capacity needs a machine with more memory.")
     return Plan(settings, agent, source)
+
+
+def _reopened(request: Request, settings: Settings, task: Task) -> Source:
+    run = settings.run
+    if request.env is None and run.dataset and not run.env:
+        return NoEnvironment(lambda _: task)
+    env = stored_env(run.env) if request.env is None else request.env
+    kwargs = run.env_kwargs if isinstance(env, str) or not run.env else {}
+    wrappers = run.wrappers if isinstance(env, str) else ()
+    wrappers = wrappers if "wrappers" in request.given else stored_wrappers(wrappers)
+    return open_source(env, kwargs, wrappers, _needs_copies(settings.flat(), request))
+
+
+def _has_logs_alone(source: Source, request: Request) -> bool:
+    return isinstance(source, NoEnvironment) and request.eval_env is None
 
 
 def _needs_copies(settings: Values, request: Request) -> bool:
@@ -150,7 +175,13 @@ def _demanded(run: RunSettings, given: Values, source: Source, dataset: Dataset 
         raise FractileError("Nothing acts in a run on a dataset, so envs must be 1.")
     if min(given.get(name, slots) for name in ("replay_capacity", "passive_replay_capacity")) < slots:
         raise FractileError(f"It takes a replay_capacity of {slots:,} to hold {dataset.name}. Leave that setting out.")
-    return {"envs": 1, "warmup_steps": 0, "replay_capacity": slots}
+    too_few = held_out_episodes(dataset.episodes, run.held_out).sum() < _FEWEST_HELD_OUT
+    if too_few and run.held_out:
+        problem = f"{dataset.name.capitalize()} has {dataset.episodes:,} episodes, which is too few to hold some out"
+        if "held_out" in given:
+            raise FractileError(f"{problem}. Raise held_out, or set it to 0.")
+        warn(f"{problem}. So nothing stops the run from learning them by heart.")
+    return {"envs": 1, "warmup_steps": 0, "replay_capacity": slots} | ({"held_out": 0.0} if too_few else {})
 
 
 def _inherited(run: RunSettings) -> Values:

@@ -34,6 +34,21 @@ def stop_by_callbacks(callbacks: Sequence[Callback], row: Row, policy: Policy) -
 
 
 def stop_by_settings(run: RunSettings, rows: Sequence[Row]) -> str:
+    return _stop_by_held_out(run, rows) or _stop_by_evaluations(run, rows)
+
+
+def _stop_by_held_out(run: RunSettings, rows: Sequence[Row]) -> str:
+    """The loss itself also rises while returns flow back through the targets, so only its ratio tells."""
+    ratios = [row["held_out/ratio"] for row in rows if "held_out/ratio" in row] if run.held_out else []
+    if run.stop_overfit and len(ratios) > 2 and min(ratios[-2:]) > (1 + run.stop_overfit) * min(ratios):
+        return (
+            f"The run stopped at step {rows[-1]['step']:,}, where it began to learn the logs by heart: it fits the "
+            "held-out episodes less well than the others. To go on, raise stop_overfit, or set it to 0."
+        )
+    return ""
+
+
+def _stop_by_evaluations(run: RunSettings, rows: Sequence[Row]) -> str:
     if run.stop_at_return == np.inf and not run.stop_patience:
         return ""
     steps, scores = ([row[name] for row in rows if "eval/return" in row] for name in ("step", "eval/return"))

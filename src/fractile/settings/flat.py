@@ -92,6 +92,8 @@ class Settings:
             raise FractileError(f"info_keys has {taken.pop()}, and the log uses that name already. Rename it in info.")
         if run.after_fork != "continue" and not run.fork_step:
             raise FractileError(f"after_fork = {run.after_fork} needs a fork. Set fork_step.")
+        if run.held_out and not run.dataset:
+            raise FractileError("held_out is a share of a dataset's episodes, and this run has no dataset. Drop it.")
         if run.dataset and run.passive_own_share:
             raise FractileError("Nothing acts in a run on a dataset, so passive_own_share must be 0.")
         if run.steps / run.steps_per_update * run.passive_updates > 2e9:

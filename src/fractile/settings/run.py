@@ -22,6 +22,7 @@ class TrainingSettings:
     warmup_steps: int = setting(1_000, "Steps of random play before the first update.", 0, MAX_STEPS)
     init_from: str = setting("", "A run folder whose weights to start from.")
     dataset: str = setting("", "A local Minari dataset to learn from, in place of acting.")
+    held_out: float = setting(0.0, "Share of the dataset's episodes that only judge the learning.", 0, 0.9)
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,13 @@ class RecordSettings:
         "Stop after this many evaluations in a row that set no record. 0: never.",
         0,
         MAX_STEPS,
+        affects_learning=False,
+    )
+    stop_overfit: float = setting(
+        0.1,
+        "Stop once held_out/ratio has risen by this share above its lowest. 0: never.",
+        0,
+        1e6,
         affects_learning=False,
     )
     info_keys: tuple[str, ...] = setting(

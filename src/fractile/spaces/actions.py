@@ -12,6 +12,7 @@ from jaxtyping import Bool, Int
 
 from fractile.errors import FractileError
 from fractile.spaces.observations import values_text
+from fractile.spaces.rows import label_of
 from fractile.spaces.values import CAST_ERRORS, is_exact, real_array
 
 MAX_ACTIONS = 4_096
@@ -27,6 +28,7 @@ class ActionSpec:
     dtype: str
     parts: Any = field(default=None, hash=False)  # For a Tuple or a Dict: a list or a dict of its own specs.
     names: tuple[str, ...] = field(default=(), compare=False)  # Those that the environment offers.
+    values: tuple[Any, ...] = ()  # A table's own actions: text, numbers, or false and true.
 
     def __post_init__(self) -> None:
         if self.count > MAX_ACTIONS:
@@ -63,24 +65,36 @@ class ActionSpec:
             )
         return cls(sizes.shape, tuple(sizes.ravel().tolist()), tuple(starts.ravel().tolist()), str(space.dtype))
 
+    @classmethod
+    def named(cls, values: tuple[Any, ...]) -> "ActionSpec":
+        return cls((), (len(values),), (0,), "int64", names=tuple(map(label_of, values)), values=values)
+
     @property
     def count(self) -> int:
         return math.prod(self.sizes)
 
     @cached_property
     def table(self) -> Int[np.ndarray, "action *shape"]:
-        """The environment's action for each number."""
+        """The environment's action for each number. A table's are their places, unless they are whole numbers."""
+        if self._has_whole_values:
+            return np.array(self.values)
         components = np.stack(np.unravel_index(np.arange(self.count), self.sizes), axis=-1) + self.starts
         return components.reshape(self.count, *self.shape).astype(self.dtype)
 
+    @property
+    def _has_whole_values(self) -> bool:
+        return {type(value) for value in self.values} == {int}
+
     def action(self, number: int) -> Any:
+        if self.values:
+            return self.values[number]
         if self.parts is not None:
             return self._nested(self.table[number].copy())
         return self.table[number].copy() if self.shape else self.starts[0] + int(number)
 
     def actions(self, numbers: Any, xp: Any = np) -> Any:
         """A batch of them, as a vector environment takes it."""
-        return self._nested(xp.asarray(self.table)[numbers])
+        return np.array(self.values)[numbers] if self.values else self._nested(xp.asarray(self.table)[numbers])
 
     def numbers(self, actions: Any, count: int) -> Int[np.ndarray, " batch"]:
         """From `count` actions, as `actions` gives them or as rows of their components."""
@@ -89,6 +103,8 @@ class ActionSpec:
             components = given.astype(np.int64)
             if not is_exact(components, given):
                 raise FractileError(f"An action is {given[components != given][0]}, which is not a whole number.")
+            if self._has_whole_values:
+                return np.array([self.values.index(value) for value in components.ravel().tolist()])
             return np.asarray(np.ravel_multi_index(tuple((components - self.starts).T), self.sizes))
         except (*CAST_ERRORS, KeyError, IndexError):
             raise FractileError(

@@ -35,6 +35,7 @@ class Leaf:
     sizes: tuple[int, ...] = ()
     starts: tuple[int, ...] = ()
     declared: str = field(default="", compare=False)  # The space's own type, which an exported policy takes.
+    labels: tuple[str, ...] = ()  # Of a table's categories.
     bounds: Any = field(default=None, compare=False, repr=False)  # A live Box's (low, high). A run does not store them.
 
     @property

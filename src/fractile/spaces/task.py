@@ -26,6 +26,10 @@ class Task:
         spec = ObservationSpec.of(observations)
         return cls(spec, action_spec, gives_mask or spec.mask_leaf is not None)
 
+    @property
+    def is_of_a_table(self) -> bool:
+        return bool(self.actions.values)
+
     def legal(self, obs: Leaves, mask: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Any:
         """The legal actions, by `mask` or else by the observation's own. None where neither has any."""
         if mask is None and (parts := self.observations.mask_leaves):
@@ -34,6 +38,11 @@ class Task:
 
     def check_fits(self, other: "Task", this_is: str, other_is: str) -> None:
         """Refuses a task with other observations or actions. Types may differ, since values are converted."""
+        if self.is_of_a_table and not other.is_of_a_table:
+            raise FractileError(
+                f"{this_is.capitalize()} is of a table's columns, and {other_is} is not. Pass each observation to "
+                "policy.act as a row, or judge the policy with `fractile estimate`."
+            )
         for part, describe in (("observations", _observations_text), ("actions", _actions_text)):
             if describe(self) != describe(other):
                 raise FractileError(
@@ -65,10 +74,17 @@ class Task:
                 if isinstance(parts, dict)
                 else parts and list(map(actions, parts))
             )
-            return ActionSpec(**numbers(fields), parts=parts, names=tuple(map(str, fields.get("names", ()))))
+            names, values = tuple(map(str, fields.get("names", ()))), tuple(fields.get("values", ()))
+            return ActionSpec(**numbers(fields), parts=parts, names=names, values=values)
 
         leaves = tuple(
-            Leaf(tuple(leaf["path"]), leaf["kind"], **numbers(leaf), declared=np.dtype(leaf["declared"]).name)
+            Leaf(
+                tuple(leaf["path"]),
+                leaf["kind"],
+                **numbers(leaf),
+                declared=np.dtype(leaf["declared"]).name,
+                labels=tuple(map(str, leaf.get("labels", ()))),
+            )
             for leaf in stored["observations"]
         )
         return cls(ObservationSpec(leaves), actions(stored["actions"]), bool(stored["masked"]))

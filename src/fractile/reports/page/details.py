@@ -81,7 +81,8 @@ class Details:
 def details(record: Record, play: Play) -> Details:
     lines = [Line(learner, [record], learner) for learner in record.settings.learners]
     learners = [play.learner] if play.learner else list(record.settings.learners)
-    predictions = [_predictions(record, learner, play) for learner in learners]
+    has_logs_alone = record.own_logs and not (record.settings.run.env or play.where.env)
+    predictions = [] if has_logs_alone else [_predictions(record, learner, play) for learner in learners]
     return Details(record, predictions, _tandem(lines) if len(lines) > 1 else [], _losses(record, lines))
 
 
@@ -102,6 +103,12 @@ def _losses(record: Record, lines: list[Line]) -> list[Panel]:
     panels = [
         panel for name in losses for panel in curve_panel(name, lines, name, caption=_LOSS_CAPTIONS.get(name, ""))
     ]
+    panels += curve_panel(
+        "Held-out error",
+        lines[:1],
+        "held_out/ratio",
+        caption="Over that of the other episodes. A rise shows overfitting.",
+    )
     panels += curve_panel("Value", lines, "value", caption="Of the best action, over states from the replay.")
     if "head" in record.parts or any(settings.head != "scalar" for settings in record.settings.learners.values()):
         panels += curve_panel("Variance of the return", lines, "variance/mean", caption="Over all actions there.")

@@ -11,6 +11,7 @@ from fractile.errors import FractileError, Location, import_extra, printable, wa
 from fractile.evaluating import EnvChoice
 from fractile.reports.page.comparison import MAX_CHARTED_ENVIRONMENTS, Comparison, comparison
 from fractile.reports.page.details import Play, details
+from fractile.reports.page.logs import from_logs
 from fractile.reports.page.trade import trade
 from fractile.reports.plots.style import COLOURS, counted, number_text
 from fractile.reports.reading.baselines import Baseline, Baselines
@@ -21,7 +22,9 @@ from fractile.storage.outputs import replacing
 MAX_DETAILED_RUNS = 8
 
 
-def write_report(runs: Sequence[Location], path: Path, baseline: Location | None, play: Play) -> None:
+def write_report(
+    runs: Sequence[Location], path: Path, baseline: Location | None, play: Play, dataset: str = ""
+) -> None:
     """What the page leaves out, it says, and so does a warning."""
     jinja2 = import_extra("jinja2", "report", "A report")
     records, unread = read_records(runs)
@@ -41,6 +44,12 @@ def write_report(runs: Sequence[Location], path: Path, baseline: Location | None
     plays = {record: _play_for(record, play, some_need_env) for record in _to_detail(comparisons)}
     detailed = [details(record, own) for record, own in plays.items()]
     trades = [trade(_one_of_each_group(shown, plays)) for shown in comparisons]
+    logs = {
+        record: from_logs(record, own, name) for record, own in plays.items() if (name := dataset or record.own_logs)
+    }
+    for record, shown_logs in logs.items():
+        if shown_logs.left_out:
+            warn(f"The estimate of {record.name} is left out. {shown_logs.left_out}")
     for run in detailed:
         for reason in dict.fromkeys(filter(None, (shown.left_out for shown in run.predictions))):
             warn(f"The predictions of {run.record.name} are left out. {reason}")
@@ -59,6 +68,7 @@ def write_report(runs: Sequence[Location], path: Path, baseline: Location | None
         comparisons=comparisons,
         detailed=detailed,
         trades=trades,
+        logs=logs,
         anchors={run.record: f"run-{number}" for number, run in enumerate(detailed, 1)},
         notes=notes,
         colours=COLOURS,

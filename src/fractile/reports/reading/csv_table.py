@@ -11,13 +11,9 @@ from functools import cached_property
 from pathlib import Path
 
 from fractile.errors import FractileError
+from fractile.spaces.numerals import MISSING, NUMERALS
 
 MAX_BYTES = 20_000_000
-_MISSING = {"", "-", "\N{EN DASH}", "\N{EM DASH}", "na", "n/a", "#n/a", "nan", "null", "none"}
-_NUMBERS = {
-    mark: re.compile(rf"[+-]?(\d*|[1-9]\d{{0,2}}([{group}]\d{{2,3}})*[{group}]\d{{3}})([{mark}]\d*)?(e[+-]?\d+)?")
-    for mark, group in (".,", ",.")
-}
 _TIDY = str.maketrans({"\N{MINUS SIGN}": "-", "'": None, "\N{RIGHT SINGLE QUOTATION MARK}": None})
 
 
@@ -53,7 +49,7 @@ class CsvTable:
     def number(self, line: int, column: str, whole: bool = False) -> float | None:
         """None where the cell is empty."""
         cell = self.rows[line][column]
-        if cell.lower() in _MISSING:
+        if cell.lower() in MISSING:
             return None
         readings = _readings(cell)
         if len(set(readings.values())) > 1:
@@ -121,7 +117,7 @@ def _readings(cell: str) -> dict[str, float]:
     text = re.sub(r"^\((.*)\)$", r"-\1", unicodedata.normalize("NFKC", cell).translate(_TIDY).replace(" ", "").lower())
     readings = {
         mark: float(text.replace("," if mark == "." else ".", "").replace(mark, "."))
-        for mark, pattern in _NUMBERS.items()
-        if re.match(r"[+-]?[.,]?\d", text) and pattern.fullmatch(text)
+        for mark, pattern in NUMERALS.items()
+        if re.fullmatch(pattern, text)
     }
     return {mark: number for mark, number in readings.items() if math.isfinite(number)}

@@ -15,6 +15,7 @@ from jaxtyping import Float
 from fractile.errors import FractileError, Location, warn
 from fractile.part_names import without_checksum
 from fractile.policies.policy import record_of
+from fractile.runs.stopping import stop_by_settings
 from fractile.settings.flat import FIELDS, Settings
 from fractile.storage.checkpoint import Checkpoint
 from fractile.storage.folder import RunFolder
@@ -54,6 +55,19 @@ class Record:
     @property
     def step(self) -> int:
         return int(self.log["step"][-1]) if self.log else 0
+
+    @property
+    def own_logs(self) -> str:
+        """The run's dataset, where it held some out for an estimate."""
+        return self.settings.run.dataset if self.settings.run.held_out else ""
+
+    @property
+    def has_stopped(self) -> bool:
+        """By one of its own rules, before its last step."""
+        rows = [dict(zip(self.log, values)) for values in zip(*self.log.values())]
+        return bool(
+            stop_by_settings(self.settings.run, [{k: v for k, v in row.items() if np.isfinite(v)} for row in rows])
+        )
 
     @property
     def agent(self) -> str:
@@ -172,7 +186,7 @@ def _columns(rows: Sequence[Row]) -> dict[str, Float[np.ndarray, " row"]]:
 
 def by_environment(records: Sequence[Record]) -> dict[str, list[Record]]:
     """Environments that have no id are told apart by their spaces."""
-    shares = _partition(records, lambda record: record.settings.run.env or record.task)
+    shares = _partition(records, lambda record: record.settings.run.env or record.own_logs or record.task)
     unnamed = [key for key in shares if not isinstance(key, str)]
     titles = {key: f"{_NO_ID} ({number})" if len(unnamed) > 1 else _NO_ID for number, key in enumerate(unnamed, 1)}
     return {titles.get(key, key): share for key, share in shares.items()}

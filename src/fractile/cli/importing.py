@@ -1,0 +1,41 @@
+"""`fractile import`."""
+
+import argparse
+
+NAME = "import"
+HELP = "Read a CSV or Parquet table with a row for each past decision, and write it as a Minari dataset."
+
+_COLUMNS = {
+    "episode": "Says which rows belong together. none: each row stands alone.",
+    "action": "What was decided.",
+    "reward": "What followed. More is better, so a cost is negative.",
+    "terminated": "True where an episode ended. Without one, each ends at its last row.",
+    "order": "Sorts an episode's rows, if they are not in order.",
+}
+_LISTS = {
+    "ignore": "Columns to leave out.",
+    "numbers": "Columns to keep as numbers, whatever they look like.",
+    "categories": "Columns to keep as categories, whatever they look like.",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Columns called episode, action, reward and terminated need no flag. The policy sees all the others."
+    )
+    parser.add_argument("table", metavar="TABLE", help="A .csv, .tsv, .csv.gz or .parquet file.")
+    parser.add_argument("--dataset", required=True, metavar="ID", help="A new id, such as plant/march-v0.")
+    for name, text in _COLUMNS.items():
+        parser.add_argument(f"--{name}", metavar="COL", help=text)
+    for name, text in _LISTS.items():
+        parser.add_argument(f"--{name}", nargs="+", action="extend", metavar="COL", help=text)
+    parser.add_argument("--decimal", metavar="MARK", help=". or , where the table does not make it clear.")
+    parser.add_argument("--drop-incomplete", action="store_true", help="Leave out each episode with a missing value.")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from fractile.importing import import_table
+
+    given = {name: getattr(arguments, name) for name in (*_COLUMNS, *_LISTS, "decimal", "drop_incomplete")}
+    options = {name: value for name, value in given.items() if value is not None}
+    print(import_table(arguments.table, arguments.dataset.strip(), **options))

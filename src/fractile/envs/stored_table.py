@@ -1,0 +1,94 @@
+"""A table's episodes inside a Minari dataset.
+
+Minari reads a group of arrays for each episode, which takes minutes where there are many. So all the rows are also in
+one file of flat arrays, which fractile reads.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from jaxtyping import Bool, Float, Int
+
+from fractile.envs.episode_groups import Field, write_episode_groups
+from fractile.errors import FractileError, printable
+from fractile.spaces.rows import coded, folded, key_for, label_of
+from fractile.spaces.task import Task
+from fractile.timestep import UNKNOWN_ACTION, Leaves, Tick
+
+METADATA_KEY, _ROWS = "fractile_table", "rows.safetensors"
+_ARRAYS = ("observations", "actions", "rewards", "lengths", "terminated")
+
+
+@dataclass(frozen=True)
+class StoredTable:
+    """An episode has one more observation than steps. A category is the place of its label."""
+
+    task: Task
+    observations: Float[np.ndarray, "tick column"]
+    actions: Int[np.ndarray, " step"]
+    rewards: Float[np.ndarray, " step"]
+    lengths: Int[np.ndarray, " episode"]
+    terminated: Bool[np.ndarray, " episode"]
+
+    @classmethod
+    def read(cls, folder: Path, task: Task) -> "StoredTable":
+        try:
+            return cls(task, **safetensors.numpy.load_file(folder / _ROWS))
+        except safetensors.SafetensorError as error:
+            raise ValueError(error) from None
+
+    def write(self, folder: Path) -> dict[str, Any]:
+        """Gives what belongs in Minari's metadata."""
+        safetensors.numpy.save_file({name: getattr(self, name) for name in _ARRAYS}, folder / _ROWS)
+        write_episode_groups(folder / "main_data.hdf5", self._minari_fields(), self.lengths)
+        totals = {"total_steps": len(self.rewards), "total_episodes": len(self.lengths)}
+        return totals | {METADATA_KEY: self.task.to_json()}
+
+    def returns(self) -> Float[np.ndarray, " episode"]:
+        return np.add.reduceat(self.rewards, np.cumsum(self.lengths) - self.lengths)
+
+    def ticks(self, task: Task, chosen: Bool[np.ndarray, " episode"], strange: int | None) -> tuple[Tick, np.ndarray]:
+        """Of the chosen episodes, one after another. An action that `task` lacks is `strange`, or else refused."""
+        lengths, steps = self.lengths[chosen], np.repeat(chosen, self.lengths)
+        ends = np.cumsum(lengths + 1) - 1
+        ended, restarted, cut = np.zeros((3, ends[-1] + 1, 1), bool)
+        ended[ends], restarted[ends - lengths], cut[ends, 0] = True, True, self.terminated[chosen]
+        reward, action = np.zeros(ended.shape, np.float32), np.full(ended.shape, UNKNOWN_ACTION, np.int32)
+        reward[~restarted], action[~ended] = self.rewards[steps], self._numbers(task, strange)[self.actions[steps]]
+        obs = self._leaves(task, np.repeat(chosen, self.lengths + 1))
+        return Tick(~restarted, reward, cut, ended, obs, None, restarted, obs, None), action
+
+    def _leaves(self, task: Task, rows: Bool[np.ndarray, " tick"]) -> Leaves:
+        """By name, since the task may be another table's, with other categories."""
+        own, columns = self.task.observations.leaves, {}
+        names, places = {folded(leaf.path[0]): leaf.path[0] for leaf in own}, [leaf.path[0] for leaf in own]
+        for leaf in task.observations.leaves:
+            place = places.index(key_for(leaf, names, "the dataset"))
+            values, labels = self.observations[rows, place], own[place].labels
+            columns[leaf.path[0]] = coded(leaf, labels)[values.astype(int)] if labels else coded(leaf, values)
+        leaves = task.observations.flatten(columns, (int(rows.sum()),))
+        if invalid := task.observations.first_invalid(leaves):
+            raise FractileError(f"{invalid.invalidity}. Correct the table, and import it again.")
+        return tuple(leaf[:, None] for leaf in leaves)
+
+    def _numbers(self, task: Task, strange: int | None) -> Int[np.ndarray, " action"]:
+        spec = task.actions
+        known = {} if spec.values else {str(action): number for number, action in enumerate(spec.table.tolist())}
+        known |= {name: number for number, name in enumerate(spec.names)}
+        labels = [label_of(value) for value in self.task.actions.values]
+        if (unknown := [label for label in labels if label not in known]) and (strange is None or unknown == labels):
+            raise FractileError(
+                f"The dataset has the action {printable(unknown[0])!r}, "
+                f"and the choices are {printable(', '.join(known), 200)}."
+            )
+        return np.array([known.get(label, strange) for label in labels])
+
+    def _minari_fields(self) -> dict[str, Field]:
+        flags = np.zeros((2, len(self.rewards)), bool)
+        flags[:, np.cumsum(self.lengths) - 1] = self.terminated, ~self.terminated
+        steps = {"actions": self.actions, "rewards": self.rewards, "terminations": flags[0], "truncations": flags[1]}
+        fields = {name: Field(data, self.lengths) for name, data in steps.items()}
+        return fields | {"observations": Field(self.observations, self.lengths + 1)}

@@ -1,0 +1,1 @@
+"""What a policy would return, from logs of other decisions alone."""

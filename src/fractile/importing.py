@@ -1,0 +1,111 @@
+"""`fractile.import_table`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from fractile.envs.new_datasets import new_dataset
+from fractile.envs.stored_table import StoredTable
+from fractile.errors import FractileError, import_extra, printable
+
+
+@dataclass(frozen=True)
+class Imported:
+    """What was understood. Printing it gives all of that as text."""
+
+    path: Path
+    episodes: int
+    steps: int
+    columns: dict[str, str]  # Those that a policy sees, each a "number", a "flag" or a "category".
+    actions: dict[Any, int]  # How often each was taken.
+    mean_return: float  # Of the episodes that terminated, or of all if none did.
+    _text: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self._text
+
+
+def import_table(
+    table: Any,
+    dataset: str,
+    *,
+    episode: str | None = None,
+    action: str = "action",
+    reward: str = "reward",
+    terminated: str | None = None,
+    order: str | None = None,
+    ignore: Sequence[str] = (),
+    numbers: Sequence[str] = (),
+    categories: Sequence[str] = (),
+    decimal: str | None = None,
+    drop_incomplete: bool = False,
+) -> Imported:
+    """Writes a table with a row for each decision as a Minari dataset. A column with no role is something seen.
+
+    Args:
+        table: The path of a CSV or Parquet file, or a DataFrame.
+        dataset: A new id, such as "plant/march-v0".
+        episode: The column that says which rows belong together, if it is not "episode". "none": each row stands alone.
+        action: The column of what was decided.
+        reward: The column of what followed.
+        terminated: The column that is true where an episode ended, if it is not "terminated". Without one, each
+            episode terminates at its last row.
+        order: The column that sorts an episode's rows. By default they are in order.
+        ignore: Columns to leave out.
+        numbers: Columns to keep as numbers, whatever they look like.
+        categories: Columns to keep as categories, whatever they look like.
+        decimal: "." or ",", where the table does not make it clear.
+        drop_incomplete: Leaves out each episode with a missing value.
+    """
+    minari = import_extra("minari", "data", "Importing a table")
+    import_extra("pyarrow", "data", "Importing a table")
+    from fractile.tables.decisions import Reading, decisions_in
+
+    if decimal not in (None, ".", ","):
+        raise FractileError(f"The decimal mark is . or , and not {decimal!r}.")
+    lists = ([names] if isinstance(names, str) else list(names or ()) for names in (ignore, numbers, categories))
+    reading = Reading(episode, action, reward, terminated, order, *lists, decimal, drop_incomplete)  # type: ignore[call-arg,arg-type]
+    with new_dataset(minari, dataset) as staged:
+        stored, notes = decisions_in(table, reading)
+        seen = spaces.Box(-np.inf, np.inf, stored.observations.shape[1:], np.float32)
+        storage = minari.dataset.minari_storage.MinariStorage.new(
+            staged, seen, spaces.Discrete(stored.task.actions.count), None, "hdf5", jpeg_encoding=False
+        )
+        metadata = stored.write(staged) | {"dataset_id": dataset, "minari_version": minari.__version__}
+        storage.update_metadata(metadata | {"dataset_size": storage.get_size()})
+    return _understood(stored, notes, minari.storage.get_dataset_path(dataset))
+
+
+def _understood(stored: StoredTable, notes: Sequence[str], path: Path) -> Imported:
+    leaves, lengths, steps = stored.task.observations.leaves, stored.lengths, len(stored.rewards)
+    counts = np.bincount(stored.actions, minlength=stored.task.actions.count).tolist()
+    returns = stored.returns()[stored.terminated] if stored.terminated.any() else stored.returns()
+    span = f"{lengths.min():,}" + f" to {lengths.max():,}" * bool(np.ptp(lengths))
+    lines = [
+        f"Wrote {steps:,} decisions to {path}",
+        f"{len(lengths):,} episodes, of length {span}",
+        "Seen before each:",
+    ]
+    width = max(
+        len(printable(str(name), 40)) for name in (*(leaf.path[0] for leaf in leaves), *stored.task.actions.names)
+    )
+    for leaf, values in zip(leaves, stored.observations.T):
+        about = {
+            "number": f"from {values.min():.6g} to {values.max():.6g}",
+            "flag": "true or false",
+            "category": printable(f"{len(leaf.labels):,} kinds: {', '.join(leaf.labels[:20])}", 60),
+        }
+        lines.append(f"  {printable(str(leaf.path[0]), 40):{width}}  {leaf.kind:8}  {about[leaf.kind]}")
+    lines.append("Actions:")
+    for name, count in zip(stored.task.actions.names, counts):
+        lines.append(f"  {printable(name, 40):{width}}  {count:>8,}  {count / steps:6.1%}")
+    low, median, high = np.quantile(returns, [0.05, 0.5, 0.95])
+    lines.append(
+        f"Logged return: mean {returns.mean():.6g}, with {low:.6g} at 5%, {median:.6g} at 50% and {high:.6g} at 95%"
+    )
+    columns, actions = {str(leaf.path[0]): leaf.kind for leaf in leaves}, dict(zip(stored.task.actions.values, counts))
+    return Imported(path, len(lengths), steps, columns, actions, float(returns.mean()), "\n".join([*lines, *notes]))

@@ -1,0 +1,176 @@
+"""A table's columns in their roles, checked, as whole episodes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from shlex import quote
+from typing import Any
+
+import numpy as np
+
+from fractile.envs.stored_table import StoredTable
+from fractile.errors import FractileError
+from fractile.spaces.actions import ActionSpec
+from fractile.spaces.observations import ObservationSpec
+from fractile.spaces.rows import column_leaf, folded
+from fractile.spaces.task import Task
+from fractile.tables.columns import Column, categories_of, typed_columns
+from fractile.tables.episodes import Ordering, check_ends, check_is_in_order, ordering
+from fractile.tables.files import Table, read_table
+from fractile.tables.suspects import check_observation, check_spellings, suspicion
+
+MAX_ACTIONS = 256
+_DROP = "Fill it in, or leave out such episodes with --drop-incomplete"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the user said of the table. `import_table` explains each."""
+
+    episode: str | None = None
+    action: str = "action"
+    reward: str = "reward"
+    terminated: str | None = None
+    order: str | None = None
+    ignore: Sequence[str] = ()
+    numbers: Sequence[str] = ()
+    categories: Sequence[str] = ()
+    decimal: str | None = None
+    drop_incomplete: bool = False
+
+
+def decisions_in(given: Any, reading: Reading) -> tuple[StoredTable, list[str]]:
+    """Also gives notes on what was left out."""
+    table = read_table(given, [reading.action, reading.reward, reading.episode or "episode"])
+    ignored, numbers, categories = (
+        {table.column(name, f"--{flag}") for name in getattr(reading, flag)}
+        for flag in ("ignore", "numbers", "categories")
+    )
+    roles = _roles(table, reading, ignored | numbers | categories)
+    taken = {name for role, name in roles.items() if role != "order"}
+    seen = sorted((name for name in table.columns if name not in taken | ignored), key=folded)
+    used = dict.fromkeys([*seen, *(name for role, name in roles.items() if role != "episode")])
+    columns = typed_columns(table, list(used), numbers | {roles["reward"]}, categories, reading.decimal)
+    if "episode" in roles:
+        columns[roles["episode"]] = categories_of(roles["episode"], table.columns[roles["episode"]])
+
+    found, notes = _whole_episodes(table, columns, roles, reading.drop_incomplete)
+    for name in columns:
+        columns[name] = columns[name].at(found.rows)
+    if "order" not in roles:
+        check_is_in_order(table, found, [columns[name] for name in seen if name not in numbers])
+    if (order := roles.get("order")) in seen and order not in numbers | categories and suspicion(columns[order], found):
+        seen.remove(order)
+        notes.append(f"{order!r} orders the rows, and the policy does not see it.")
+    for name in seen:
+        check_observation(table, columns[name], found, name in numbers | categories)
+    for name in {*seen, roles["action"]} - categories:
+        check_spellings(table, columns[name], found)
+    if not seen:
+        raise FractileError(f"{table.name} has no column for what was seen before each decision. Add at least one.")
+    stored = _stored(
+        table, [columns[name] for name in seen], {role: columns[name] for role, name in roles.items()}, found
+    )
+    if unfinished := int(found.first.sum() - stored.terminated.sum()):
+        notes.append(
+            f"{unfinished:,} episodes do not terminate. The last row of each gives only its final observation."
+        )
+    return stored, notes
+
+
+def _roles(table: Table, reading: Reading, claimed: set[str]) -> dict[str, str]:
+    roles = {}
+    for role in ("episode", "action", "reward", "terminated", "order"):
+        name = getattr(reading, role)
+        if role == "episode" and name == "none" and not table.find(name):
+            continue
+        if name is not None:
+            roles[role] = table.column(name, f"--{role}")
+        elif role != "order" and (own := table.find(role)) and own not in claimed:
+            roles[role] = own
+    if reading.episode is None and not roles.keys() & {"episode", "terminated"}:
+        raise FractileError(
+            f"{table.name} has no column 'episode'. Name the one that says which rows belong together with --episode. "
+            "If each row stands alone, add --episode none"
+        )
+    if twice := [name for name in roles.values() if list(roles.values()).count(name) > 1]:
+        both = " and ".join(f"--{role}" for role, name in roles.items() if name == twice[0])
+        raise FractileError(f"{both} are both the column {twice[0]!r}. Give each its own.")
+    return roles
+
+
+def _whole_episodes(
+    table: Table, columns: dict[str, Column], roles: dict[str, str], drop: bool
+) -> tuple[Ordering, list[str]]:
+    episode, order, terminated = (columns.get(roles.get(role, "")) for role in ("episode", "order", "terminated"))
+    for name, column in columns.items():
+        if column.missing.any() and (column is episode or not drop):
+            remedy = "Fill it in, or delete the row." if column is episode else _DROP
+            ignore = "" if name in roles.values() else f", or the column with --ignore {quote(name)}"
+            raise table.error(int(column.missing.argmax()), name, f"the value is missing. {remedy}{ignore}")
+    if (
+        terminated
+        and (
+            wrong := (terminated.kind == "category")
+            | (terminated.values % 1 > 0)
+            | (np.abs(terminated.values - 0.5) > 0.5)
+        ).any()
+    ):
+        index = int(wrong.argmax())
+        raise table.error(index, terminated.name, f"{table.cell(index, terminated.name)} is not true, false, 1 or 0.")
+    if order and order.kind == "category" and not order.labels[0][:4].isdigit():
+        raise table.error(
+            0,
+            order.name,
+            f"{table.cell(0, order.name)} has no clear order. Give --order numbers, or dates such as 2024-01-31.",
+        )
+    if order and order.kind == "category":  # Such dates sort as plain text.
+        ranks = np.append(np.argsort(np.argsort(order.labels)), np.nan)
+        order = Column(order.name, "number", ranks[np.nan_to_num(order.values, nan=-1).astype(int)])
+    every = ordering(table, episode, order, terminated)
+    found = every.without_episodes_of(np.any([column.missing for column in columns.values()], axis=0))
+    if not len(found.rows):
+        emptiest = max(columns.values(), key=lambda column: column.missing.sum()).name
+        raise FractileError(
+            f"Every episode of {table.name} lacks a value, mostly of {emptiest!r}. Try --ignore {quote(emptiest)}"
+        )
+    if terminated:
+        check_ends(table, found, terminated)
+    dropped = every.first.sum() - found.first.sum()
+    return found, [f"{dropped:,} episodes with a missing value are left out."] if dropped else []
+
+
+def _stored(table: Table, seen: Sequence[Column], roles: dict[str, Column], found: Ordering) -> StoredTable:
+    """An episode that terminated repeats its last observation. Any other's last row is just that."""
+    ends = roles["terminated"].values == 1 if "terminated" in roles else found.last
+    steps = ~found.last | ends
+    lengths = np.bincount(found.episode, steps).astype(np.int64)
+    if not lengths.any():
+        raise FractileError(
+            f"No episode of {table.name} terminates or has a second row. Check --episode and --terminated."
+        )
+    copies = np.where(lengths[found.episode] > 0, 1 + ends, 0)
+    observations = np.empty((copies.sum(), len(seen)), np.float32)
+    for place, column in enumerate(seen):
+        observations[:, place] = np.repeat(column.values, copies)
+    values, actions = _actions(table, roles["action"], found)
+    task = Task(
+        ObservationSpec(tuple(column_leaf(own.name, own.kind, own.labels) for own in seen)), ActionSpec.named(values)
+    )
+    kept = lengths > 0
+    return StoredTable(
+        task, observations, actions[steps], roles["reward"].values[steps], lengths[kept], ends[found.last][kept]
+    )
+
+
+def _actions(table: Table, column: Column, found: Ordering) -> tuple[tuple[Any, ...], np.ndarray]:
+    """Each action as the table has it, and each row's place among them."""
+    distinct, places = np.unique(column.values, return_inverse=True)
+    if not 1 < len(distinct) <= MAX_ACTIONS:
+        remedy = "Round them to a few, or check --action." if distinct[1:].size else "There is nothing to choose."
+        raise table.error(
+            found.rows[0],
+            column.name,
+            f"the number of different actions is {len(distinct):,}, and must be from 2 to {MAX_ACTIONS}. {remedy}",
+        )
+    own_type = bool if column.kind == "flag" else int if column.is_whole else float
+    return column.labels or tuple(map(own_type, distinct)), places.astype(np.int64)

@@ -1,0 +1,88 @@
+"""Columns that a policy should probably not see. It would learn an id or a date by heart."""
+
+import re
+from shlex import quote
+
+import numpy as np
+
+from fractile.tables.columns import Column
+from fractile.tables.episodes import Ordering
+from fractile.tables.files import Table
+
+MAX_CATEGORIES = 2_000
+_ID_NAME = re.compile(r"(^|[\W_])(?i:id|uuid|guid)$|[a-z](Id|ID)$|^(?i:index|unnamed: \d+|row|row.?number)$")
+_DATE_NAME = re.compile(r"(^|[\W_])(date|datetime|timestamp)$", re.IGNORECASE)
+_END_NAME = re.compile(r"(is.?)?(done|terminal|terminated|truncated|timeout)s?", re.IGNORECASE)
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    rf"\d{{4}}-\d\d\b|\d{{1,4}}([-/.])\d\d?\1\d{{2,4}}|\d{{4}}/\d\d?/\d|\d\d?:\d\d|\d\d?\W+{_MONTH}\W+\d\d|{_MONTH}\W+\d\d?\W+\d\d",
+    re.IGNORECASE,
+)
+_ENOUGH = 50  # Rows or episodes. Fewer can all differ by chance.
+
+
+def suspicion(column: Column, found: Ordering) -> str:
+    """What the column looks like, or nothing. Its values are in the order of `found`."""
+    if _END_NAME.fullmatch(column.name):
+        return "an episode's end"
+    if _is_date(column):
+        return "a date or a time"
+    return "an id" if _ID_NAME.search(column.name) or _is_id(column, found) else ""
+
+
+def check_observation(table: Table, column: Column, found: Ordering, settled: bool) -> None:
+    name = quote(column.name)
+    if not settled and (looks := suspicion(column, found)):
+        keep = "--numbers" if column.kind == "number" and looks != "an id" else "--categories"
+        use = {
+            "an episode's end": f" Use it with --terminated {name}.",
+            "a date or a time": f" Sort by it with --order {name}.",
+        }
+        raise table.error(
+            found.rows[0],
+            column.name,
+            f"{table.cell(found.rows[0], column.name)} looks like {looks}, which a policy should not see."
+            f"{use.get(looks, '')} Leave it out with --ignore {name}, or keep it with {keep} {name}",
+        )
+    if len(column.labels) > MAX_CATEGORIES:
+        raise table.error(
+            found.rows[0],
+            column.name,
+            f"it has {len(column.labels):,} categories, and the limit is {MAX_CATEGORIES:,}. "
+            f"Group them, or add --ignore {name}",
+        )
+
+
+def check_spellings(table: Table, column: Column, found: Ordering) -> None:
+    """North and north are most likely one category."""
+    seen: dict[str, int] = {}
+    for code, label in enumerate(column.labels):
+        if (other := seen.setdefault(label.casefold(), code)) != code:
+            rare, usual = sorted((code, other), key=lambda own: np.sum(column.values == own))
+            raise table.error(
+                found.rows[np.argmax(column.values == rare)],
+                column.name,
+                f"{column.labels[rare]!r} is written {column.labels[usual]!r} elsewhere. Correct it, or keep the two "
+                f"apart with --categories {quote(column.name)}",
+            )
+
+
+def _is_date(column: Column) -> bool:
+    if column.kind == "category":
+        return all(_DATE.match(label) for label in column.labels[:100])
+    low, high = column.values.min(), column.values.max()
+    is_day = column.is_whole and 19_700_101 <= low <= high < 21_000_000 and np.all(column.values % 10_000 <= 1_231)
+    is_instant = any(1e9 * unit < low < high < 2.2e9 * unit and high < 1.2 * low for unit in (1, 1e3, 1e6, 1e9))
+    return bool(_DATE_NAME.search(column.name) or is_day or is_instant)
+
+
+def _is_id(column: Column, found: Ordering) -> bool:
+    """Text that seldom repeats, or whole numbers that count the rows or the episodes."""
+    values, episodes = column.values, found.first.sum()
+    per_episode = np.all(np.diff(values)[~found.first[1:]] == 0)
+    if column.kind == "category":
+        return len(column.labels) >= max(_ENOUGH, (episodes if per_episode else len(values)) / 2)
+    if not column.is_whole or episodes == 1:
+        return False
+    own = values[found.first] if per_episode else values
+    return bool(_ENOUGH <= len(own) == len(np.unique(own)) and np.ptp(own) < 10 * len(own))
