@@ -156,8 +156,8 @@ def achieved(task, policy, spec, seen=None):
     def choose(round_, places):
         rows = np.resize(np.array(places), (1 << max(6, len(places).bit_length()), 2))  # Few sizes, to compile little.
         stacks = tuple(np.array(leaf)[:, None] for leaf in zip(*(seen(round_, state) for state in rows[:, 0])))
-        tracked = np.stack([rows[:, 1] * task.unit - record.aim.threshold, np.full(len(rows), round_ - 1)], axis=1)
-        return np.asarray(act(record.acting_params, stacks, None, np.float32(tracked[:, None]))[1])
+        carried = np.stack([rows[:, 1] * task.unit - record.aim.threshold, np.full(len(rows), round_)], axis=1)
+        return np.asarray(act(record.acting_params, stacks, None, np.float32(carried))[2])
 
     returns = returns_of(task, choose)
     return (

@@ -9,6 +9,7 @@ from fractile.part_names import name_of
 # The parts of which an agent has one. The name of a built-in one is a setting.
 ROLES = (
     "torso",
+    "core",
     "head",
     "target",
     "exploration",
@@ -19,6 +20,7 @@ ROLES = (
     "fraction_optimizer",
 )
 _NOT_BY_NAME = {
+    "core": "memory",
     "target": "loss or munchausen",
     "sampler": "prioritized",
     "target_update": "polyak or target_period_steps",
@@ -32,6 +34,7 @@ class Agent:
     Args:
         preset: The agent to start from.
         torso: Called as `torso(shape, key)`. Returns an Equinox module from one observation to a feature vector.
+        core: Called as `core(inputs, key)`. Returns a `fractile.parts.Core`, which gives the agent a memory.
         head: Called as `head(features, actions, key)`. Returns a `fractile.parts.Head`.
         target: Called as `target(context)`. Returns the `fractile.parts.Atoms` that each transition is fitted to.
         exploration: Called as `exploration(forward, key, elapsed_steps)`. Returns the actions to play in training.
@@ -49,6 +52,7 @@ class Agent:
         preset: str = "qrdqn",
         *,
         torso: Any = None,
+        core: Any = None,
         head: Any = None,
         target: Any = None,
         exploration: Any = None,
@@ -66,7 +70,7 @@ class Agent:
         self.torso, self.head = self._part("torso", torso), self._part("head", head)
         self.target, self.risk = self._part("target", target), self._part("risk", risk)
         self.exploration, self.sampler = self._part("exploration", exploration), self._part("sampler", sampler)
-        self.target_update = self._part("target_update", target_update)
+        self.core, self.target_update = self._part("core", core), self._part("target_update", target_update)
         self.optimizer = self._part("optimizer", optimizer)
         self.fraction_optimizer = self._part("fraction_optimizer", fraction_optimizer)
 

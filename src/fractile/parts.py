@@ -7,7 +7,20 @@ from fractile.maths.loss import Loss
 from fractile.maths.regression import quantile_loss
 from fractile.maths.risk import Risk
 from fractile.networks.architecture import untrained
+from fractile.networks.cores import Core
 from fractile.networks.heads import Head
 from fractile.replay.samplers import Sampler, Transitions
 
-__all__ = ["Atoms", "Context", "Head", "Loss", "Pass", "Risk", "Sampler", "Transitions", "quantile_loss", "untrained"]
+__all__ = [
+    "Atoms",
+    "Context",
+    "Core",
+    "Head",
+    "Loss",
+    "Pass",
+    "Risk",
+    "Sampler",
+    "Transitions",
+    "quantile_loss",
+    "untrained",
+]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Int, UInt32
 
@@ -15,12 +16,14 @@ from fractile.agents.couplings import Coupling
 from fractile.agents.episode_stats import EpisodeStats
 from fractile.agents.faults import Fault
 from fractile.agents.learner import Learner, LearnerState
+from fractile.agents.recall import filled_memory
 from fractile.maths.randomness import Stream
 from fractile.maths.schedules import Count, UpdateSchedule
 from fractile.networks.architecture import Params, Tree
 from fractile.replay.readers import Batch
 from fractile.replay.replay import Replay, ReplayState
 from fractile.replay.ring import PerLane, Slots
+from fractile.replay.sequences import refreshed
 from fractile.seeds import derived_seed
 from fractile.spaces.task import Task
 from fractile.timestep import UNKNOWN_ACTION, Tick
@@ -111,8 +114,8 @@ class PureAgent:
         played = []
         for name, actor in self.actors.items():
             before, own = self._lanes_of(name, (episodes, tick))
-            (stacks,), action = actor.act(params[name], before, own, stream.within(name))
-            played.append((EpisodeState(stacks + before.stacks[len(stacks) :]), action))
+            (stacks, memory), action = actor.act(params[name], before, own, stream.within(name))
+            played.append((EpisodeState(stacks + before.stacks[len(stacks) :], memory), action))
         return _joined(played)
 
     def last_action(self, params: dict[str, Params], episodes: EpisodeState, tick: Tick, stream: Stream) -> PerLane:
@@ -130,7 +133,9 @@ class PureAgent:
             if feed.last_step is not None:
                 is_open = state.steps <= feed.last_step
                 own = own._replace(stepped=own.stepped & is_open, restarted=own.restarted & is_open)
-            replays[name] = self.replays[name].add(state.replays[name], own, *actions)
+            replays[name] = self._with_memories(
+                name, state, self.replays[name].add(state.replays[name], own, *actions), own
+            )
         return state._replace(
             replays=replays,
             episode_stats=state.episode_stats.observed(self._lanes_of(next(iter(self.actors)), tick)),
@@ -154,15 +159,14 @@ class PureAgent:
                 state = lax.fori_loop(1, data.repeats, partial(self._repeat, name), state)
         return state._replace(updates=state.updates + 1)
 
-    def sample(self, name: str, state: AgentState, stream: Stream) -> tuple[Batch, list[Slots]]:
-        """The key does not depend on the learner, so learners with the same shares get the same transitions."""
-        batches, slots, elapsed_steps = [], [], self.schedule.steps_after_warmup(state.updates)
+    def sample(self, name: str, state: AgentState, stream: Stream) -> tuple[Batch, list[tuple[Batch, Slots]]]:
+        """Also each share. The key does not depend on the learner, so the same shares give the same transitions."""
+        shares, reader, elapsed_steps = [], self.learners[name].reader, self.schedule.steps_after_warmup(state.updates)
         for share in self.data[name].shares:
             replay, held, key = self.replays[share.replay], state.replays[share.replay], stream.key(share.replay)
-            drawn, weights = replay.sample(held, key, share.size, elapsed_steps)
-            batches.append(replay.batch(held, self.learners[name].reader, drawn, weights))
-            slots.append(drawn)
-        return _joined(batches), slots
+            drawn, weights = replay.sample(held, key, reader.draws(share.size), elapsed_steps)
+            shares.append((replay.batch(held, reader, drawn, weights, stream.within(share.replay).key("n")), drawn))
+        return _joined([batch for batch, _ in shares]), shares
 
     def other_context(self, name: str, state: AgentState, batch: Batch, clock: Clock) -> Context | None:
         if (other := self.data[name].other) is None:
@@ -177,7 +181,7 @@ class PureAgent:
 
     def _learn(self, name: str, repeat: Count, stream: Stream, before: AgentState, state: AgentState) -> AgentState:
         data, updates, current = self.data[name], state.updates, state.learners[name]
-        batch, slots = self.sample(name, before, stream)
+        batch, shares = self.sample(name, before, stream)
         clock = Clock(stream.within(name), self.schedule.steps_after_warmup(updates), updates * data.repeats + repeat)
         tied = {key: array for coupling in self.couplings for key, array in coupling.tied(name, state.learners).items()}
         other = self.other_context(name, before, batch, clock)
@@ -185,16 +189,29 @@ class PureAgent:
         for coupling in self.couplings:
             learned = coupling.kept(name, updates, current, learned)
 
-        replays, fault, start = dict(state.replays), state.fault, 0
-        for share, drawn in zip(data.shares, slots):
+        replays, fault, learner = dict(state.replays), state.fault, self.learners[name]
+        losses = jnp.split(result.priorities, np.cumsum([len(own.action) for own, _ in shares]))
+        states = result.states is not None and jnp.split(result.states, np.cumsum([len(drawn) for _, drawn in shares]))
+        for place, (share, (own, drawn)) in enumerate(zip(data.shares, shares)):
             replay, held = self.replays[share.replay], replays[share.replay]
             if self.checks_slots:
                 fault = fault.noted(state.steps, sampler=~replay.transitions(held).holds(drawn).all())
             if share.sets_priorities:
-                replays[share.replay] = replay.reprioritized(held, drawn, result.priorities[start : start + share.size])
-            start += share.size
+                held = replay.reprioritized(held, *learner.reader.priorities(own, drawn, losses[place]))
+            if states and own.sequences:
+                column = refreshed(held.columns[learner.memory_column], own.sequences, states[place])
+                held = held._replace(columns=held.columns | {learner.memory_column: column})
+            replays[share.replay] = held
         fault = fault.noted(state.steps, diverged=~result.finite)
         return state._replace(learners=state.learners | {name: learned}, replays=replays, fault=fault)
+
+    def _with_memories(self, name: str, before: AgentState, held: ReplayState, tick: Tick) -> ReplayState:
+        columns, cursor = dict(held.columns), before.replays[name].cursor
+        for own, learner in self.learners.items():
+            if (column := learner.memory_column) in columns:
+                network = learner.architecture.bind(before.learners[own].params)
+                columns[column] = filled_memory(network, self.replays[name].ring, columns, column, cursor, tick)
+        return held._replace(columns=columns)
 
     def _lanes_of(self, actor: str, tree: Tree) -> Tree:
         start = self.envs * list(self.actors).index(actor)

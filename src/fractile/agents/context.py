@@ -10,6 +10,7 @@ from jax.lax import stop_gradient
 from jaxtyping import Float
 
 from fractile.agents.forward import Pass
+from fractile.agents.recall import Unrolled
 from fractile.maths.atoms import Atoms, backup
 from fractile.maths.randomness import Stream
 from fractile.maths.risk import Risk
@@ -37,6 +38,7 @@ class Context:
     other: "Context | None"  # Another learner on the same batch, held constant.
     _clock: Clock
     _target_rule: Callable[["Context"], Atoms]
+    _unrolled: Unrolled | None = None  # The online network's memory along the batch.
 
     @property
     def risk(self) -> Risk:

@@ -1,5 +1,6 @@
 """One network on one batch of observations. Each result is computed at most once."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -28,11 +29,18 @@ class Pass:
     risk: Risk
     stream: Stream | None
     proposer: "Pass | None" = None  # The pass whose levels this one uses, where that is another.
+    features_from: Callable[[], Features] | None = None  # Where they depend on the steps before.
     _levels: dict[str, Any] = field(default_factory=dict, init=False)
 
     @cached_property
     def features(self) -> Features:
-        return self.network.features(self.obs)
+        if self.features_from is not None:
+            return self.features_from()
+        return self.network.blended(self.stepped[1], self.obs) if self.network.memory else self.network.seen(self.obs)
+
+    @cached_property
+    def stepped(self) -> tuple[Float[Array, "batch state"], Features]:
+        return self.network.stepped(self.obs)
 
     @cached_property
     def members(self) -> Float[Array, "member batch action"]:

@@ -17,6 +17,7 @@ from fractile.agents.episode_risk import at_fresh_stocks, with_stock_observed
 from fractile.agents.forward import Pass
 from fractile.agents.losses import Losses, reduced
 from fractile.agents.optimizers import Optimizer
+from fractile.agents.recall import Unrolled
 from fractile.agents.target_updates import TargetUpdate
 from fractile.agents.targets import Target
 from fractile.agents.terms import LossTerm
@@ -41,6 +42,7 @@ class LearnerState(NamedTuple):
 class UpdateResult(NamedTuple):
     priorities: Float[Array, " batch"]
     finite: Bool[Array, ""]
+    states: Float[Array, "sequence time state"] | None = None  # Of a core, along the batch's sequences.
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +57,7 @@ class Learner:
     td_weight: float = 1.0
     # From the online passes, now and next, to those whose levels the target network's two passes use.
     proposers: Callable[[Pass, Pass], tuple[Pass | None, Pass | None]] = lambda *_: (None, None)
+    memory_column: str = ""  # Where the replay has its core's states.
 
     def init(self, params: Params, terms: Params) -> LearnerState:
         followed = [name for name in params if self.target_update and self.architecture.roles[name] is not Role.SCALES]
@@ -73,14 +76,18 @@ class Learner:
         state = state._replace(params=named_arrays(with_stock_observed(network, batch)))
 
         # 2. Compute the target, and the losses against it.
-        def objective(weights: Weights) -> tuple[Array, tuple[Atoms, Array]]:
+        def objective(weights: Weights) -> tuple[Array, tuple[Atoms, Array, Array | None]]:
             trial = self._with_weights(state, weights)
             context = self.context(trial, batch, clock, other)
             losses = self.losses(trial, context)
-            return losses.total, (context.target_atoms, losses.priorities)
+            return losses.total, (
+                context.target_atoms,
+                losses.priorities,
+                context._unrolled and context._unrolled.states,
+            )
 
         differentiated = jax.value_and_grad(objective, has_aux=True)
-        (loss, (target_atoms, priorities)), gradients = differentiated(self._weights(state))
+        (loss, (target_atoms, priorities, states)), gradients = differentiated(self._weights(state))
 
         # 3. Step the weights. Then the arrays that follow rules of their own catch up.
         state = self._stepped(state, gradients, clock, loss, lambda weights: objective(weights)[0])
@@ -90,7 +97,7 @@ class Learner:
 
         # 4. Update the target network.
         target = state.target | self._followed(params, state.target, clock)
-        return state._replace(params=params, target=target), UpdateResult(priorities, _is_finite(gradients))
+        return state._replace(params=params, target=target), UpdateResult(priorities, _is_finite(gradients), states)
 
     def context(self, state: LearnerState, batch: Batch, clock: Clock, other: Context | None = None) -> Context:
         stream, bind = clock.stream, self.architecture.bind
@@ -102,12 +109,21 @@ class Learner:
         unit = online.scales.reward_unit()
         batch = batch._replace(reward=batch.reward / unit, full_return=batch.full_return / unit)
 
-        now, following = (batch.obs, batch.mask, self.risk), (batch.next_obs, batch.next_mask, self.risk)
-        passes = Pass(online, *now, stream.within("online")), Pass(online, *following, stream.within("online next"))
-        proposers = self.proposers(*passes)
-        target_now = Pass(target, *now, stream.within("target"), proposers[0])
-        target_next = Pass(target, *following, stream.within("target next"), proposers[1])
-        return Context(batch, *passes, target_now, target_next, other, clock, self.target)
+        def passes_of(network: Network, name: str, *proposers: Pass | None) -> tuple[Pass, Pass, Unrolled | None]:
+            now = Pass(network, batch.obs, batch.mask, self.risk, stream.within(name), proposers[0])
+            following = Pass(
+                network, batch.next_obs, batch.next_mask, self.risk, stream.within(f"{name} next"), proposers[1]
+            )
+            if network.memory is None or (sequences := batch.sequences) is None:
+                return now, following, None
+            unrolled = Unrolled(network, sequences, self.memory_column)
+            now.features_from = unrolled.features_at(sequences.now, batch.obs)
+            following.features_from = unrolled.features_at(sequences.following, batch.next_obs)
+            return now, following, unrolled
+
+        now, following, unrolled = passes_of(online, "online", None, None)
+        targets = passes_of(target, "target", *self.proposers(now, following))[:2]
+        return Context(batch, now, following, *targets, other, clock, self.target, unrolled)
 
     def losses(self, state: LearnerState, context: Context) -> Losses:
         terms = self.terms.bind(state.terms).values()

@@ -56,8 +56,11 @@ def _held_out(agent: PureAgent, state: AgentState, name: str) -> dict[str, Array
 
     def loss(replay: Replay, held: ReplayState, index: Array) -> Array:
         stream = Stream(state.seed, index, HELD_OUT)
-        slots = replay.transitions(held).uniform(stream.key("slots"), share.size)
-        batch = replay.batch(held, learner.reader, slots, jnp.ones(share.size))
+        slots = replay.transitions(held).uniform(stream.key("slots"), learner.reader.draws(share.size))
+        batch = replay.batch(held, learner.reader, slots, jnp.ones(len(slots)), stream.key("n"))
+        if sequences := batch.sequences:  # No update refreshes the held-out episodes' states, so neither side has any.
+            past = {column: own.at[..., :-2].set(0) for column, own in sequences.past.items()}
+            batch = batch._replace(sequences=sequences._replace(past=past))
         clock = Clock(stream, agent.schedule.steps_after_warmup(state.updates))
         context = learner.context(own, batch, clock, agent.other_context(name, state, batch, clock))
         errors = context.target_atoms.mean() - chosen(context.online.means(), batch.action)

@@ -1,5 +1,6 @@
 """From a learner's settings, and the user's parts, to a learner and its actor."""
 
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -22,6 +23,7 @@ from fractile.networks.architecture import Role
 from fractile.networks.heads import Head
 from fractile.networks.implicit_heads import ProposedHead
 from fractile.replay.readers import NStepReader
+from fractile.replay.sequences import SequenceReader
 from fractile.settings.flat import Settings, naming_the_passive_learner
 from fractile.settings.learner import LearnerSettings
 from fractile.spaces.stacking import Stacking
@@ -59,17 +61,15 @@ def exploring(actor: Actor, settings: LearnerSettings, parts: Parts) -> Actor:
 def build_learner(
     name: str,
     settings: LearnerSettings,
-    actor: Actor,
     parts: Parts,
     schedule: UpdateSchedule,
     repeats: int,
-    tracks: bool,
+    actors: Mapping[str, Actor],
 ) -> Learner:
-    """`tracks`: this learner or another, which reads its batches, has a stock."""
+    """`actors` has every learner's, since each may read another's batches."""
+    actor = actors[name]
     architecture, head = actor.architecture, actor.architecture.skeleton.head
     target = OwnTarget(parts["target"]) if "target" in parts else _target(settings, head)
-    return_column = f"return.{name}" if settings.loss == "mc_return" else None
-    so_far_column = f"so_far.{name}" if tracks else None
     terms = build_terms(settings, actor, target, parts)
 
     values = Optimizer(parts["optimizer"]) if "optimizer" in parts else _value_optimizer(settings)
@@ -83,7 +83,7 @@ def build_learner(
         optimizers[Role.TERMS] = values
     return Learner(
         architecture,
-        NStepReader(settings.gamma, settings.n_step, settings.clip_rewards, return_column, so_far_column),
+        _reader(name, settings, actors),
         actor.risk,
         target,
         terms,
@@ -91,7 +91,24 @@ def build_learner(
         _target_update(settings, parts, schedule, repeats),
         td_weight=1 if settings.representation == "none" else 1 - settings.representation_weight,
         proposers=_PROPOSERS[settings.fraction_proposal if isinstance(head, ProposedHead) else "target"],
+        memory_column=f"memory.{name}",
     )
+
+
+def _reader(name: str, settings: LearnerSettings, actors: Mapping[str, Actor]) -> NStepReader:
+    networks = {own: actor.architecture.skeleton for own, actor in actors.items()}
+    reader = NStepReader(
+        settings.gamma,
+        settings.n_step,
+        settings.clip_rewards,
+        return_column=f"return.{name}" if settings.loss == "mc_return" else None,
+        so_far_column=f"so_far.{name}" if any(network.stock for network in networks.values()) else None,
+        td_lambda=settings.td_lambda if settings.n_step > 1 else 1,
+    )
+    if not (columns := tuple((f"memory.{own}", net.memory.width) for own, net in networks.items() if net.memory)):
+        return reader
+    length = min(settings.sequence_length, settings.batch_size)
+    return SequenceReader(**vars(reader), length=length, burn_in=settings.burn_in, memory_columns=columns)
 
 
 def _target(settings: LearnerSettings, head: Head) -> Target:

@@ -15,11 +15,13 @@ from fractile.maths.schedules import Linear
 from fractile.maths.utilities import Reach, Shortfall
 from fractile.networks.architecture import Architecture
 from fractile.networks.convolution import Convolution
+from fractile.networks.cores import Core, Gru
 from fractile.networks.dense import Dense
 from fractile.networks.encoder import VECTOR, Encoder
 from fractile.networks.heads import CategoricalHead, Head, ScalarHead, TableHead
 from fractile.networks.implicit_heads import ImplicitHead, ProposedHead, QuantileFunction
 from fractile.networks.initializers import Initializer
+from fractile.networks.memory import Memory
 from fractile.networks.network import Network
 from fractile.networks.prior import Prior
 from fractile.networks.readout import Branch, Readout
@@ -48,7 +50,7 @@ _FILTERS = {"minatar": (16,), "nature": (32, 64, 64), "impala": (32, 64, 64)}
 def build_architecture(
     settings: LearnerSettings, task: Task, frames: int, channels: str, parts: Parts
 ) -> Architecture[Network]:
-    for role, call in (("torso", "shape, key"), ("head", "features, actions, key")):
+    for role, call in (("torso", "shape, key"), ("core", "inputs, key"), ("head", "features, actions, key")):
         if isinstance(parts.get(role), eqx.Module):
             raise FractileError(f"{role} must be a class or a function, called as {role}({call}), not a module.")
     encoder = Encoder(task.observations, frames, CHANNELS_FIRST[channels])
@@ -75,13 +77,17 @@ def _network(settings: LearnerSettings, encoder: Encoder, task: Task, parts: Par
         stock = Stock.empty(
             stacks, jax.ShapeDtypeStruct((actions,), bool) if task.masked else None, settings.gamma, utility.exact_share
         )
+    remembers = "core" in parts or settings.memory != "none"
+    if stock and not remembers:
         shapes[VECTOR] = (sum(shapes.get(VECTOR, ())) + stock.input_count,)
     torso = (
         UserTorso(parts["torso"], shapes, initializer.key())
         if "torso" in parts
         else _torso(settings, shapes, initializer)
     )
-    features = feature_count(torso, shapes)
+    features, memory = feature_count(torso, shapes), None
+    if remembers:
+        memory, features = _memory(settings, initializer, features, actions, stock, parts)
     readout = partial(_readout, settings, initializer, features, actions)
     if "head" not in parts:
         head = _head(settings, initializer, features, readout)
@@ -104,7 +110,34 @@ def _network(settings: LearnerSettings, encoder: Encoder, task: Task, parts: Par
     )
     if settings.normalize_rewards:
         scales = replace(scales, reward=Moments.empty(1), least_unit=settings.min_reward_scale)
-    return Network(encoder, features, torso, head, ensemble, worth, prior, scales, stock)
+    return Network(encoder, features, torso, memory, head, ensemble, worth, prior, scales, stock)
+
+
+def _memory(
+    settings: LearnerSettings, initializer: Initializer, seen: int, actions: int, stock: Stock | None, parts: Parts
+) -> tuple[Memory, int]:
+    """Also gives the number of features that the head reads."""
+    inputs = seen + actions + 1
+    core = (
+        parts["core"](inputs, initializer.key()) if "core" in parts else Gru(inputs, settings.memory_size, initializer)
+    )
+    if not isinstance(core, Core):
+        raise FractileError(f"A core must be a subclass of fractile.parts.Core, and {type(core).__name__} is not.")
+    given = (jax.ShapeDtypeStruct((size,), np.float32) for size in (core.size, inputs))
+    answer = jax.eval_shape(lambda *given: core(*given), *given)
+    if (
+        not isinstance(answer, tuple)
+        or [getattr(own, "ndim", 0) for own in answer] != [1, 1]
+        or len(answer[0]) != core.size
+    ):
+        raise FractileError(f"A core must return two vectors: its new state, of size {core.size}, and its features.")
+    features = seen + len(answer[1])
+    if stock is None:
+        return Memory(core, None, actions), features
+    blend = Dense(
+        features + stock.input_count, features, initializer, settings.precision, layer_norm=settings.layer_norm
+    )
+    return Memory(core, blend, actions), features
 
 
 def _torso(settings: LearnerSettings, shapes: Shapes, initializer: Initializer) -> Torso:

@@ -13,6 +13,7 @@ Parts = Mapping[str, Any]  # The user's objects, by their roles.
 
 # A passive learner takes these parts, unless it differs from the active one in a setting that chooses the built-in one.
 _CHOSEN_BY = {
+    "core": ("memory",),
     "target": ("loss", "munchausen", "double"),
     "exploration": ("exploration", "epsilon_start", "epsilon_end", "epsilon_decay_steps"),
     "risk": ("risk",),

@@ -26,7 +26,7 @@ class Shadowed:
     logged: Int[np.ndarray, " tick"]
     chosen: Int[np.ndarray, " tick"]
     value: Float[np.ndarray, " tick"]  # What the policy itself expects.
-    inputs: Float[np.ndarray, "tick input"]  # The observation, but for its images, and any stock.
+    inputs: Float[np.ndarray, "tick input"]  # The observation, but for its images, and any memory and stock.
     features: Float[np.ndarray, "tick feature"]  # The policy's own.
 
     @cached_property
@@ -73,6 +73,7 @@ def shadowed(policy: PolicyRecord, risk: Risk, logs: Episode) -> Shadowed:
         shown = Tick.showing(ticks.obs, ticks.mask, ticks.restarted, ticks.reward)
         action = playing.act(jax.tree.map(lambda array, at=at: array[at], shown))
         results = at, action, *describe(policy.params, playing.state.stacks, action)
+        playing.played(np.maximum(logged[at], 0))
         found.append([np.asarray(own)[live] for own in results])
     at, *columns = (np.concatenate(own) for own in zip(*found))
     return Shadowed(
@@ -83,6 +84,7 @@ def shadowed(policy: PolicyRecord, risk: Risk, logs: Episode) -> Shadowed:
 def _described(policy: PolicyRecord, params: dict, stacks: Leaves, action: jax.Array) -> tuple[jax.Array, ...]:
     network, functions, lanes = policy.functions.actor.architecture.bind(params), policy.functions, len(action)
     inputs = [network.encoder(stacks, network.scales.obs).get(VECTOR, np.zeros((lanes, 0), np.float32))]
+    inputs += [network.stepped(stacks)[0]] if network.memory else []
     inputs += [stacks[-1][:, 0, :1]] if network.stock else []
     value = functions.q_values(params, stacks)[np.arange(lanes), action]
     features = _narrowed(functions.features(params, stacks), _MOST_FEATURES)

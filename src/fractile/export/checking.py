@@ -62,12 +62,18 @@ def random_inputs(policy: PolicyRecord) -> tuple[Leaves, Any]:
 
 
 def _random_carried(policy: PolicyRecord) -> tuple[np.ndarray, ...]:
-    """Rewards and states, of which some start an episode."""
-    if policy.aim is None:
+    """Rewards, and the states that from 0 to 3 steps lead to."""
+    if not policy.has_state:
         return ()
-    generator = np.random.default_rng(1)
-    reward, stock = generator.normal(size=(2, OBSERVATIONS)) * (abs(policy.aim.threshold) or 1) / 4
-    return reward.astype(np.float32), np.stack([stock, np.arange(OBSERVATIONS) % 4], axis=1, dtype=np.float32)
+    actor, size = policy.functions.actor, abs(policy.aim.threshold) / 4 if policy.aim else 0
+    reward = (np.random.default_rng(1).normal(size=OBSERVATIONS) * (size or 1)).astype(np.float32)
+    state = np.zeros((OBSERVATIONS, actor.state_size), np.float32)
+    for step in range(3):
+        following = policy.functions.compiled(actor.act_on_stacks)(
+            policy.acting_params, *random_inputs(policy), state, reward
+        )[1]
+        state = np.where(np.arange(OBSERVATIONS)[:, None] % 4 > step, following, state)
+    return reward, state
 
 
 def _random(leaf: Leaf, batch: tuple[int, ...], generator: np.random.Generator) -> np.ndarray:

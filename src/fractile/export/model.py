@@ -47,8 +47,9 @@ def input_ports(policy: PolicyRecord) -> list[Port]:
 
 
 def state_ports(policy: PolicyRecord) -> list[Port]:
-    """Further inputs. The state is the stock and the number of actions taken, so that zeros start an episode."""
-    return [Port("reward", "float32", ()), Port("state", "float32", (2,))] if policy.episode_risk else []
+    """Further inputs."""
+    size = policy.functions.actor.state_size
+    return [Port("reward", "float32", ()), Port("state", "float32", (size,))] if size else []
 
 
 def output_ports(policy: PolicyRecord, risk: Risk, levels: Sequence[float]) -> list[Port]:
@@ -58,7 +59,7 @@ def output_ports(policy: PolicyRecord, risk: Risk, levels: Sequence[float]) -> l
         Port("q_values", "float32", (actions.count,)),
         Port("quantiles", "float32", (actions.count, len(levels))),
         *([] if policy.maximises_mean(risk) else [Port("scores", "float32", (actions.count,))]),
-        *([Port("next_state", "float32", (2,))] if policy.episode_risk else []),
+        *(port._replace(name="next_state") for port in state_ports(policy)[1:]),
         *([Port("action_name", "str", ())] if policy.task.is_of_a_table else []),
     ]
 
@@ -71,15 +72,13 @@ def answers(policy: PolicyRecord, risk: Risk, levels: Sequence[float], params: P
         if mask is None
         else mask
     )
-    counted = jnp.array([[0.0, 1.0]])
-    tracked = ((carried[1] - counted)[:, None], carried[0]) if carried else ()
-    (seen,), action = functions.actor_with(risk).act_on_stacks(params, stacks, legal, *tracked)
+    seen, next_state, action = functions.actor_with(risk).act_on_stacks(params, stacks, legal, *carried[::-1])
     return {
         "action": action,
         "q_values": functions.q_values(params, seen),
         "quantiles": functions.quantiles(params, seen, jnp.asarray(levels, jnp.float32)),
         "scores": functions.scores(params, seen, risk),
-    } | ({"next_state": seen[-1][:, 0] + counted} if carried else {})
+    } | ({"next_state": next_state} if carried else {})
 
 
 def policy_model(

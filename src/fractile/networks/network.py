@@ -13,6 +13,7 @@ from fractile.networks.architecture import Role, in_role, untrained
 from fractile.networks.convolution import with_fresh_directions
 from fractile.networks.encoder import VECTOR, Encoder
 from fractile.networks.heads import Head, ScalarHead
+from fractile.networks.memory import Memory
 from fractile.networks.prior import Prior
 from fractile.networks.scales import Scales
 from fractile.networks.stock import Stock
@@ -25,6 +26,7 @@ class Network(eqx.Module):
     encoder: Encoder = eqx.field(static=True)
     feature_count: int = eqx.field(static=True)
     torso: Torso | UserTorso
+    memory: Memory | None
     head: Head
     ensemble: ScalarHead | None  # Its arrays have a leading axis of members.
     worth: WorthHead | None  # With `stock`, for the risk of the whole episode.
@@ -32,12 +34,31 @@ class Network(eqx.Module):
     scales: Scales = in_role(Role.SCALES)
     stock: Stock | None = in_role(Role.SCALES)
 
-    def features(self, stacks: Leaves) -> Features:
+    def seen(self, stacks: Leaves) -> Features:
+        """The torso's output."""
         inputs = self.encoder(stacks, self.scales.obs)
-        if self.stock is not None:
+        if self.stock is not None and self.memory is None:
             vectors = [inputs[VECTOR]] if VECTOR in inputs else []
             inputs[VECTOR] = jnp.concatenate([*vectors, materialize(self.stock.inputs(stacks[-1]))], axis=1)
         return self.torso(inputs)
+
+    def stepped(self, stacks: Leaves) -> tuple[Float[Array, "batch state"], Features]:
+        """The core's new state, and the features before any stock."""
+        assert self.memory is not None
+        past = stacks[len(self.encoder.spec.leaves)][:, 0]
+        inputs = self.memory.inputs(self.seen(stacks), past, self.scales.reward_unit())
+        state, outputs = self.memory.core.step(past[:, : self.memory.core.size], inputs)
+        return state, self.joined(inputs, outputs)
+
+    def joined(self, inputs: Array, outputs: Array) -> Array:
+        """The head also reads the torso directly, so the core need hold only what is out of sight."""
+        assert self.memory is not None
+        return jnp.concatenate([inputs[..., : -self.memory.actions - 1], outputs], axis=-1)
+
+    def blended(self, features: Features, stacks: Leaves) -> Features:
+        if self.stock is None or self.memory is None or self.memory.blend is None:
+            return features
+        return self.memory.blend(jnp.concatenate([features, self.stock.inputs(stacks[-1])], axis=1), relu=True)
 
     def members(self, stacks: Leaves, features: Features) -> Float[Array, "member batch action"]:
         learned = jax.vmap(lambda head: head.means(features, None))(self.ensemble)

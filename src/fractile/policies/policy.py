@@ -26,8 +26,8 @@ class Policy:
 
     Methods take one observation as the environment gives it, or a batch of them. Where frames are stacked they take
     the stack, with the frames on the first axis; `actor()` does the stacking. Results list the actions in the action
-    space's order. A policy for the episode's risk acts through `actor()` alone, and its other methods describe an
-    episode's first step. A policy that learned from a table takes a row or a DataFrame, by the columns' names.
+    space's order. A policy with memory or an episode's risk acts through `actor()` alone, and its other methods
+    describe an episode's first step. One that learned from a table takes a row or a DataFrame, by the columns' names.
     """
 
     def __init__(self, record: PolicyRecord) -> None:
@@ -36,10 +36,11 @@ class Policy:
 
     def act(self, obs: Any, mask: Any = None, risk: GivenRisk = None) -> Any:
         """The best legal action, in the environment's own action space. `risk` replaces the one used in training."""
-        if (record := self._record).episode_risk:
+        if (record := self._record).has_state:
             raise FractileError(
-                f"A policy for episode_risk = {record.episode_risk} depends on the reward so far. Play it with "
-                "actor = policy.actor(), actor.reset() and actor.act(obs, reward=reward)."
+                f"A policy with {f'episode_risk = {record.episode_risk}' if record.episode_risk else 'memory'} depends "
+                "on the episode so far. Play it with actor = policy.actor(), actor.reset() and "
+                "actor.act(obs, reward=reward)."
             )
         stacks, batched = self._stacks(obs)
         numbers = record.choose(stacks, checked_mask(record.task, stacks, mask, batched), record.risk(risk))
@@ -122,7 +123,7 @@ class PolicyActor:
         self._steps, self._action, self._so_far = 0, 0, 0.0  # The reward so far is NaN once one was left out.
 
     def act(self, obs: Any, mask: Any = None, *, reward: float | None = None) -> Any:
-        """`reward` is that of the step before. A policy for the episode's risk needs it, and so does `forecast`."""
+        """`reward` is that of the step before. Memory, an episode's risk and `forecast` need it."""
         task, gamma = self._record.task, self._record.learner_settings.gamma
         frames, batched = checked_stacks(task, obs, frame_stack=1)
         if batched:
@@ -146,9 +147,9 @@ class PolicyActor:
 
     def _checked_reward(self, reward: Any) -> float:
         if reward is None:
-            if self._steps and self._record.episode_risk:
+            if self._steps and self._record.has_state:
                 raise FractileError(
-                    "This policy depends on the reward so far. Give the last step's as act(obs, reward=reward), or "
+                    "This policy depends on the rewards so far. Give the last step's as act(obs, reward=reward), or "
                     "call reset() if an episode starts here."
                 )
             return np.nan if self._steps else 0.0

@@ -29,7 +29,7 @@ from fractile.settings.run import RunSettings
 from fractile.spaces.task import Task
 from fractile.timestep import Leaves, Tick
 
-ROLES_IN_A_POLICY = ("torso", "head", "risk")  # The user's other parts act only in training.
+ROLES_IN_A_POLICY = ("torso", "core", "head", "risk")  # The user's other parts act only in training.
 
 
 class PolicyFunctions:
@@ -68,13 +68,12 @@ class PolicyFunctions:
         stock = self.actor.architecture.bind(params).stock
         assert stock is not None
         stacks, mask = stock.starts.rows
-        tracked = stock.at(jnp.full(len(stacks[0]), -threshold), jnp.zeros(()))
-        forward = self._forward(params, (*stacks, tracked), mask)
+        forward = self._forward(params, self.at_start(params | {"stock.threshold": threshold}, stacks), mask)
         return _in_rewards(forward, chosen(forward.worth, forward.best_action()))
 
     def at_start(self, params: Params, stacks: Leaves) -> Leaves:
         """What the network sees of these stacks at an episode's first step."""
-        return self.actor.act_on_stacks(params, stacks, None)[0].stacks
+        return self.actor.act_on_stacks(params, stacks, None)[0]
 
     def atoms(self, params: Params, stacks: Leaves) -> Atoms:
         forward = self._forward(params, stacks)
@@ -178,10 +177,15 @@ class PolicyRecord:
         """With the threshold that its episodes start at."""
         return self.params if self.aim is None else self.params | {"stock.threshold": jnp.float32(self.aim.threshold)}
 
+    @property
+    def has_state(self) -> bool:
+        """Beside its frames. It then needs each step's reward."""
+        return self.functions.actor.state_size > 0
+
     def at_start(self, stacks: Leaves) -> Leaves:
-        """A user's stacks, with the stock of an episode's first step if the policy has one."""
+        """A user's stacks, with the state of an episode's first step if the policy has any."""
         return (
-            stacks if self.aim is None else self.functions.compiled(self.functions.at_start)(self.acting_params, stacks)
+            self.functions.compiled(self.functions.at_start)(self.acting_params, stacks) if self.has_state else stacks
         )
 
     def has_own(self, role: str) -> bool:
@@ -212,7 +216,7 @@ class PolicyRecord:
     def choose(self, stacks: Leaves, legal: Any, risk: Risk) -> Int[np.ndarray, " batch"]:
         """The greedy actions' numbers, for whole stacks."""
         act = self.functions.compiled(self.functions.actor_with(risk).act_on_stacks)
-        return np.asarray(act(self.acting_params, stacks, legal)[1])
+        return np.asarray(act(self.acting_params, stacks, legal)[2])
 
 
 class Episodes:
@@ -231,3 +235,9 @@ class Episodes:
             self._params, self.state, Tick.showing(tick.obs, tick.mask, tick.restarted, tick.reward)
         )
         return np.asarray(action)
+
+    def played(self, action: Int[np.ndarray, " lane"]) -> None:
+        """Tells a memory of the actions that were really taken, where they were not its own."""
+        if self.state.memory is not None:
+            memory = np.column_stack([np.asarray(self.state.memory)[:, :-1], 1 + action])
+            self.state = self.state._replace(memory=memory.astype(np.float32))

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
+from fractile.maths.randomness import uniform
 from fractile.replay.ring import Columns, Cursor, Ring, Slots, put, take
 from fractile.timestep import Leaves
 
@@ -19,6 +20,18 @@ class EpisodePlace(NamedTuple):
     steps: Int[Array, " batch"]  # Before it.
     next_steps: Int[Array, " batch"]
     ended: Bool[Array, " batch"]  # Its window reaches the episode's end, by termination or truncation.
+
+
+class Sequences(NamedTuple):
+    """The runs of slots that a batch's rows lie in, in their order. Time counts the burn-in first."""
+
+    obs: Leaves  # With the axes (sequence, time, frame, ...).
+    past: dict[str, Float[Array, "sequence time recalled"]]  # By the column of each learner that has a core.
+    starts: Bool[Array, "sequence time"]  # Of episodes.
+    waits: Bool[Array, "sequence burn_in"]  # The step is older than the ring, so the state stays as it is.
+    now: Int[Array, "sequence row"]  # Each row's time after the burn-in,
+    following: Int[Array, "sequence row"]  # and that of its next observation.
+    slots: Int[Array, "sequence later"]  # After the burn-in. Past the newest, they are out of range.
 
 
 class Batch(NamedTuple):
@@ -37,6 +50,7 @@ class Batch(NamedTuple):
     full_return: Float[Array, " batch"]  # To the episode's end, where a learner asked for it and `finished` holds.
     finished: Bool[Array, " batch"]
     place: EpisodePlace | None = None  # Where a learner asked for it.
+    sequences: Sequences | None = None  # The same.
 
 
 @dataclass(frozen=True)
@@ -48,13 +62,37 @@ class NStepReader:
     clip_rewards: bool = False
     return_column: str | None = None
     so_far_column: str | None = None
+    td_lambda: float = 1.0
+
+    def draws(self, batch_size: int) -> int:
+        """The slots to sample for a batch."""
+        return batch_size
+
+    def own_columns(self) -> dict[str, tuple[int, ...]]:
+        """The shape of a slot in each column that it asks for."""
+        return {name: () for name in (self.return_column, self.so_far_column) if name}
+
+    def priorities(self, batch: Batch, slots: Slots, losses: Float[Array, " batch"]) -> tuple[Slots, Array]:
+        """What a sampler is told of the batch that these slots gave."""
+        return slots, losses
 
     def rewards(self, columns: Columns, slots: Slots) -> Float[Array, "*shape"]:
         rewards = take(columns["reward"], slots)
         return jnp.clip(rewards, -1, 1) if self.clip_rewards else rewards
 
-    def batch(self, ring: Ring, columns: Columns, cursor: Cursor, slots: Slots, weight: Array) -> Batch:
-        """A window stops early at a cut, at its episode's end and at the newest observation."""
+    def batch(
+        self, ring: Ring, columns: Columns, cursor: Cursor, slots: Slots, weight: Array, key: Array | None = None
+    ) -> Batch:
+        return self.windows(ring, columns, cursor, slots, weight, key)[0]
+
+    def windows(
+        self, ring: Ring, columns: Columns, cursor: Cursor, slots: Slots, weight: Array, key: Array | None
+    ) -> tuple[Batch, Int[Array, " batch"]]:
+        """Also their lengths. A window stops early at a cut, at its episode's end and at the newest observation.
+
+        It goes on past each step with the chance `td_lambda`. So the target is a mixture of n-step ones, and keeps the
+        spread that an average of them would lose.
+        """
         to_cursor = ring.rows_to_cursor(cursor, slots)
         offsets = jnp.arange(self.n_step)[None, :]
         steps = ring.shifted(slots[:, None], offsets)
@@ -65,6 +103,8 @@ class NStepReader:
             ages = take(columns["age"], ring.shifted(steps, 1))
             same_episode = (ages - offsets == ages[:, :1]) & (offsets < to_cursor[:, None])
             inside = same_episode & (offsets <= jnp.min(jnp.where(cuts, offsets, self.n_step), axis=1, keepdims=True))
+            if self.td_lambda < 1 and key is not None:
+                inside &= uniform(key, (len(slots), 1)) <= jnp.float32(self.td_lambda) ** offsets
         length = inside.sum(axis=1)
         powers = jnp.asarray(self.gamma ** np.arange(self.n_step + 1), jnp.float32)
         ends = ring.shifted(slots, length)
@@ -74,13 +114,13 @@ class NStepReader:
             restarts = (take(columns["age"], ring.shifted(ends, 1)) == 0) & (to_cursor > length)
             age = take(columns["age"], slots)
             place = EpisodePlace(take(columns[self.so_far_column], slots), age, age + length, cut | restarts)
-        return Batch(
-            obs=_stacks(ring, columns, slots),
+        batch = Batch(
+            obs=stacks_at(ring, columns, slots),
             mask=masks[0],
             action=take(columns["action"], slots),
             reward=jnp.sum(jnp.where(inside, rewards * powers[None, :-1], 0), axis=1),
             discount=jnp.where(cut, 0, take(powers, length)),
-            next_obs=_stacks(ring, columns, ends),
+            next_obs=stacks_at(ring, columns, ends),
             next_mask=masks[1],
             next_action=take(columns["action"], ends),
             weight=weight,
@@ -89,6 +129,7 @@ class NStepReader:
             finished=to_cursor > cursor.age[slots % ring.lanes],
             place=place,
         )
+        return batch, length
 
     def filled_so_far(self, ring: Ring, columns: Columns, before: Cursor, after: Cursor, restarted: Array) -> Array:
         """The column of the rewards so far, with each lane's newest observation filled in."""
@@ -111,7 +152,7 @@ class NStepReader:
         return lax.fori_loop(0, length.max(), step_back, start)[0]
 
 
-def _stacks(ring: Ring, columns: Columns, slots: Slots) -> Leaves:
+def stacks_at(ring: Ring, columns: Columns, slots: Slots) -> Leaves:
     size = ring.stacking.size
     back, ages = jnp.arange(size - 1, -1, -1)[None, :], take(columns["age"], slots)[:, None]
     sources = slots[:, None] if size == 1 else ring.shifted(slots[:, None], -jnp.minimum(back, ages))

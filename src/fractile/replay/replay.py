@@ -29,8 +29,8 @@ class Replay:
     readers: tuple[NStepReader, ...] = ()  # It keeps the columns that they name.
 
     def column_shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
-        names = filter(None, (name for own in self.readers for name in (own.return_column, own.so_far_column)))
-        return self.ring.column_shapes() | dict.fromkeys(names, jax.ShapeDtypeStruct((self.ring.slots,), jnp.float32))
+        shapes = {name: (self.ring.slots, *shape) for own in self.readers for name, shape in own.own_columns().items()}
+        return self.ring.column_shapes() | {name: jax.ShapeDtypeStruct(shapes[name], jnp.float32) for name in shapes}
 
     def size_in_bytes(self) -> int:
         arrays = jax.tree.leaves((self.column_shapes(), jax.eval_shape(lambda: self.sampler.init(self.ring.slots))))
@@ -63,8 +63,10 @@ class Replay:
     def transitions(self, state: ReplayState) -> Transitions:
         return Transitions(self.ring, state.columns, state.cursor)
 
-    def batch(self, state: ReplayState, reader: NStepReader, slots: Slots, weight: Weights) -> Batch:
-        return reader.batch(self.ring, state.columns, state.cursor, slots, weight)
+    def batch(
+        self, state: ReplayState, reader: NStepReader, slots: Slots, weight: Weights, key: Array | None = None
+    ) -> Batch:
+        return reader.batch(self.ring, state.columns, state.cursor, slots, weight, key)
 
     def reprioritized(self, state: ReplayState, slots: Slots, losses: Float[Array, " batch"]) -> ReplayState:
         return state._replace(sampler=self.sampler.updated(state.sampler, slots, losses))

@@ -79,6 +79,7 @@ def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
         source.task(RunSettings(ignore_obs=given.get("ignore_obs", ()))), given.get("channels", "auto")
     )
     facts = {"risk": "own"} if "risk" in request.parts else {}
+    facts |= {"memory": "gru"} if "core" in request.parts else {}
     resolve = partial(fresh_settings, given, kind, facts=facts | {"logs_alone": _has_logs_alone(source, request)})
     first_guess = resolve({}).run
     fitting = _demanded(first_guess, given, source, dataset) | _inherited(first_guess)

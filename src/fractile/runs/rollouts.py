@@ -54,6 +54,7 @@ def moves(
             action, stacks = playing.act(tick), tuple(map(np.asarray, playing.state.stacks))
             if protocol.epsilon:
                 action = _sometimes_random(action, mask, vector_env.task.actions.count, protocol.epsilon, generator)
+                playing.played(action)
             tick = vector_env.step(action, live)
             if not np.isfinite(tick.reward[live]).all():
                 raise fault_error("reward", f"{step} of an evaluation episode")

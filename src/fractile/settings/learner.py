@@ -30,6 +30,10 @@ class NetworkSettings:
         (128, 128), "Dense widths. The last belongs to the head, the others to the torso.", 1, MAX_WIDTH
     )
     filters: tuple[int, ...] = setting((), "Channels of each convolution stage. Empty: the torso's own.", 1, 2_048)
+    memory: str = setting(
+        "none", "A recurrent core after the torso, for what is out of sight.", choices=("none", "gru")
+    )
+    memory_size: int = setting(64, "Units of that core.", 1, MAX_WIDTH)
     padding: str = setting("valid", "Padding of the minatar and nature torsos.", choices=("valid", "same"))
     impala_pool: int = setting(0, "Max-pool the impala torso's output to this many cells a side. 0: no pool.", 0, 64)
     spectral_norm: bool = setting(False, "Spectral normalisation of the impala torso's residual convolutions.")
@@ -105,6 +109,7 @@ class TargetSettings:
 
     gamma: float = setting(0.99, "Discount per step.", 0, 1)
     n_step: int = setting(1, "Rewards summed before bootstrapping.", 1, 256)
+    td_lambda: float = setting(1.0, "Chance of each further reward, up to n_step. Below 1, it mixes the targets.", 0, 1)
     double: bool = setting(False, "The online network chooses the bootstrap action.")
     target_period_steps: int = setting(1_000, "Steps between target copies. 0: no target network.", 0, MAX_STEPS)
     polyak: float = setting(
@@ -167,6 +172,8 @@ class ReplaySettings:
     """Replay"""
 
     replay_capacity: int = setting(100_000, "Observations kept, over all environments.", 1, MAX_STEPS)
+    sequence_length: int = setting(64, "With memory, consecutive steps that a gradient flows through.", 1, 4_096)
+    burn_in: int = setting(8, "With memory, steps before those, which only bring the state up to date.", 0, 4_096)
     prioritized: bool = setting(False, "Sample transitions by their last loss.")
     priority_exponent: float = setting(0.5, "Power of the loss in a priority. 0 is uniform.", 0, 2)
     importance_start: float = setting(0.4, "Initial exponent of the importance weights.", 0, 1)
