@@ -12,8 +12,8 @@ from fractile.errors import FractileError, warn
 from fractile.estimation.basis import basis_of
 from fractile.estimation.bounds import bounds_of, unflattered
 from fractile.estimation.result import Estimate, verdict
-from fractile.estimation.shadowing import Shadowed, shadowed
-from fractile.estimation.stitching import stitched_returns, with_mean
+from fractile.estimation.shadowing import Shadowed, player_of, shadowed
+from fractile.estimation.stitching import EPISODES, replayed_returns, stitched_returns, with_mean
 from fractile.estimation.support import unsupported_steps
 from fractile.estimation.values import Fitted
 from fractile.maths.risk import Risk
@@ -70,6 +70,11 @@ def estimated(
     bounds = bounds_of(terms, doubt, logged, every)
     if held_out.any():
         bounds = unflattered(bounds, bounds_of(fitted.terms(held_out).values, doubt, logged, held_out))
+    if policy.episode_risk:  # Its tail is what matters, so its episodes are not reweighted unless they must be.
+        returns = replayed_returns(fitted, timed, *player_of(policy, risk, logs, EPISODES))
+        bounds = bounds._replace(mean=float(np.clip(returns.mean(), *bounds.interval)))
+    else:
+        returns = stitched_returns(fitted, timed)
     count, problems = int(held_out.sum() or len(logged)), _coverage_problems(log, unsupported)
     if count < _FEWEST_EPISODES:
         problems.append(f"It rests on {count} episodes, and an interval needs {_FEWEST_EPISODES}. Log more.")
@@ -87,7 +92,7 @@ def estimated(
         problems=tuple(problems),
         gamma=gamma,
         episodes=count,
-        returns=with_mean(stitched_returns(fitted, timed), bounds.mean),
+        returns=with_mean(returns, bounds.mean),
         logged_returns=logged,
     )
     return result, log, logs

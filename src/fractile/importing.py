@@ -35,7 +35,8 @@ def import_table(
     *,
     episode: str | None = None,
     action: str = "action",
-    reward: str = "reward",
+    reward: str | None = None,
+    cost: str | None = None,
     terminated: str | None = None,
     order: str | None = None,
     ignore: Sequence[str] = (),
@@ -51,10 +52,11 @@ def import_table(
         dataset: A new id, such as "plant/march-v0".
         episode: The column that says which rows belong together, if it is not "episode". "none": each row stands alone.
         action: The column of what was decided.
-        reward: The column of what followed.
+        reward: The column of what followed, of which more is better, if it is not "reward".
+        cost: In its place, a column of which less is better. The reward is its negative.
         terminated: The column that is true where an episode ended, if it is not "terminated". Without one, each
             episode terminates at its last row.
-        order: The column that sorts an episode's rows. By default they are in order.
+        order: The column that sorts an episode's rows. By default they are in order. "none": they surely are.
         ignore: Columns to leave out.
         numbers: Columns to keep as numbers, whatever they look like.
         categories: Columns to keep as categories, whatever they look like.
@@ -67,8 +69,13 @@ def import_table(
 
     if decimal not in (None, ".", ","):
         raise FractileError(f"The decimal mark is . or , and not {decimal!r}.")
-    lists = ([names] if isinstance(names, str) else list(names or ()) for names in (ignore, numbers, categories))
-    reading = Reading(episode, action, reward, terminated, order, *lists, decimal, drop_incomplete)  # type: ignore[call-arg,arg-type]
+    if reward and cost:
+        raise FractileError("Give a reward or a cost, and not both. For both, add a column with their difference.")
+    ignore, numbers, categories = (
+        [own] if isinstance(own, str) else list(own) for own in (ignore, numbers, categories)
+    )
+    roles = episode, action, cost or reward or "reward", terminated, order
+    reading = Reading(*roles, ignore, numbers, categories, decimal, drop_incomplete, bool(cost))
     with new_dataset(minari, dataset) as staged:
         stored, notes = decisions_in(table, reading)
         seen = spaces.Box(-np.inf, np.inf, stored.observations.shape[1:], np.float32)
@@ -105,7 +112,8 @@ def _understood(stored: StoredTable, notes: Sequence[str], path: Path) -> Import
         lines.append(f"  {printable(name, 40):{width}}  {count:>8,}  {count / steps:6.1%}")
     low, median, high = np.quantile(returns, [0.05, 0.5, 0.95])
     lines.append(
-        f"Logged return: mean {returns.mean():.6g}, with {low:.6g} at 5%, {median:.6g} at 50% and {high:.6g} at 95%"
+        f"Logged return, of which more is better: mean {returns.mean():.6g}, "
+        f"with {low:.6g} at 5%, {median:.6g} at 50% and {high:.6g} at 95%"
     )
     columns, actions = {str(leaf.path[0]): leaf.kind for leaf in leaves}, dict(zip(stored.task.actions.values, counts))
     return Imported(path, len(lengths), steps, columns, actions, float(returns.mean()), "\n".join([*lines, *notes]))

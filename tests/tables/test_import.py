@@ -105,6 +105,17 @@ UNCLEAR = {
     "end": (with_column("done", (0, 1, 0, 0, 1)), "column 'done'.*--terminated done", {"terminated": "done"}),
     "gap": (with_column("my x", (1, 2, "n/a", 4, 5)), "row 4, column 'my x'.*--ignore 'my x'", {"ignore": ["MY X"]}),
     "missing": (CLEAN + "\n3,0,1,west,true,wait,\n", "row 8, column 'reward'.*--drop-inc", {"drop_incomplete": True}),
+    "day-first dates": (
+        lines(
+            f"{HEADER},when",
+            *(
+                f"{ROWS[row]},{['1.12.2023', '30.1.2024', '2.2.2024'][day]}"
+                for row, day in ((1, 1), (0, 0), (2, 0), (3, 1), (4, 2))
+            ),
+        ),
+        "column 'day'.*goes back",
+        {"order": "when"},
+    ),
     "renamed": (CLEAN.replace("reward", "profit"), "no column 'reward'.*--reward", {"reward": "Profit"}),
     "no episode": (CLEAN.replace("episode", "run"), "--episode", {"episode": "run"}),
     "comma": (
@@ -141,7 +152,7 @@ def test_a_number_that_reads_both_ways_needs_its_mark():
     [
         (CLEAN.replace("4.25", "about 4"), {}, "row 4, column 'price': 'about 4' is not a number"),
         (CLEAN.replace("6,north", "6,North"), {}, "row 6, column 'region'.*--categories region"),
-        (CLEAN + "Total,4.75\n", {}, "row 7: it has 2 cells"),
+        (CLEAN + "Total,4.75\n", {}, "row 7: the header has 7 cells, and this row 2"),
         (CLEAN + ROWS[-1], {"order": "day"}, "row 7, column 'day': row 6"),
         (CLEAN.replace("open", "Day"), {}, "two columns called 'Day'"),
         (CLEAN.replace("north", "nörd").encode("latin-1"), {}, "not UTF-8"),
@@ -149,6 +160,9 @@ def test_a_number_that_reads_both_ways_needs_its_mark():
         (with_column("terminated", (0, 1, 0, 0, 2)), {}, "row 6, column 'terminated'.*not true"),
         (with_column("when", ["1/2/24"] * 5), {"order": "when"}, "no clear order"),
         (CLEAN, {"ignore": ["prize"]}, "Did you mean price"),
+        (with_column("when", DATES[::-1]), {"ignore": "when"}, "row 3, column 'when'.*goes back.*--order none"),
+        (CLEAN.replace("2,2,6", "2,3,6"), {}, "row 6, column 'day': it jumps from 1 to 3"),
+        (CLEAN.replace("\n2,", "\nm2,").replace("m2,2", "M2,2"), {}, "row 6, column 'episode': 'M2' is written"),
         (HEADER + "\n", {}, "has no rows"),
         ("", {}, "has no header"),
         (3, {}, "Give the path"),
@@ -191,3 +205,10 @@ def test_hdf5_reads_the_groups_as_if_it_had_written_them(count, monkeypatch):
             group = file[f"episode_{index}"]
             assert np.array_equal(group["values"], own) and group.attrs["total_steps"] == len(own)
         assert group["flags"].dtype == bool and np.array_equal(group["flags"], own[:, 0] > 0)
+
+
+def test_a_cost_is_a_negative_reward():
+    content = CLEAN.replace("reward", "Cost").replace("-1.5", "1.5")
+    with pytest.warns(UserWarning, match="--cost"):
+        assert imported(content, reward="cost")[0].mean_return == 3.875
+    assert imported(content, cost="cost")[0].mean_return == -3.875

@@ -20,6 +20,7 @@ import fractile
 from fractile.cli.main import main
 from fractile.envs.datasets import held_out_episodes
 from fractile.errors import FractileWarning
+from fractile.sweeps.grid import read_grid
 
 ROOT = Path(__file__).parents[2]
 sys.path.insert(0, str(ROOT / "benchmarks"))
@@ -109,6 +110,30 @@ def test_a_rule_that_never_varies_supports_no_other_policy(shop, capsys):
     assert estimate.unsupported == pytest.approx(estimate.departures, abs=0.1) and estimate.unsupported > 0.3
     assert main(["estimate", str(shop.folder), "--dataset", "sure-v0", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["problems"] == list(estimate.problems)
+
+
+def test_a_policy_for_the_episodes_risk_has_its_own_tail_estimated():
+    generator = np.random.default_rng(0)
+    first, gambles, wins = generator.random((3, 2_000)) < [[0.75], [0.5], [0.75]]
+    rewards, actions = (
+        np.stack([8 * first, gambles * (14 * wins - 6)], axis=1),
+        np.stack([gambles[::-1], gambles], axis=1),
+    )
+    frame = {
+        "episode": np.arange(4_000) // 2,
+        "round": np.arange(4_000) % 2,
+        "action": actions.ravel(),
+        "reward": rewards.ravel(),
+    }
+    fractile.import_table(frame, "catch-v0")
+    policy = fractile.train(dataset="catch-v0", episode_risk="cvar:0.25", **SMALL).policy
+    assert fractile.estimate(policy, "catch-v0").cvar(0.25) == pytest.approx(4.5, abs=0.7)  # Blind policies get 0.
+    assert fractile.estimate(policy, "catch-v0", episode_risk="cvar:1").mean == pytest.approx(10.5, abs=0.5)
+
+
+def test_a_sweep_needs_no_environment():
+    Path("grid.toml").write_text('dataset = "shop-v0"\ncql = [0.2, 2]\n')
+    assert [cell.settings["cql"] for cell in read_grid(Path("grid.toml"))] == [0.2, 2]
 
 
 def test_logs_of_the_policy_itself_give_their_own_mean(shop):

@@ -24,7 +24,7 @@ def run(arguments: argparse.Namespace) -> None:
     import numpy as np
 
     from fractile.estimating import estimated
-    from fractile.estimation.result import verdict
+    from fractile.estimation.result import coverage, verdict
     from fractile.policies.policy import record_of
     from fractile.runs.objective import checked_cvar, mean_of, objective_of
 
@@ -56,10 +56,7 @@ def run(arguments: argparse.Namespace) -> None:
     title = "return" if result.gamma == 1 else f"return at gamma {result.gamma:g}"
     for name, cells in ({title: ["policy, estimated", "logged"]} | rows).items():
         print(f"{name:>22}" + "".join(f"{cell:>24}" for cell in cells))
-    print(
-        f"\nThe policy would change {result.departures:.0%} of the logged decisions. The logs almost never make "
-        f"{result.unsupported:.1%} of its choices."
-    )
+    print(f"\n{coverage(result)}")
     held_out = " that training held out" * (dataset == policy.run.dataset and bool(policy.run.held_out))
-    print(f"The interval rests on {result.episodes:,} episodes{held_out}.")
-    print("It holds only if the logs show all that guided their decisions.")
+    print(f"The interval rests on {result.episodes:,} episodes{held_out}. The other rows are as unsure, or more.")
+    print("All of it holds only if the logs show all that guided their decisions.")

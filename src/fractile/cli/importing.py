@@ -8,9 +8,10 @@ HELP = "Read a CSV or Parquet table with a row for each past decision, and write
 _COLUMNS = {
     "episode": "Says which rows belong together. none: each row stands alone.",
     "action": "What was decided.",
-    "reward": "What followed. More is better, so a cost is negative.",
+    "reward": "What followed, of which more is better.",
+    "cost": "In its place, a column of which less is better. The reward is its negative.",
     "terminated": "True where an episode ended. Without one, each ends at its last row.",
-    "order": "Sorts an episode's rows, if they are not in order.",
+    "order": "Sorts an episode's rows, if they are not in order. none: they surely are.",
 }
 _LISTS = {
     "ignore": "Columns to leave out.",

@@ -15,7 +15,7 @@ def namespace_of(minari: ModuleType, dataset_id: str) -> str | None:
     except (ValueError, TypeError):
         raise FractileError(
             f"{dataset_id!r} is not a dataset id. Write a name and a version, such as expert-v0 or "
-            "cartpole/expert-v0, in letters, digits, - and _. What comes before a / needs two of them or more."
+            "cartpole/expert-v0, in letters, digits, - and _. What comes before a / needs two characters."
         ) from None
 
 

@@ -42,7 +42,7 @@ def departures(log: Shadowed, task: Task, obs: Leaves, names: Sequence[str]) -> 
         (changed[among].mean(), where, among)
         for leaf, values in zip(task.observations.leaves, obs)
         for where, among in _groups(leaf, values[log.steps].reshape(len(changed), -1))
-        if _LEAST_SHARE <= among.mean() < 1 and changed[among].mean() > changed.mean()
+        if _LEAST_SHARE <= among.mean() < 1 and changed[among].mean() > changed.mean() + 0.05
     ]
     return [
         Departure(where, int(among.sum()), share, *changes(log, names, among)[0][:2])

@@ -42,4 +42,13 @@ def verdict(estimate: Estimate) -> str:
     low, high = estimate.gain_interval
     words = "is higher than" if low > 0 else "is lower than" if high < 0 else "cannot be told from"
     gain = estimate.mean - estimate.logged_mean
-    return f"The policy's mean {words} the logged one: {gain:+.4g}, with a 95% interval of {low:+.4g} to {high:+.4g}."
+    more = " More episodes, or logs that it did not learn from, would narrow that." * (low <= 0 <= high)
+    found = f"{gain:+.4g}, with a 95% interval of {low:+.4g} to {high:+.4g}"
+    return f"The policy's mean {words} the logged one: {found}.{more}"
+
+
+def coverage(estimate: Estimate) -> str:
+    return (
+        f"The policy would change {estimate.departures:.0%} of the logged decisions. "
+        f"Its choices that the logs almost never make: {estimate.unsupported:.1%}."
+    )

@@ -1,5 +1,6 @@
 """The logs, with what a policy would have chosen at each of their steps."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -60,7 +61,7 @@ def shadowed(policy: PolicyRecord, risk: Risk, logs: Episode) -> Shadowed:
     """The policy follows the logged episodes, several side by side, and its choices change nothing."""
     ticks, logged = jax.tree.map(lambda array: array[:, 0], logs)
     count, starts = len(logged), np.flatnonzero(ticks.restarted)
-    lanes = int(np.clip(_ROUND_BYTES * count // sum(leaf.nbytes for leaf in ticks.obs), 1, _LANES))
+    lanes = _lanes(ticks, _LANES)
     firsts = np.unique(starts[np.searchsorted(starts, np.arange(lanes) * count / lanes, "right") - 1])
     lasts = np.append(firsts[1:], count) - 1
     playing, describe, found = (
@@ -79,6 +80,23 @@ def shadowed(policy: PolicyRecord, risk: Risk, logs: Episode) -> Shadowed:
     return Shadowed(
         ticks.restarted, ticks.reward.astype(float), ticks.cut, logged, *(own[np.argsort(at)] for own in columns)
     )
+
+
+def player_of(policy: PolicyRecord, risk: Risk, logs: Episode, most: int) -> tuple[Callable[..., np.ndarray], int]:
+    """Plays episodes side by side, each at whichever logged observation it is given. Also gives how many."""
+    ticks = jax.tree.map(lambda array: array[:, 0], logs[0])
+    playing = Episodes(policy, risk, lanes := _lanes(ticks, most))
+
+    def act(at: Int[np.ndarray, " lane"], reward: np.ndarray | None) -> np.ndarray:
+        shown = jax.tree.map(lambda array: array[at], (ticks.obs, ticks.mask))
+        paid = np.zeros(lanes) if reward is None else reward
+        return playing.act(Tick.showing(*shown, np.full(lanes, reward is None), paid.astype(np.float32)))
+
+    return act, lanes
+
+
+def _lanes(ticks: Tick, most: int) -> int:
+    return int(np.clip(_ROUND_BYTES * len(ticks.reward) // sum(leaf.nbytes for leaf in ticks.obs), 1, most))
 
 
 def _described(policy: PolicyRecord, params: dict, stacks: Leaves, action: jax.Array) -> tuple[jax.Array, ...]:

@@ -4,40 +4,84 @@ Wherever a stitched episode stands, it goes on with a nearby step at which the l
 that step's surprise to its first value, and not its reward, so the gap between the two places cancels.
 """
 
+from collections.abc import Callable
+from functools import cache, partial
+
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy.optimize import brentq
 from scipy.spatial import KDTree
 from scipy.special import softmax
 
 from fractile.estimation.basis import description, standardized
-from fractile.estimation.values import Fitted
+from fractile.estimation.shadowing import Shadowed
+from fractile.estimation.values import Fitted, Ticks
 
 EPISODES = 20_000
 _NEIGHBOURS, _DIRECTIONS, _NEGLIGIBLE = 8, 6, 1e-4
 
+# From where the stitched episodes stand, and what their last steps paid, to a policy's actions. None starts them.
+Player = Callable[[Ticks, Float[np.ndarray, " step"] | None], Int[np.ndarray, " step"]]
+
+
+class _Nearby:
+    """Draws one of some steps near each tick. The nearest places count until they hold enough steps.
+
+    So a state that often recurs has only its own.
+    """
+
+    def __init__(self, places: Float[np.ndarray, "tick direction"], steps: Ticks) -> None:
+        distinct, group, counts = np.unique(places[steps], axis=0, return_inverse=True, return_counts=True)
+        self._by_place = steps[np.argsort(group.ravel(), kind="stable")]
+        near = KDTree(distinct).query(places, np.arange(min(_NEIGHBOURS, len(distinct))) + 1)[1]
+        self._totals = np.cumsum(counts[near] * (np.cumsum(counts[near], axis=1) - counts[near] < _NEIGHBOURS), axis=1)
+        self._firsts = (np.cumsum(counts) - counts)[near]
+
+    def drawn(self, at: Ticks, generator: np.random.Generator) -> Ticks:
+        drawn = generator.integers(self._totals[at, -1])
+        rank = np.sum(self._totals[at] <= drawn[:, None], axis=1)
+        return self._by_place[self._firsts[at, rank] + self._totals[at, rank] - 1 - drawn]
+
 
 def stitched_returns(fitted: Fitted, timed: bool) -> Float[np.ndarray, " episode"]:
-    log, values, generator = fitted.log, fitted.values(), np.random.default_rng(0)
-    places = _places(fitted, values, timed)
-    distinct, group, counts = np.unique(places[fitted.steps], axis=0, return_inverse=True, return_counts=True)
-    by_place, firsts = fitted.steps[np.argsort(group.ravel(), kind="stable")], np.cumsum(counts) - counts
-    near = KDTree(distinct).query(places, np.arange(min(_NEIGHBOURS, len(distinct))) + 1)[1]
-    # The nearest places count until they hold enough steps, so a state that often recurs has only its own.
-    totals = np.cumsum(counts[near] * (np.cumsum(counts[near], axis=1) - counts[near] < _NEIGHBOURS), axis=1)
+    log, values = fitted.log, fitted.values()
+    nearby = _Nearby(_places(log, description(log, timed), timed, standardized(values[:, None])), fitted.steps)
+    at = np.resize(log.starts, max(EPISODES, len(log.starts)))
+    return values[at] + _summed(
+        fitted, at, lambda at, _, generator: nearby.drawn(at, generator), partial(fitted.errors, values)
+    )
 
-    at, live = np.resize(log.starts, max(EPISODES, len(log.starts))), np.arange(max(EPISODES, len(log.starts)))
-    returns, discount = values[at], np.ones(len(at))
-    for _ in range(max(1_000, 5 * log.age.max())):
-        drawn = generator.integers(totals[at, -1])
-        rank = np.sum(totals[at] <= drawn[:, None], axis=1)
-        steps = by_place[firsts[near[at, rank]] + totals[at, rank] - 1 - drawn]
-        returns[live] += discount * fitted.errors(values, steps)
-        goes_on = (discount := discount * fitted.onward[steps + 1]) > _NEGLIGIBLE
-        at, live, discount = steps[goes_on] + 1, live[goes_on], discount[goes_on]
-        if not len(live):
+
+def replayed_returns(fitted: Fitted, timed: bool, player: Player, episodes: int) -> Float[np.ndarray, " episode"]:
+    """For a policy with a stock, which differs from the logged episode's. It chooses afresh, and earns the rewards."""
+    log = fitted.log
+    places = _places(log, standardized(log.inputs[:, :-1]), timed)
+
+    @cache
+    def nearby(action: int) -> _Nearby:
+        own = log.steps[log.logged[log.steps] == action]
+        return _Nearby(places, own if len(own) else log.steps)
+
+    def following(at: Ticks, before: Ticks | None, generator: np.random.Generator) -> Ticks:
+        actions, steps = player(at, None if before is None else log.reward[before + 1]), np.empty_like(at)
+        for action in np.unique(actions).tolist():
+            steps[actions == action] = nearby(action).drawn(at[actions == action], generator)
+        return steps
+
+    return _summed(fitted, np.resize(log.starts, episodes), following, lambda steps: log.reward[steps + 1])
+
+
+def _summed(
+    fitted: Fitted, at: Ticks, following: Callable[..., Ticks], earned: Callable[[Ticks], np.ndarray]
+) -> np.ndarray:
+    generator, steps, total, discount = np.random.default_rng(0), None, np.zeros(len(at)), np.ones(len(at))
+    for _ in range(max(1_000, 5 * fitted.log.age.max())):
+        steps = following(at, steps, generator)
+        total += discount * earned(steps)
+        at, discount = steps + 1, discount * fitted.onward[steps + 1]
+        if discount.max() < _NEGLIGIBLE:
             break
-    return returns
+    return total
 
 
 def with_mean(returns: Float[np.ndarray, " episode"], mean: float) -> Float[np.ndarray, " episode"]:
@@ -54,9 +98,10 @@ def with_mean(returns: Float[np.ndarray, " episode"], mean: float) -> Float[np.n
     return ordered[np.searchsorted(shares[:-1], (np.arange(len(ordered)) + 0.5) / len(ordered))]
 
 
-def _places(fitted: Fitted, values: np.ndarray, timed: bool) -> Float[np.ndarray, "tick direction"]:
-    """Steps are near where their inputs and values are. With an end to reach, their ages matter most."""
-    log, described = fitted.log, description(fitted.log, timed).astype(float)
-    directions = np.linalg.eigh(np.cov(described, rowvar=False))[1][:, -_DIRECTIONS:]
-    ages = [log.age * 100 / (log.age.max() + 1)] if timed else []
-    return np.column_stack([described @ directions, standardized(values[:, None]), *ages]).round(4)
+def _places(
+    log: Shadowed, inputs: np.ndarray, timed: bool, *further: np.ndarray
+) -> Float[np.ndarray, "tick direction"]:
+    """Steps are near where their inputs are. With an end to reach, their ages matter most."""
+    directions = np.linalg.eigh(inputs.T.astype(float) @ inputs)[1][:, -_DIRECTIONS:]
+    ages = log.age * timed * 100 / (log.age.max() + 1)
+    return np.column_stack([inputs @ directions, *further, ages]).round(4)

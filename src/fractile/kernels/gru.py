@@ -17,7 +17,7 @@ Driven = Float[Array, "time batch gates"]  # What the inputs add to the reset ga
 Kept = Float[Array, "time batch 1"]  # 0 where an episode starts, and else 1.
 
 
-def gru_step(weight: Array, state: State, driven: Float[Array, "batch gates"]) -> State:
+def gru_step(weight: Array, state: Float[Array, "*batch state"], driven: Float[Array, "*batch gates"]) -> Array:
     _, update, candidate, _ = _gates(weight, state, driven)
     return candidate + update * (state - candidate)
 

@@ -55,10 +55,8 @@ class Gru(Core):
         self.weight = initializer.weight(size, 3 * size)
 
     def __call__(self, state: Array, inputs: Array) -> tuple[Array, Array]:
-        return (state := gru_step(self.weight, state, self.drive(inputs))), state
-
-    def step(self, state: State, inputs: Float[Array, "batch input"]) -> tuple[State, Float[Array, "batch feature"]]:
-        return self(state, inputs)
+        # Not through the layer's own call: XLA compiles a small loop as one kernel, and fails on its barrier there.
+        return (state := gru_step(self.weight, state, inputs @ self.drive.weight + self.drive.bias)), state
 
     def unrolled(
         self, first: State, inputs: Float[Array, "time batch input"], starts: Bool[Array, "time batch"]

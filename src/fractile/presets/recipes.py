@@ -50,7 +50,7 @@ def recipe_note(kind: str, settings: Settings, given: Mapping[str, Any]) -> str:
     """Which recipe a new run took, and why."""
     run = settings.run
     note = f"It takes the {run.recipe} recipe for {kind} tasks, since {_REASONS[kind]}."
-    if run.recipe != "default" or "steps_per_update" in given:
+    if run.recipe != "default" or "steps_per_update" in given or run.held_out:
         return note
     usual = recipe_values(run.recipe, kind, settings.flat())
     if (speed_up := usual["steps_per_update"] / run.steps_per_update) > 1:

@@ -72,7 +72,9 @@ def train(cells: list[Cell], progress_files: ProgressFiles, lock_wait_seconds: f
 
 def _request(cell: Cell, progress_files: ProgressFiles) -> Request:
     settings = dict(cell.settings)
-    return Request.of(settings.pop("env"), settings.pop("agent", None), settings, out=progress_files.out / cell.name)
+    return Request.of(
+        settings.pop("env", None), settings.pop("agent", None), settings, out=progress_files.out / cell.name
+    )
 
 
 def _checked(cell: Cell, progress_files: ProgressFiles, planned: dict[bool, Status]) -> Status:

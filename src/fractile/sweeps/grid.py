@@ -40,8 +40,8 @@ def _cells(table: dict[str, Any]) -> list[Cell]:
     if (count := math.prod(map(len, axes.values()))) > MAX_CELLS:
         raise FractileError(f"The grid has {count:,} cells, and the limit is {MAX_CELLS:,}. Split it into several.")
     first = cleaned(table | {spelling: values[0] for spelling, values in axes.items()})
-    if not first.get("env"):
-        raise FractileError('A sweep needs an environment. Add a line such as env = "CartPole-v1".')
+    if not first.get("env") and not first.get("dataset"):
+        raise FractileError('A sweep needs an environment or a dataset. Add a line such as env = "CartPole-v1".')
     axes = {setting_name(spelling): _distinct(setting_name(spelling), values) for spelling, values in axes.items()}
     varied = sorted(axes, key=lambda name: name == "seed")
     grid = [first | dict(zip(varied, values)) for values in itertools.product(*(axes[name] for name in varied))]
@@ -64,7 +64,12 @@ def _names(grid: list[dict[str, Any]], axes: set[str]) -> list[str]:
     """A name depends on neither the file's order nor the other values of an axis, so a grid can grow."""
     others = sorted(axes - {"env", "agent", "seed"})
     exact = [
-        [cell["env"], cell.get("agent", ""), *({name: cell[name]} for name in others), f"seed{cell.get('seed', 0)}"]
+        [
+            cell.get("env", ""),
+            cell.get("agent", ""),
+            *({name: cell[name]} for name in others),
+            f"seed{cell.get('seed', 0)}",
+        ]
         for cell in grid
     ]
     names = [

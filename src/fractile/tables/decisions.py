@@ -1,6 +1,8 @@
 """A table's columns in their roles, checked, as whole episodes."""
 
-from collections.abc import Sequence
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from shlex import quote
 from typing import Any
@@ -8,17 +10,18 @@ from typing import Any
 import numpy as np
 
 from fractile.envs.stored_table import StoredTable
-from fractile.errors import FractileError
+from fractile.errors import FractileError, warn
 from fractile.spaces.actions import ActionSpec
 from fractile.spaces.observations import ObservationSpec
 from fractile.spaces.rows import column_leaf, folded
 from fractile.spaces.task import Task
 from fractile.tables.columns import Column, categories_of, typed_columns
-from fractile.tables.episodes import Ordering, check_ends, check_is_in_order, ordering
+from fractile.tables.episodes import Ordering, check_ends, check_has_every_step, check_is_in_order, date_order, ordering
 from fractile.tables.files import Table, read_table
 from fractile.tables.suspects import check_observation, check_spellings, suspicion
 
 MAX_ACTIONS = 256
+_NAMES_A_COST = re.compile("cost|loss|penalt|expens|spend|delay", re.IGNORECASE)
 _DROP = "Fill it in, or leave out such episodes with --drop-incomplete"
 
 
@@ -36,6 +39,7 @@ class Reading:
     categories: Sequence[str] = ()
     decimal: str | None = None
     drop_incomplete: bool = False
+    cost: bool = False  # Of the column `reward`, less is better.
 
 
 def decisions_in(given: Any, reading: Reading) -> tuple[StoredTable, list[str]]:
@@ -45,7 +49,7 @@ def decisions_in(given: Any, reading: Reading) -> tuple[StoredTable, list[str]]:
         {table.column(name, f"--{flag}") for name in getattr(reading, flag)}
         for flag in ("ignore", "numbers", "categories")
     )
-    roles = _roles(table, reading, ignored | numbers | categories)
+    roles = _roles(table, reading, ignored)
     taken = {name for role, name in roles.items() if role != "order"}
     seen = sorted((name for name in table.columns if name not in taken | ignored), key=folded)
     used = dict.fromkeys([*seen, *(name for role, name in roles.items() if role != "episode")])
@@ -56,15 +60,22 @@ def decisions_in(given: Any, reading: Reading) -> tuple[StoredTable, list[str]]:
     found, notes = _whole_episodes(table, columns, roles, reading.drop_incomplete)
     for name in columns:
         columns[name] = columns[name].at(found.rows)
-    if "order" not in roles:
-        check_is_in_order(table, found, [columns[name] for name in seen if name not in numbers])
+    for column in _counters(table, {name: columns[name] for name in used if name not in taken}, ignored - taken, found):
+        if reading.order is None:
+            check_is_in_order(table, found, column)
+        if column.name not in numbers:
+            check_has_every_step(table, found, column)
     if (order := roles.get("order")) in seen and order not in numbers | categories and suspicion(columns[order], found):
         seen.remove(order)
         notes.append(f"{order!r} orders the rows, and the policy does not see it.")
     for name in seen:
         check_observation(table, columns[name], found, name in numbers | categories)
-    for name in {*seen, roles["action"]} - categories:
+    for name in {*seen, *roles.values()} - categories:
         check_spellings(table, columns[name], found)
+    if reading.cost:
+        columns[roles["reward"]] = Column(roles["reward"], "number", 0 - columns[roles["reward"]].values)
+    elif _NAMES_A_COST.search(roles["reward"]) and columns[roles["reward"]].values.min() >= 0:
+        warn(f"A policy will make {roles['reward']!r} as large as it can. If less is better, name it with --cost.")
     if not seen:
         raise FractileError(f"{table.name} has no column for what was seen before each decision. Add at least one.")
     stored = _stored(
@@ -77,15 +88,15 @@ def decisions_in(given: Any, reading: Reading) -> tuple[StoredTable, list[str]]:
     return stored, notes
 
 
-def _roles(table: Table, reading: Reading, claimed: set[str]) -> dict[str, str]:
+def _roles(table: Table, reading: Reading, ignored: set[str]) -> dict[str, str]:
     roles = {}
     for role in ("episode", "action", "reward", "terminated", "order"):
         name = getattr(reading, role)
-        if role == "episode" and name == "none" and not table.find(name):
+        if role in ("episode", "order") and name == "none" and not table.find(name):
             continue
         if name is not None:
             roles[role] = table.column(name, f"--{role}")
-        elif role != "order" and (own := table.find(role)) and own not in claimed:
+        elif role != "order" and (own := table.find(role)) and own not in ignored:
             roles[role] = own
     if reading.episode is None and not roles.keys() & {"episode", "terminated"}:
         raise FractileError(
@@ -98,34 +109,37 @@ def _roles(table: Table, reading: Reading, claimed: set[str]) -> dict[str, str]:
     return roles
 
 
+def _counters(table: Table, columns: dict[str, Column], ignored: set[str], found: Ordering) -> Iterator[Column]:
+    """The columns that may show the rows' order. An ignored one does too, if it is whole and can be read."""
+    yield from columns.values()
+    for name in sorted(ignored - columns.keys()):
+        with contextlib.suppress(FractileError):
+            if not (column := typed_columns(table, [name], (), (), None)[name]).missing.any():
+                yield column.at(found.rows)
+
+
 def _whole_episodes(
     table: Table, columns: dict[str, Column], roles: dict[str, str], drop: bool
 ) -> tuple[Ordering, list[str]]:
     episode, order, terminated = (columns.get(roles.get(role, "")) for role in ("episode", "order", "terminated"))
     for name, column in columns.items():
+        if column.missing.all() and name not in roles.values():
+            raise FractileError(f"{table.name}: the column {name!r} is empty. Leave it out with --ignore {quote(name)}")
         if column.missing.any() and (column is episode or not drop):
-            remedy = "Fill it in, or delete the row." if column is episode else _DROP
+            remedy = "Fill it in, or delete the row if it is a total or a note." if column is episode else _DROP
             ignore = "" if name in roles.values() else f", or the column with --ignore {quote(name)}"
             raise table.error(int(column.missing.argmax()), name, f"the value is missing. {remedy}{ignore}")
     if (
         terminated
-        and (
-            wrong := (terminated.kind == "category")
-            | (terminated.values % 1 > 0)
-            | (np.abs(terminated.values - 0.5) > 0.5)
-        ).any()
+        and (wrong := ~(np.isin(terminated.values, (0, 1)) | terminated.missing) | bool(terminated.labels)).any()
     ):
         index = int(wrong.argmax())
         raise table.error(index, terminated.name, f"{table.cell(index, terminated.name)} is not true, false, 1 or 0.")
-    if order and order.kind == "category" and not order.labels[0][:4].isdigit():
-        raise table.error(
-            0,
-            order.name,
-            f"{table.cell(0, order.name)} has no clear order. Give --order numbers, or dates such as 2024-01-31.",
-        )
-    if order and order.kind == "category":  # Such dates sort as plain text.
-        ranks = np.append(np.argsort(np.argsort(order.labels)), np.nan)
-        order = Column(order.name, "number", ranks[np.nan_to_num(order.values, nan=-1).astype(int)])
+    if order and order.labels:
+        if (ranks := date_order(order)) is None:
+            advice = "Give --order numbers, or dates such as 2024-01-31 or 31.01.2024."
+            raise table.error(0, order.name, f"{table.cell(0, order.name)} has no clear order. {advice}")
+        order = Column(order.name, "number", ranks)
     every = ordering(table, episode, order, terminated)
     found = every.without_episodes_of(np.any([column.missing for column in columns.values()], axis=0))
     if not len(found.rows):

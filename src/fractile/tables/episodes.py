@@ -1,12 +1,11 @@
 """Which rows form each episode, and in what order."""
 
 import re
-from collections.abc import Iterable
 from shlex import quote
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
 from fractile.tables.columns import Column
 from fractile.tables.files import Table
@@ -14,6 +13,8 @@ from fractile.tables.files import Table
 Rows = Int[np.ndarray, " row"]
 _COUNTS_DOWN = re.compile(r"left|remain|to.?go|until|down", re.IGNORECASE)
 _NAMES_A_STEP = re.compile(r"step|time|day|week|month|hour|round|period|turn|^t$", re.IGNORECASE)
+_YEAR_FIRST = re.compile(r"(?P<year>\d{4})[-/.](?P<month>\d\d?)([-/.](?P<day>\d\d?))?(?!\d)")
+_DAY_FIRST = re.compile(r"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4})")
 
 
 class Ordering(NamedTuple):
@@ -67,25 +68,51 @@ def check_ends(table: Table, found: Ordering, terminated: Column) -> None:
         )
 
 
-def check_is_in_order(table: Table, found: Ordering, columns: Iterable[Column]) -> None:
-    """A column that numbers each episode's steps, and is out of turn, shows that the rows are.
+def check_is_in_order(table: Table, found: Ordering, column: Column) -> None:
+    """Dates that go back, or step numbers that are out of turn, show that the rows are.
 
-    The columns' values are in the order of `found`.
+    Here and below, the column's values are in the order of `found`.
     """
-    within = ~found.first[1:]
-    for column in columns:
-        if not column.is_whole or not within.any():
-            continue
-        values, moves = column.values, np.diff(column.values)
-        counts_down = np.all(moves[within] == -1) and (
-            _COUNTS_DOWN.search(column.name) or not _NAMES_A_STEP.search(column.name)
+    within, is_date = ~found.first[1:], (dates := date_order(column)) is not None
+    values = column.values if dates is None else dates
+    moves, is_named = np.diff(values), _NAMES_A_STEP.search(column.name)
+    if not (is_date or column.is_whole) or np.all(moves[within] >= 0):
+        return
+    if not is_date:
+        counts_down = np.all(moves[within] == -1) and (_COUNTS_DOWN.search(column.name) or not is_named)
+        counts = np.all(np.diff(values[np.lexsort((values, found.episode))])[within] == 1)
+        if counts_down or not counts or (within.sum() < 20 and not is_named):
+            return
+    raise table.error(
+        found.rows[1 + (within & (moves < 0)).argmax()],
+        column.name,
+        f"this column seems to order each episode, and here it goes back. To sort the rows by it, add --order "
+        f"{quote(column.name)}. If they are in order, add --order none",
+    )
+
+
+def check_has_every_step(table: Table, found: Ordering, column: Column) -> None:
+    """Deleted rows would join steps that did not follow each other, and take their rewards along."""
+    moves, within = np.diff(column.values), ~found.first[1:]
+    counts = column.is_whole and _NAMES_A_STEP.search(column.name) and np.all(moves[within] > 0)
+    if counts and np.sum(moves[within] == 1) > within.sum() / 2 and (jumps := within & (moves > 1)).any():
+        before, after = column.values[jumps.argmax() :][:2]
+        raise table.error(
+            found.rows[1 + jumps.argmax()],
+            column.name,
+            f"it jumps from {before:.0f} to {after:.0f}, so rows seem to be missing. Restore them, or delete those "
+            f"episodes whole. If none is missing, add --numbers {quote(column.name)}",
         )
-        if np.all(moves[within] > 0) or counts_down or (within.sum() < 20 and not _NAMES_A_STEP.search(column.name)):
-            continue
-        if np.all(np.diff(values[np.lexsort((values, found.episode))])[within] == 1):
-            raise table.error(
-                found.rows[1 + (within & (moves < 0)).argmax()],
-                column.name,
-                "this column counts each episode's steps, and here it goes back. To sort the rows by it, add --order "
-                f"{quote(column.name)}. If they are in order, add --numbers {quote(column.name)}",
-            )
+
+
+def date_order(column: Column) -> Float[np.ndarray, " row"] | None:
+    """Each row's rank, where the labels are dates such as 2024-01-31 or 31.01.2024. 01/02/2024 reads both ways."""
+    keys = []
+    for label in column.labels:
+        if not (found := _YEAR_FIRST.match(label) or _DAY_FIRST.match(label)):
+            return None
+        rest = re.findall(r"\d+\.?\d*", label[found.end() :])
+        keys.append([float(number) for number in (*found.group("year", "month", "day"), *rest) if number])
+    ranks = np.full(len(keys) + 1, np.nan)
+    ranks[sorted(range(len(keys)), key=keys.__getitem__)] = np.arange(len(keys))
+    return ranks[np.nan_to_num(column.values, nan=-1).astype(int)] if keys else None

@@ -113,8 +113,9 @@ def _from_csv(path: Path, landmarks: Sequence[str]) -> Table:
         if not ragged:
             raise
         raise FractileError(
-            f"{path}, row {ragged[0].number - lines + row}: it has {ragged[0].actual_columns} cells, and the header "
-            f"has {len(names)}. Put quotes around a cell with a {separator!r}, and delete notes below the table."
+            f"{path}, row {ragged[0].number - lines + row}: the header has {len(names)} cells, and this row "
+            f"{ragged[0].actual_columns}. Put quotes around a cell with a {separator!r}, "
+            "and delete notes below the table."
         ) from None
     skipped = [own.number - lines - 1 for own in blank]
     return _tidied(str(path), cells.rename_columns(names), row + 1, skipped, separator)

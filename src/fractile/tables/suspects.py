@@ -18,6 +18,7 @@ _DATE = re.compile(
     rf"\d{{4}}-\d\d\b|\d{{1,4}}([-/.])\d\d?\1\d{{2,4}}|\d{{4}}/\d\d?/\d|\d\d?:\d\d|\d\d?\W+{_MONTH}\W+\d\d|{_MONTH}\W+\d\d?\W+\d\d",
     re.IGNORECASE,
 )
+_WITH_UNIT = re.compile(r"[-+]?[\d.,]+ ?\D+")
 _ENOUGH = 50  # Rows or episodes. Fewer can all differ by chance.
 
 
@@ -38,6 +39,8 @@ def check_observation(table: Table, column: Column, found: Ordering, settled: bo
             "an episode's end": f" Use it with --terminated {name}.",
             "a date or a time": f" Sort by it with --order {name}.",
         }
+        if looks == "an id" and column.labels and _WITH_UNIT.fullmatch(column.labels[0]):
+            use[looks] = " If it is a number, remove the unit."
         raise table.error(
             found.rows[0],
             column.name,

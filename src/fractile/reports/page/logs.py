@@ -8,7 +8,7 @@ from fractile.envs.action_names import action_names
 from fractile.errors import FractileError, printable
 from fractile.estimating import estimated
 from fractile.estimation.departures import Departure, changes, departures
-from fractile.estimation.result import verdict
+from fractile.estimation.result import coverage, verdict
 from fractile.reports.page.details import Play
 from fractile.reports.page.panels import Panel, svg_uri
 from fractile.reports.plots.style import number_text, styled_figure
@@ -57,10 +57,8 @@ def from_logs(record: Record, play: Play, dataset: str) -> FromLogs:
         dataset,
         verdict=verdict(result),
         is_supported=not result.problems,
-        summary=f"The policy would change {result.departures:.0%} of the logged decisions. The logs almost never make "
-        f"{result.unsupported:.1%} of its choices. The tail is orange."
-        + f" Returns are discounted by {result.gamma:g} a step."
-        * (result.gamma < 1),
+        summary=f"{coverage(result)} The tail is orange."
+        + f" Returns are discounted by {result.gamma:g} a step." * (result.gamma < 1),
         panels=panels,
         columns=["Mean", *(f"At {level:.0%}" for level in _LEVELS), measure_text(measure)],
         rows=rows,

@@ -20,7 +20,7 @@ from fractile.runs.objective import Estimate, Returns, mean_of, objective_of
 from fractile.runs.rollouts import moves
 from fractile.settings.risk import EpisodeRisk, parse_episode_risk
 
-_LEVELS = (0.05, 0.25, 0.5, 1.0)
+_LEVELS = (0.05, 0.1, 0.25, 0.5, 1.0)
 _FEWEST, _MOST, _STEPS = 20, 2_000, 20_000  # Episodes of each policy, and the steps that set their number in between.
 
 
@@ -110,4 +110,8 @@ def _frontier(played: Sequence[Played], measure: EpisodeRisk) -> Panel:
             )
         axes.set(xlabel=measure_text(measure), ylabel="mean return")
         add_legend(figure, [(drawn.lines[0], run.label) for drawn, run in zip(axes.containers, played)])  # type: ignore[attr-defined]
-    return Panel("The frontier", svg_uri(figure), "A line is one network, played for each level that is written by it.")
+    return Panel(
+        "The frontier",
+        svg_uri(figure),
+        "A line is one network, played at several levels. Each point has its level beside it.",
+    )

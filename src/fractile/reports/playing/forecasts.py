@@ -98,4 +98,8 @@ def _forecast(functions: PolicyFunctions, risk: Risk, params: Params, stacks: Le
 def return_label(policy: PolicyRecord) -> str:
     """What the policy's values are values of."""
     caveats = return_caveats(policy)
-    return "discounted return" + (f"\n({', '.join(caveats)})" if caveats else "")
+    return (
+        "discounted " * (policy.learner_settings.gamma < 1)
+        + "return"
+        + (f"\n({', '.join(caveats)})" if caveats else "")
+    )

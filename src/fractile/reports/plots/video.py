@@ -115,7 +115,7 @@ def _frame_painter(video: Video) -> Callable[[int], Image.Image]:
     def frame(step: int) -> Image.Image:
         shown = video.steps[step]
         canvas.restore_region(background)
-        counter.set_text(f"score {number_text(shown.score)}   step {step:,}")
+        counter.set_text(f"return so far {number_text(shown.score)}   step {step:,}")
         for artist in (counter, *chart.show(shown.state_forecast)):
             figure.draw_artist(artist)
         image, scene = (
