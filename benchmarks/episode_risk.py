@@ -1,15 +1,16 @@
-"""How near `episode_risk` comes to the exact optimum at its defaults, for docs/risk.md. About an hour on one core.
+"""How near `episode_risk` comes to the exact optimum at its defaults, for docs/episode-risk.md.
 
-python benchmarks/episode_risk.py results.jsonl [--seeds 0 1 2 3 4] [--only Six]
+python benchmarks/episode_risk.py
+
+It takes an hour on one core, and skips the runs that it has results for.
 """
 
-import argparse
-import json
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
+from pages import measure_missing, read_results, write_table
 
 import fractile
 
@@ -22,53 +23,37 @@ STALL = exact.Rounds(stock_keeping.DAYS, stock_keeping.outcomes, stock_keeping.R
 TASKS = exact.TUNED | {"Flower stall": (STALL, ("cvar:0.05",))} | exact.HELD_OUT
 
 
-def measured(task, specs, seed):
-    """One training, at the first objective, serves them all."""
+def measured(name, kind, seed):
+    """One training, at the first objective of a kind, serves them all. Each gets its value and its prediction."""
+    task, specs = TASKS[name][0], [spec for spec in TASKS[name][1] if spec.startswith(kind)]
     env, seen = (stock_keeping.Stall, lambda day, crates: ([crates], [day])) if task is STALL else (task, None)
     start = time.perf_counter()
     policy = fractile.train(env, episode_risk=exact.in_units(task, specs[0]), seed=seed, progress=False).policy
-    seconds = time.perf_counter() - start
-    return [(spec, *exact.achieved(task, policy, spec, seen)[:2], seconds) for spec in specs]
+    seconds = round(time.perf_counter() - start)
+    return {"seconds": seconds} | {
+        spec: np.round(exact.achieved(task, policy, spec, seen)[:2], 4).tolist() for spec in specs
+    }
 
 
-def table(rows):
-    print("| Task | Objective | Blind | Optimum | Gained, by seed | Median | Worst prediction | Seconds |")
-    print("|---|---|---|---|---|---|---|---|")
-    for name, (task, specs) in TASKS.items():
-        for spec in specs:
-            if own := [row[3:] for row in sorted(rows) if row[0] == name and row[2] == spec]:
-                values, predicted, seconds = np.array(own).T
-                blind, best = exact.blind(task, spec), exact.optimum(task, spec)
-                gained = 100 * (values - blind) / (best - blind)
-                span = 1 if spec.startswith("reach") else np.ptp(exact.return_range(task))
-                print(
-                    f"| {name} | `{spec}` | {blind:.3f} | {best:.3f} | {', '.join(f'{x:.0f}' for x in gained)} | "
-                    f"{np.median(gained):.0f}% | {np.abs(predicted - values).max() / span:.1%} | {seconds.max():.0f} |"
-                )
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("results", type=Path, help="Runs that this file holds already are not repeated.")
-    parser.add_argument("--seeds", type=int, nargs="*", default=range(5))
-    parser.add_argument("--only", default="", help="Train only the tasks whose names start so, and print no table.")
-    args = parser.parse_args()
-    args.results.touch()
-
-    def rows():
-        return [json.loads(line) for line in args.results.read_text().splitlines()]
-
-    for seed in args.seeds:
-        for name, (task, specs) in TASKS.items():
-            for kind in ("cvar", "reach"):
-                own = [spec for spec in specs if spec.startswith(kind)]
-                if own and name.startswith(args.only) and [name, seed, own[0]] not in [row[:3] for row in rows()]:
-                    lines = [json.dumps([name, seed, *row]) + "\n" for row in measured(task, own, seed)]
-                    with args.results.open("a") as file:
-                        file.writelines(lines)
-    if not args.only:
-        table(rows())
+def table_row(name, spec):
+    task, rows = TASKS[name][0], [row for row in read_results("episode-risk") if row["task"] == name and spec in row]
+    values, predicted = np.array([row[spec] for row in sorted(rows, key=lambda row: row["seed"])]).T
+    blind, best = exact.blind(task, spec), exact.optimum(task, spec)
+    gained, span = 100 * (values - blind) / (best - blind), 1 if "reach" in spec else np.ptp(exact.return_range(task))
+    by_seed = f"**{np.median(gained):.0f}** ({', '.join(f'{share:.0f}' for share in gained)})"
+    error, seconds = np.abs(predicted - values).max() / span, max(row["seconds"] for row in rows)
+    return name, f"`{spec}`", f"{blind:.3f}", f"{best:.3f}", by_seed, f"{error:.1%}", seconds
 
 
 if __name__ == "__main__":
-    main()
+    trainings = dict.fromkeys((name, spec.partition(":")[0]) for name, (_, specs) in TASKS.items() for spec in specs)
+    measure_missing(
+        "episode-risk", ("task", "kind", "seed"), [(*own, seed) for seed in range(5) for own in trainings], measured
+    )
+    header = "Task", "Objective", "Blind", "Optimum", "Gained, %", "Worst prediction", "Longest run, s"
+    write_table(
+        "episode-risk.md",
+        "exact",
+        header,
+        [table_row(name, spec) for name, (_, specs) in TASKS.items() for spec in specs],
+    )

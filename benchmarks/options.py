@@ -52,6 +52,7 @@ OPTIONS = {
         "3-step returns": {"n_step": 3},
         "Action masks": {"env": MaskedBreakout},
         "KSMe with Munchausen": {"representation": "ksme", "munchausen": True},
+        "An episode's risk": {"episode_risk": "cvar:0.1"},
         "A passive twin": {"passive_agent": "qrdqn"},
         "A replay ten times larger, and full": {"replay_capacity": 200_000, "warmup_steps": 200_000},
         "Late in a run, after 200,000 steps": {"skipped_steps": 200_000},
@@ -59,6 +60,7 @@ OPTIONS = {
     },
     "minatar-iqn": {"Levels drawn for each transition": UNSHARED, **BFLOAT16},
     "pong-iqn": BFLOAT16,
+    "cartpole-qr": {"An episode's risk": {"episode_risk": "cvar:0.1"}},
 }
 
 

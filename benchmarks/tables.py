@@ -1,12 +1,14 @@
 """From a table to a policy and its estimate, against exact values, for docs/tables.md.
 
-python benchmarks/tables.py coverage results.jsonl        # 20 fresh logs of each task, in about 20 minutes
-python benchmarks/tables.py peer results.jsonl PYTHON     # beside d3rlpy, which PYTHON has. Keep the machine quiet
+python benchmarks/tables.py coverage      # 20 fresh logs of each task, in half an hour
+python benchmarks/tables.py peer PYTHON   # Beside d3rlpy, which PYTHON has, with pandas. Keep the machine quiet.
 python benchmarks/tables.py import
+
+It skips the runs that it has results for.
 """
 
-import argparse
 import contextlib
+import itertools
 import json
 import os
 import resource
@@ -20,11 +22,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from logged_tasks import TASKS
+from pages import measure_missing, read_results, write_table
 
 import fractile
 
 ROWS, LOGS, PEER_LOGS, LEVELS = 15_000, 20, 3, np.arange(0.05, 1, 0.1)
-COMMAND = [sys.executable, "-m", "fractile"]
+COMMAND, HERE = [sys.executable, "-m", "fractile"], Path(__file__).resolve().parent
 
 
 def whole_job(task, seed):
@@ -53,23 +56,16 @@ def timed_job(task, seed):
     return {"truth": values @ chances, "mean": json.loads(printed)["mean"], "seconds": seconds}
 
 
-def measure(results, name, job, seeds):
-    """Runs that the file holds already are not repeated. Gives all of this name."""
-    results.touch()
+def measure(name, job, seeds):
+    """Each job has a folder of its own."""
 
-    def rows():
-        return [row for row in map(json.loads, results.read_text().splitlines()) if row["name"] == name]
+    def in_a_folder(title, seed):
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            os.environ["MINARI_DATASETS_PATH"] = folder
+            return job(title, seed)
 
-    for seed in range(seeds):
-        for title in TASKS.keys() - {row["task"] for row in rows() if row["seed"] == seed}:
-            with (
-                tempfile.TemporaryDirectory() as os.environ["MINARI_DATASETS_PATH"],
-                contextlib.chdir(os.environ["MINARI_DATASETS_PATH"]),
-            ):
-                row = {"name": name, "task": title, "seed": seed} | job(title, seed)
-            with results.open("a") as file:
-                print(json.dumps(row), file=file)
-    return pd.DataFrame(rows())
+    measure_missing(name, ("task", "seed"), [(title, seed) for seed in range(seeds) for title in TASKS], in_a_folder)
+    return pd.DataFrame(read_results(name)).sort_values("seed")
 
 
 def span_of(task):
@@ -78,33 +74,41 @@ def span_of(task):
     return np.ptp(values[np.searchsorted(np.cumsum(chances), [0.001, 0.999])])
 
 
-def coverage(results):
-    print("| Task | Logged | Learned: lowest, median | Error: median, worst | Quantiles | Held | Width | Flagged |")
-    print("|---" * 8 + "|")
-    rows = measure(results, "coverage", lambda title, seed: whole_job(TASKS[title], seed), LOGS)
+def coverage():
+    rows, table = measure("tables", lambda title, seed: whole_job(TASKS[title], seed), LOGS), []
     for title, task in TASKS.items():
         own = rows[rows["task"] == title]
         span, truth, (low, high) = span_of(task), own["truth"], np.array(own["interval"].tolist()).T
         errors, held = (own["mean"] - truth).abs() / span, (low <= truth) & (truth <= high)
         cells = [title, f"{np.dot(*task.logged_returns()):.5g}", f"{truth.min():.5g}, {truth.median():.5g}"]
         cells += [f"{errors.median():.1%}, {errors.max():.1%}", f"{own['gap'].median() / span:.1%}"]
-        cells += [f"{held.sum()} of {len(own)}", f"{np.median(high - low) / span:.0%}"]
-        print("|", " | ".join([*cells, f"{own['doubted'].sum()}, {own['flagged'].sum()}"]), "|")
+        table.append(
+            [
+                *cells,
+                held.sum(),
+                f"{np.median(high - low) / span:.0%}",
+                f"{own['doubted'].sum()}, {own['flagged'].sum()}",
+            ]
+        )
+    header = "Task", "Logged", "Learned: worst, median", "Error: median, worst", "Quantiles", "Held", "Width", "Flagged"
+    write_table("tables.md", "coverage", header, table)
 
 
-def peer(results, python):
-    def theirs(title, seed):
-        script = Path(__file__).with_name("tables_d3rlpy.py")
-        return json.loads(subprocess.check_output([python, script, title, str(ROWS), str(seed)]).splitlines()[-1])
+def peer(python):
+    def both(title, seed):
+        command = [python, HERE / "tables_d3rlpy.py", title, str(ROWS), str(seed)]
+        return {
+            "fractile": timed_job(TASKS[title], seed),
+            "d3rlpy": json.loads(subprocess.check_output(command).splitlines()[-1]),
+        }
 
-    print("| Task | Library | True value, by log | Error, by log | Seconds |\n" + "|---" * 5 + "|")
-    jobs = {"fractile": lambda title, seed: timed_job(TASKS[title], seed), "d3rlpy": theirs}
-    for (title, name), own in pd.concat(measure(results, *job, PEER_LOGS) for job in jobs.items()).groupby(
-        ["task", "name"]
-    ):
+    rows, table = measure("tables-peer", both, PEER_LOGS), []
+    for title, name in itertools.product(TASKS, ("fractile", "d3rlpy")):
+        own = pd.DataFrame(rows[rows["task"] == title][name].tolist())
         errors = (own["mean"] - own["truth"]).abs() / span_of(TASKS[title])
-        cells = ", ".join(f"{x:.5g}" for x in own["truth"]), ", ".join(f"{x:.1%}" for x in errors)
-        print(f"| {title} | {name} | {' | '.join(cells)} | {own['seconds'].median():.0f} |")
+        columns = (own["truth"], "{:.5g}"), (errors, "{:.1%}"), (own["seconds"], "{:.0f}")
+        table.append([title, name, *(", ".join(map(form.format, values)) for values, form in columns)])
+    write_table("tables.md", "peer", ("Task", "Library", "True value", "Error", "Seconds"), table)
 
 
 def importing():
@@ -124,8 +128,6 @@ def importing():
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("what", choices=("coverage", "peer", "import"))
-    parser.add_argument("paths", nargs="*", type=lambda path: Path(path).absolute())
-    arguments = parser.parse_args()
-    {"coverage": coverage, "peer": peer, "import": importing}[arguments.what](*arguments.paths)
+    {"coverage": coverage, "peer": peer, "import": importing}[sys.argv[1]](
+        *(Path(own).absolute() for own in sys.argv[2:])
+    )
