@@ -23,6 +23,8 @@ _HOMES |= {"estimate": "estimating", "import_table": "importing"}
 
 
 def __getattr__(name: str) -> Any:
+    if name == "parts":
+        return import_module("fractile.parts")
     if name not in _HOMES:
         raise AttributeError(f"module 'fractile' has no attribute {name!r}")
     return getattr(import_module(f"fractile.{_HOMES[name]}"), name)

@@ -19,7 +19,7 @@ def load(run: Location, *, learner: str = "active", best: bool = False, agent: A
         run: The folder.
         learner: "active" or, in a tandem run, "passive".
         best: The best evaluated policy, in place of the latest.
-        agent: The `fractile.Agent` that the run was trained with, if it had a torso, a head or a risk of your own.
+        agent: The `fractile.Agent` that the run was trained with, if it had a torso, core, head or a risk of your own.
     """
     folder, parts = RunFolder.existing(run), own_parts(named_agent(agent))
     checkpoint, settings = Checkpoint(folder), folder.settings()

@@ -9,12 +9,14 @@ from fractile.agents.own_parts import OwnSampler
 from fractile.building.couplings import build_couplings
 from fractile.building.learners import build_actor, build_learner, exploring
 from fractile.building.own_parts import Parts, check_kinds, parts_of
-from fractile.errors import FractileError
+from fractile.errors import FractileError, warn
 from fractile.maths.schedules import Linear, UpdateSchedule
 from fractile.networks.architecture import Role
+from fractile.replay.readers import NStepReader
 from fractile.replay.replay import Replay
 from fractile.replay.ring import Ring
 from fractile.replay.samplers import Prioritized, Sampler, Uniform
+from fractile.replay.sequences import SequenceReader
 from fractile.settings.flat import Settings
 from fractile.spaces.task import Task
 
@@ -42,6 +44,7 @@ def build_agent(settings: Settings, task: Task, parts: Parts) -> PureAgent:
             learners[reader].reader for reader in data if any(s.replay == name for s in data[reader].shares)
         ]:
             ring = Ring(task, actors[actor].stacking, run.envs, settings.learners[owner].replay_capacity)
+            _warn_if_too_short(ring, readers[0])
             replays[name] = Replay(ring, _sampler(settings, owner, own[owner]), tuple(readers))
             feeds[name] = Feed(actor, run.fork_step if run.after_fork == "freeze_data" else None)
             players[actor] = exploring(actors[actor], settings.learners[actor], own[actor])
@@ -49,6 +52,14 @@ def build_agent(settings: Settings, task: Task, parts: Parts) -> PureAgent:
         replays[HELD_OUT] = replace(replays["active"], sampler=Uniform())
     couplings = build_couplings(settings, learners, schedule)
     return PureAgent(task, run.envs, schedule, learners, data, players, replays, feeds, couplings, "sampler" in parts)
+
+
+def _warn_if_too_short(ring: Ring, reader: NStepReader) -> None:
+    if isinstance(reader, SequenceReader) and ring.rows < (needed := reader.burn_in + reader.length):
+        warn(
+            f"The replay keeps {ring.rows:,} steps of each environment, and a sequence with its burn-in has {needed:,}. "
+            "So every sequence is cut short. Raise replay_capacity, or lower envs."
+        )
 
 
 def _sampler(settings: Settings, learner: str, parts: Parts) -> Sampler:

@@ -107,8 +107,9 @@ def _reader(name: str, settings: LearnerSettings, actors: Mapping[str, Actor]) -
     )
     if not (columns := tuple((f"memory.{own}", net.memory.width) for own, net in networks.items() if net.memory)):
         return reader
-    length = min(settings.sequence_length, settings.batch_size)
-    return SequenceReader(**vars(reader), length=length, burn_in=settings.burn_in, memory_columns=columns)
+    return SequenceReader(
+        **vars(reader), length=settings.sequence_length, burn_in=settings.burn_in, memory_columns=columns
+    )
 
 
 def _target(settings: LearnerSettings, head: Head) -> Target:

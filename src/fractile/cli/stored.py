@@ -15,7 +15,7 @@ def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--learner", default="active", metavar="NAME", help="active or, in a tandem run, passive.")
     parser.add_argument("--best", action="store_true", help="The best evaluated policy, in place of the latest.")
     parser.add_argument(
-        "--agent", metavar="MODULE:NAME", help="Your fractile.Agent, if it had its own torso, head or risk."
+        "--agent", metavar="MODULE:NAME", help="Your fractile.Agent, if it had its own torso, core, head or risk."
     )
 
 

@@ -21,7 +21,10 @@ def shortened(recipe: dict[str, Any], firm: dict[str, Any]) -> dict[str, Any]:
             speed_up *= 2
         changes["steps_per_update"] = recipe["steps_per_update"] / speed_up
         changes["target_period_steps"] = recipe["target_period_steps"] // speed_up
-    if values["n_step"] > 1 and values.get("exploration", "epsilon") == "epsilon":
+    if recipe["replay_capacity"] > recipe["steps"] > 100_000:  # It is meant to keep every step, and no more.
+        share = values["steps"] / recipe["steps"]
+        changes["replay_capacity"] = max(_SMALLEST_REPLAY, math.ceil(share * recipe["replay_capacity"]))
+    elif values["n_step"] > 1 and values.get("exploration", "epsilon") == "epsilon":
         # An n-step return holds the random actions within it, so their steps must have left the replay by the end.
         after_exploring = max(_SMALLEST_REPLAY, values["steps"] - values["epsilon_decay_steps"])
         changes["replay_capacity"] = min(recipe["replay_capacity"], after_exploring)
