@@ -3,14 +3,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-long lint
 
 demo: $(VENV)/installed
 	$(BIN)/fractile train CartPole-v1 --out runs/demo
 	$(BIN)/fractile eval runs/demo
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder --durations 10 --quiet
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder --durations 10 --quiet -m "not long"
+
+test-long: $(VENV)/installed-dev
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --quiet -m long
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check

@@ -25,5 +25,5 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that no core is left with one of them at the end."""
-    slowest = ("test_default_recipes.py", "test_docs.py")
+    slowest = ("test_docs.py", "test_every_preset.py", "test_every_pair.py", "test_command.py", "test_memory.py")
     items.sort(key=lambda item: item.path.name not in slowest)

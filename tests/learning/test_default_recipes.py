@@ -21,7 +21,13 @@ def optimized_loops(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:.*beyond the outermost")
-@pytest.mark.parametrize(("agent", "unit"), [("qrdqn", 0.001), ("iqn", 1_000), ("fqf", 1), ("c51", 0.001)])
+@pytest.mark.parametrize(
+    ("agent", "unit"),
+    [
+        ("qrdqn", 0.001),
+        *(pytest.param(*own, marks=pytest.mark.long) for own in [("iqn", 1_000), ("fqf", 1), ("c51", 0.001)]),
+    ],
+)
 def test_every_head_learns_known_distributions(agent, unit):
     """The bounds allow for a run this short on any seed. With kappa = 1, errors are over 10%."""
     env = Lotteries(unit)
@@ -48,6 +54,7 @@ class Catch:
         return jnp.zeros((6, 6, 1), jnp.uint8).at[row, column].set(255).at[5, paddle].set(255)
 
 
+@pytest.mark.long
 def test_a_short_run_learns_from_pixels():
     run = fractile.train(Catch(), steps=20_000, **QUIET)
     assert any(name.startswith("torso.images.") for name in run.policy._record.params)
@@ -75,6 +82,7 @@ class Sea:
         return jax.nn.one_hot(row * self.SIZE + column, self.SIZE**2)
 
 
+@pytest.mark.long
 def test_information_directed_exploration_finds_a_treasure_that_chance_would_miss():
     run = fractile.train(Sea(), "ids", steps=32_000, **QUIET)
     assert fractile.evaluate(run.policy, Sea(), 1).mean == pytest.approx(0.99)

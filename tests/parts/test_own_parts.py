@@ -118,7 +118,7 @@ def test_a_risk_object_sees_the_environments_own_units(unit, action):
     )
     params = with_table(agent.initial_params(0)["active"], [[[0, 0], [-0.5, 1.5]]])
     params["scales.reward.variance"] = np.float32([unit**2])
-    assert jax.jit(agent.actors["active"].act_on_stacks)(params, (np.zeros((1, 1), np.int32),), None)[1] == action
+    assert jax.jit(agent.actors["active"].act_on_stacks)(params, (np.zeros((1, 1), np.int32),), None)[2] == action
 
 
 class Newest(Sampler):

@@ -36,7 +36,9 @@ class Pass:
     def features(self) -> Features:
         if self.features_from is not None:
             return self.features_from()
-        return self.network.blended(self.stepped[1], self.obs) if self.network.memory else self.network.seen(self.obs)
+        return (
+            self.network.blended(self.stepped[1], self.obs) if self.network.memory else self.network.features(self.obs)
+        )
 
     @cached_property
     def stepped(self) -> tuple[Float[Array, "batch state"], Features]:

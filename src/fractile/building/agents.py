@@ -57,7 +57,7 @@ def build_agent(settings: Settings, task: Task, parts: Parts) -> PureAgent:
 def _warn_if_too_short(ring: Ring, reader: NStepReader) -> None:
     if isinstance(reader, SequenceReader) and ring.rows < (needed := reader.burn_in + reader.length):
         warn(
-            f"The replay keeps {ring.rows:,} steps of each environment, and a sequence with its burn-in has {needed:,}. "
+            f"The replay keeps {ring.rows:,} steps of each environment, and a sequence needs {needed:,}. "
             "So every sequence is cut short. Raise replay_capacity, or lower envs."
         )
 

@@ -34,6 +34,9 @@ class Network(eqx.Module):
     scales: Scales = in_role(Role.SCALES)
     stock: Stock | None = in_role(Role.SCALES)
 
+    def features(self, stacks: Leaves) -> Features:
+        return self.seen(stacks) if self.memory is None else self.blended(self.stepped(stacks)[1], stacks)
+
     def seen(self, stacks: Leaves) -> Features:
         """The torso's output."""
         inputs = self.encoder(stacks, self.scales.obs)
