@@ -83,7 +83,7 @@ class Learner:
             return losses.total, (
                 context.target_atoms,
                 losses.priorities,
-                context._unrolled and context._unrolled.states,
+                context._unrolled.states if context._unrolled else None,
             )
 
         differentiated = jax.value_and_grad(objective, has_aux=True)

@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from fractile.agents.agent import HELD_OUT, BatchShare, Feed, LearnerData, PureAgent
 from fractile.agents.own_parts import OwnSampler
 from fractile.building.couplings import build_couplings
@@ -33,7 +31,7 @@ def build_agent(settings: Settings, task: Task, parts: Parts) -> PureAgent:
         name: build_learner(name, settings.learners[name], own[name], schedule, data[name].repeats, actors)
         for name in settings.learners
     }
-    if run.passive_own_share and len({np.shape(actor.start(1).memory) for actor in actors.values()}) > 1:
+    if run.passive_own_share and len({getattr(actor.start(1).memory, "shape", ()) for actor in actors.values()}) > 1:
         raise FractileError("With passive_own_share both learners act, so they need the same memory and memory_size.")
     if "fraction_optimizer" in parts and not any(Role.FRACTIONS in learner.optimizers for learner in learners.values()):
         raise FractileError("fraction_optimizer trains FQF's fractions, and this agent has none. Drop it, or use fqf.")

@@ -88,9 +88,9 @@ def player_of(policy: PolicyRecord, risk: Risk, logs: Episode, most: int) -> tup
     playing = Episodes(policy, risk, lanes := _lanes(ticks, most))
 
     def act(at: Int[np.ndarray, " lane"], reward: np.ndarray | None) -> np.ndarray:
-        shown = jax.tree.map(lambda array: array[at], (ticks.obs, ticks.mask))
+        obs, mask = jax.tree.map(lambda array: array[at], (ticks.obs, ticks.mask))
         paid = np.zeros(lanes) if reward is None else reward
-        return playing.act(Tick.showing(*shown, np.full(lanes, reward is None), paid.astype(np.float32)))
+        return playing.act(Tick.showing(obs, mask, np.full(lanes, reward is None), paid.astype(np.float32)))
 
     return act, lanes
 
