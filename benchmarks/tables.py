@@ -26,7 +26,7 @@ from pages import measure_missing, read_results, write_table
 
 import fractile
 
-ROWS, LOGS, PEER_LOGS, LEVELS = 15_000, 20, 3, np.arange(0.05, 1, 0.1)
+ROWS, LOGS, PEER_LOGS, LEVELS = 15_000, 20, 1, np.arange(0.05, 1, 0.1)
 COMMAND, HERE = [sys.executable, "-m", "fractile"], Path(__file__).resolve().parent
 
 
