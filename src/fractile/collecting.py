@@ -21,6 +21,7 @@ from fractile.policies.record import PolicyRecord
 from fractile.runs.rollouts import Move, Protocol, moves
 from fractile.settings.fields import checked
 from fractile.settings.flat import FIELDS
+from fractile.spaces.actions import ActionSpec
 from fractile.spaces.observations import MASK_KEY, KeyPath
 from fractile.spaces.task import Task
 
@@ -148,7 +149,7 @@ def _fields(episode: list[Move], lane: int, task: Task, space: spaces.Space[Any]
     }
     terminations = np.array([tick.cut[lane] for tick in ticks])
     infos = {}
-    if first.mask is not None:
+    if first.mask is not None and isinstance(task.actions, ActionSpec):
         masks = np.array([first.mask[lane], *(tick.next_mask[lane] for tick in ticks)], np.int8)
         infos[MASK_KEY] = masks.reshape(-1, *task.actions.sizes)  # A flat mask can be ambiguous.
     return {

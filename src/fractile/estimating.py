@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 
 from fractile.envs.datasets import Dataset, Episode, held_out_episodes
 from fractile.errors import FractileError, warn
-from fractile.estimation.basis import basis_of
+from fractile.estimation.basis import basis_of, description
 from fractile.estimation.bounds import bounds_of, unflattered
 from fractile.estimation.result import Estimate, verdict
 from fractile.estimation.shadowing import Shadowed, player_of, shadowed
@@ -62,19 +62,24 @@ def estimated(
         gamma = 1.0 if ends_itself else policy.learner_settings.gamma
     # With no discount, the logs' longest length is a time limit, which is part of the task.
     onward, timed = gamma * ~(log.cut | ((gamma == 1) & (log.age == log.age.max()))), bool(ends_itself or gamma == 1)
-    if not len(log.agreed):
+    if not log.agrees.any():
         raise FractileError(f"The policy never does what {dataset} did, so those logs say nothing of it.")
-    fitted = Fitted(log, basis_of(log, timed), onward, log.agreed)
-    logged, unsupported = _logged_returns(replace(fitted, steps=log.steps), gamma), unsupported_steps(log, fitted.basis)
+    described = description(log, timed)
+    of_logs = Fitted(log, basis_of(log, described, timed), onward, log.steps)
+    fitted = (
+        replace(of_logs, offset=len(onward)) if log.is_continuous else replace(of_logs, steps=log.steps[log.agrees])
+    )
+    logged, unsupported = _logged_returns(of_logs, gamma), unsupported_steps(log, fitted.basis)
     terms, doubt = fitted.terms(every := np.ones(len(logged), bool))
     bounds = bounds_of(terms, doubt, logged, every)
     if held_out.any():
         bounds = unflattered(bounds, bounds_of(fitted.terms(held_out).values, doubt, logged, held_out))
     if policy.episode_risk:  # Its tail is what matters, so its episodes are not reweighted unless they must be.
         returns = replayed_returns(fitted, timed, *player_of(policy, risk, logs, EPISODES))
-        bounds = bounds._replace(mean=float(np.clip(returns.mean(), *bounds.interval)))
+        gains = logged.mean() + np.array(bounds.gain_interval)
+        bounds = bounds._replace(mean=float(np.clip(np.clip(returns.mean(), *gains), *bounds.interval)))
     else:
-        returns = stitched_returns(fitted, timed)
+        returns = stitched_returns(fitted, described, timed)
     count, problems = int(held_out.sum() or len(logged)), _coverage_problems(log, unsupported)
     if count < _FEWEST_EPISODES:
         problems.append(f"It rests on {count} episodes, and an interval needs {_FEWEST_EPISODES}. Log more.")
@@ -88,7 +93,7 @@ def estimated(
         logged_mean=float(logged.mean()),
         gain_interval=bounds.gain_interval,
         unsupported=float(unsupported.mean()),
-        departures=1 - len(log.agreed) / len(log.steps),
+        departures=float(1 - log.agrees.mean()),
         problems=tuple(problems),
         gamma=gamma,
         episodes=count,

@@ -11,6 +11,10 @@ from gymnasium import spaces
 from fractile.envs.new_datasets import new_dataset
 from fractile.envs.stored_table import StoredTable
 from fractile.errors import FractileError, import_extra, printable
+from fractile.spaces.actions import ActionSpec
+from fractile.spaces.boxes import BoxSpec
+
+_MANY_CHOICES = 20
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,7 @@ class Imported:
     episodes: int
     steps: int
     columns: dict[str, str]  # Those that a policy sees, each a "number", a "flag" or a "category".
-    actions: dict[Any, int]  # How often each was taken.
+    actions: dict[Any, Any]  # How often each was taken. If continuous, each column's (lowest, highest).
     mean_return: float  # Of the episodes that terminated, or of all if none did.
     _text: str = field(repr=False)
 
@@ -34,7 +38,7 @@ def import_table(
     dataset: str,
     *,
     episode: str | None = None,
-    action: str = "action",
+    action: str | Sequence[str] = "action",
     reward: str | None = None,
     cost: str | None = None,
     terminated: str | None = None,
@@ -44,6 +48,7 @@ def import_table(
     categories: Sequence[str] = (),
     decimal: str | None = None,
     drop_incomplete: bool = False,
+    continuous: bool = False,
 ) -> Imported:
     """Writes a table with a row for each decision as a Minari dataset. A column with no role is something seen.
 
@@ -51,7 +56,7 @@ def import_table(
         table: The path of a CSV or Parquet file, or a DataFrame.
         dataset: A new id, such as "plant/march-v0".
         episode: The column that says which rows belong together, if it is not "episode". "none": each row stands alone.
-        action: The column of what was decided.
+        action: The column of what was decided, or a list of columns of numbers.
         reward: The column of what followed, of which more is better, if it is not "reward".
         cost: In its place, a column of which less is better. The reward is its negative.
         terminated: The column that is true where an episode ended, if it is not "terminated". Without one, each
@@ -62,6 +67,8 @@ def import_table(
         categories: Columns to keep as categories, whatever they look like.
         decimal: "." or ",", where the table does not make it clear.
         drop_incomplete: Leaves out each episode with a missing value.
+        continuous: The action is an amount, which may lie between the logged ones. That holds anyway for several
+            columns, and for over 256 different numbers.
     """
     minari = import_extra("minari", "data", "Importing a table")
     import_extra("pyarrow", "data", "Importing a table")
@@ -71,25 +78,40 @@ def import_table(
         raise FractileError(f"The decimal mark is . or , and not {decimal!r}.")
     if reward and cost:
         raise FractileError("Give a reward or a cost, and not both. For both, add a column with their difference.")
-    ignore, numbers, categories = (
-        [own] if isinstance(own, str) else list(own) for own in (ignore, numbers, categories)
+    actions, ignore, numbers, categories = (
+        [own] if isinstance(own, str) else list(own) for own in (action or "action", ignore, numbers, categories)
     )
-    roles = episode, action, cost or reward or "reward", terminated, order
-    reading = Reading(*roles, ignore, numbers, categories, decimal, drop_incomplete, bool(cost))
+    roles = episode, actions, cost or reward or "reward", terminated, order
+    reading = Reading(*roles, ignore, numbers, categories, decimal, drop_incomplete, bool(cost), continuous)
     with new_dataset(minari, dataset) as staged:
         stored, notes = decisions_in(table, reading)
         seen = spaces.Box(-np.inf, np.inf, stored.observations.shape[1:], np.float32)
         storage = minari.dataset.minari_storage.MinariStorage.new(
-            staged, seen, spaces.Discrete(stored.task.actions.count), None, "hdf5", jpeg_encoding=False
+            staged, seen, _space(stored.task.actions), None, "hdf5", jpeg_encoding=False
         )
         metadata = stored.write(staged) | {"dataset_id": dataset, "minari_version": minari.__version__}
         storage.update_metadata(metadata | {"dataset_size": storage.get_size()})
     return _understood(stored, notes, minari.storage.get_dataset_path(dataset))
 
 
+def _space(actions: ActionSpec | BoxSpec) -> spaces.Space[Any]:
+    if isinstance(actions, BoxSpec):
+        return spaces.Box(np.array(actions.low), np.array(actions.high), dtype=np.float64)
+    return spaces.Discrete(actions.count)
+
+
+def _described_actions(stored: StoredTable) -> tuple[dict[Any, Any], list[str]]:
+    """For `Imported`, and as a text for each of their names."""
+    if isinstance(spec := stored.task.actions, BoxSpec):
+        ranges = dict(zip(spec.names, zip(spec.low, spec.high)))
+        return ranges, [f"any amount from {low:.6g} to {high:.6g}" for low, high in ranges.values()]
+    counts = np.bincount(stored.actions, minlength=spec.count).tolist()
+    return dict(zip(spec.values, counts)), [f"{count:>8,}  {count / len(stored.rewards):6.1%}" for count in counts]
+
+
 def _understood(stored: StoredTable, notes: Sequence[str], path: Path) -> Imported:
     leaves, lengths, steps = stored.task.observations.leaves, stored.lengths, len(stored.rewards)
-    counts = np.bincount(stored.actions, minlength=stored.task.actions.count).tolist()
+    actions, texts = _described_actions(stored)
     returns = stored.returns()[stored.terminated] if stored.terminated.any() else stored.returns()
     span = f"{lengths.min():,}" + f" to {lengths.max():,}" * bool(np.ptp(lengths))
     lines = [
@@ -108,12 +130,13 @@ def _understood(stored: StoredTable, notes: Sequence[str], path: Path) -> Import
         }
         lines.append(f"  {printable(str(leaf.path[0]), 40):{width}}  {leaf.kind:8}  {about[leaf.kind]}")
     lines.append("Actions:")
-    for name, count in zip(stored.task.actions.names, counts):
-        lines.append(f"  {printable(name, 40):{width}}  {count:>8,}  {count / steps:6.1%}")
+    lines += [f"  {printable(name, 40):{width}}  {text}" for name, text in zip(stored.task.actions.names, texts)]
+    if not stored.task.is_continuous and len(actions) > _MANY_CHOICES and not isinstance(next(iter(actions)), str):
+        lines.append("Each of these is a choice of its own. If they are amounts, import again with --continuous.")
     low, median, high = np.quantile(returns, [0.05, 0.5, 0.95])
     lines.append(
         f"Logged return, of which more is better: mean {returns.mean():.6g}, "
         f"with {low:.6g} at 5%, {median:.6g} at 50% and {high:.6g} at 95%"
     )
-    columns, actions = {str(leaf.path[0]): leaf.kind for leaf in leaves}, dict(zip(stored.task.actions.values, counts))
+    columns = {str(leaf.path[0]): leaf.kind for leaf in leaves}
     return Imported(path, len(lengths), steps, columns, actions, float(returns.mean()), "\n".join([*lines, *notes]))

@@ -7,6 +7,8 @@ import numpy as np
 # One array for each leaf of the observation space, NumPy's or JAX's.
 Leaves = tuple[Any, ...]
 UNKNOWN_ACTION = -1  # At an episode's last observation, where none was chosen.
+# One action for each lane or transition: its number, or where actions are continuous a vector from -1 to 1.
+Played = Any
 
 
 class TimeStep(NamedTuple):

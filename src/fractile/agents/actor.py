@@ -6,10 +6,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Float, Shaped
 
-from fractile.agents.exploration import Exploration, sometimes_random
-from fractile.agents.forward import Pass
+from fractile.agents.control_pass import pass_type
+from fractile.agents.exploration import Exploration
 from fractile.maths.randomness import Stream
 from fractile.maths.risk import Risk
 from fractile.networks.architecture import Architecture, Params
@@ -18,7 +18,7 @@ from fractile.networks.network import Network
 from fractile.networks.stock import Stock, Tracked
 from fractile.spaces.stacking import Stacking
 from fractile.spaces.task import Task
-from fractile.timestep import Leaves, Tick, choose_lanes
+from fractile.timestep import Leaves, Played, Tick, choose_lanes
 
 Carried = Float[Array, "lane carried"]  # All of an episode's state but its frames. Zeros start an episode.
 _COUNTED = np.array([[0, 1]], np.float32)  # So a stock's steps count from 1 there.
@@ -57,7 +57,7 @@ class Actor:
 
     def act(
         self, params: Params, state: EpisodeState, tick: Tick, stream: Stream | None = None
-    ) -> tuple[EpisodeState, Int[Array, " lane"]]:
+    ) -> tuple[EpisodeState, Played]:
         """With a stream, whose counter is the step count, it explores. Without one it is greedy and deterministic."""
         stacks = tuple(frame[:, None] for frame in tick.obs)
         if self.stacking.size > 1:
@@ -68,13 +68,15 @@ class Actor:
         if network.stock is not None:
             stacks = (*stacks, _tracked(network.stock, state.stacks[-1], tick, stream))
         if stream is None or self.exploration is None:
-            forward = Pass(network, stacks, tick.mask, self.risk, None)
+            forward = pass_type(network)(network, stacks, tick.mask, self.risk, None)
             action = forward.best_action()
         else:
-            forward = Pass(with_noise(network, stream.key("noise")), stacks, tick.mask, self.risk, stream)
+            forward = pass_type(network)(with_noise(network, stream.key("noise")), stacks, tick.mask, self.risk, stream)
             key, elapsed_steps = stream.key("explore"), stream.counter - self.warmup_steps
-            random = sometimes_random(jnp.zeros((len(stacks[0]), self.task.actions.count)), tick.mask, 1.0, key)
+            random = self.exploration.in_warmup(forward, key, self.task.actions)
             action = jnp.where(elapsed_steps < 0, random, self.exploration(forward, key, jnp.maximum(elapsed_steps, 0)))
+        if network.control is not None:  # The fault behind a NaN is reported later, and no environment may see it.
+            action = jnp.where(jnp.isnan(action), 0, action)
         memory = jnp.concatenate([forward.stepped[0], 1.0 + action[:, None]], axis=1) if network.memory else None
         return EpisodeState(stacks, memory), action
 
@@ -85,7 +87,7 @@ class Actor:
         mask: Array | None,
         carried: Carried | None = None,
         reward: Array | None = None,
-    ) -> tuple[Leaves, Carried, Int[Array, " lane"]]:
+    ) -> tuple[Leaves, Carried, Played]:
         """For a caller that keeps the frames itself. Also gives all that the network saw."""
         lanes, network = len(stacks[0]), self.architecture.skeleton
         carried = jnp.zeros((lanes, self.state_size)) if carried is None else carried

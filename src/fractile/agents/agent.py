@@ -22,11 +22,11 @@ from fractile.maths.schedules import Count, UpdateSchedule
 from fractile.networks.architecture import Params, Tree
 from fractile.replay.readers import Batch
 from fractile.replay.replay import Replay, ReplayState
-from fractile.replay.ring import PerLane, Slots
+from fractile.replay.ring import Slots
 from fractile.replay.sequences import refreshed
 from fractile.seeds import derived_seed
 from fractile.spaces.task import Task
-from fractile.timestep import UNKNOWN_ACTION, Tick
+from fractile.timestep import Played, Tick
 
 HELD_OUT = "held_out"  # The name of a replay that no learner learns from, and that the log's losses are checked on.
 
@@ -109,7 +109,7 @@ class PureAgent:
 
     def act(
         self, params: dict[str, Params], episodes: EpisodeState, tick: Tick, stream: Stream
-    ) -> tuple[EpisodeState, PerLane]:
+    ) -> tuple[EpisodeState, Played]:
         """The stream's counter is the step count."""
         played = []
         for name, actor in self.actors.items():
@@ -118,15 +118,15 @@ class PureAgent:
             played.append((EpisodeState(stacks + before.stacks[len(stacks) :], memory), action))
         return _joined(played)
 
-    def last_action(self, params: dict[str, Params], episodes: EpisodeState, tick: Tick, stream: Stream) -> PerLane:
+    def last_action(self, params: dict[str, Params], episodes: EpisodeState, tick: Tick, stream: Stream) -> Played:
         """What would be played where the step led, even if an episode ended there. `episodes` is from before it."""
         reached = Tick.showing(tick.next_obs, tick.next_mask, None, tick.reward)
         return self.act(params, episodes, reached, stream.within("last"))[1]
 
-    def observe(self, state: AgentState, tick: Tick, action: PerLane, last_action: PerLane | None) -> AgentState:
+    def observe(self, state: AgentState, tick: Tick, action: Played, last_action: Played | None) -> AgentState:
         """Stores a tick, with the actions chosen at its observations. The loop counts the steps."""
         if last_action is None:
-            last_action = jnp.full_like(action, UNKNOWN_ACTION)
+            last_action = jnp.full_like(action, self.task.actions.unknown)
         replays = dict(state.replays)
         for name, feed in self.feeds.items():
             own, *actions = self._lanes_of(feed.actor, (tick, action, last_action))

@@ -2,21 +2,33 @@
 
 import abc
 from dataclasses import dataclass
+from typing import cast
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Float, Int
 
+from fractile.agents.control_pass import ControlPass
 from fractile.agents.forward import Pass
 from fractile.maths.choice import Mask, Scores, epsilon_greedy, greedy, information_ratio
-from fractile.maths.randomness import uniform
+from fractile.maths.randomness import pink_normal, uniform
 from fractile.maths.schedules import Count, Linear
+from fractile.spaces.actions import ActionSpec
+from fractile.spaces.boxes import BoxSpec
+from fractile.timestep import Played
 
 
 class Exploration(abc.ABC):
     @abc.abstractmethod
-    def __call__(self, forward: Pass, key: Array, elapsed_steps: Count) -> Int[Array, " lane"]:
-        """The number of a legal action for each environment. `elapsed_steps` counts from the end of warm-up."""
+    def __call__(self, forward: Pass, key: Array, elapsed_steps: Count) -> Played:
+        """A legal action for each environment. `elapsed_steps` counts from the end of warm-up."""
+
+    def in_warmup(self, forward: Pass, key: Array, actions: ActionSpec | BoxSpec) -> Played:
+        """Evenly among the legal actions."""
+        lanes = len(forward.obs[0])
+        if isinstance(actions, BoxSpec):
+            return 2 * uniform(key, (lanes, *actions.number_shape)) - 1
+        return sometimes_random(jnp.zeros((lanes, actions.count)), forward.mask, 1.0, key)
 
     def metrics(self, elapsed_steps: Count) -> dict[str, Float[Array, ""]]:
         """What the log says of it."""
@@ -46,6 +58,26 @@ class InformationDirected(Exploration):
 
     def metrics(self, elapsed_steps: Count) -> dict[str, Float[Array, ""]]:
         return {"epsilon": jnp.float32(0)}
+
+
+@dataclass(frozen=True)
+class ActorNoise(Exploration):
+    """Draws from the learned actor, with noise that changes slowly. Fresh noise at each step would cancel itself."""
+
+    longest_steps: int
+
+    def __call__(self, forward: Pass, key: Array, elapsed_steps: Count) -> Played:
+        choice = cast(ControlPass, forward).choice()
+        return choice.drawn(self._noise(key, choice.mean.shape))[0]
+
+    def in_warmup(self, forward: Pass, key: Array, actions: ActionSpec | BoxSpec) -> Played:
+        return lax.erf(self._noise(key, (len(forward.obs[0]), *actions.number_shape)) * WARM[0])
+
+    def _noise(self, key: Array, shape: tuple[int, ...]) -> Float[Array, "lane dimension"]:
+        return pink_normal(key, shape, shape[0], self.longest_steps)
+
+
+WARM = [0.5**0.5]
 
 
 def sometimes_random(scores: Scores, mask: Mask, epsilon: Float[Array, ""] | float, key: Array) -> Int[Array, " batch"]:

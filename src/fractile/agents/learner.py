@@ -1,7 +1,7 @@
 """A learner: a network, its target rule and loss terms, an optimiser for each kind of weight, and a target network."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from jax.lax import stop_gradient
 from jaxtyping import Bool, Float
 
 from fractile.agents.context import Clock, Context
+from fractile.agents.control_pass import pass_type
 from fractile.agents.episode_risk import at_fresh_stocks, with_stock_observed
 from fractile.agents.forward import Pass
 from fractile.agents.losses import Losses, reduced
@@ -58,9 +59,11 @@ class Learner:
     # From the online passes, now and next, to those whose levels the target network's two passes use.
     proposers: Callable[[Pass, Pass], tuple[Pass | None, Pass | None]] = lambda *_: (None, None)
     memory_column: str = ""  # Where the replay has its core's states.
+    forecast_target: Callable[[Context], Atoms] | None = None  # For continuous actions.
 
     def init(self, params: Params, terms: Params) -> LearnerState:
-        followed = [name for name in params if self.target_update and self.architecture.roles[name] is not Role.SCALES]
+        shared = self.architecture.having(params, Role.SCALES, Role.ACTOR)
+        followed = [name for name in params if self.target_update and name not in shared]
         state = LearnerState(params, {name: jnp.copy(params[name]) for name in followed}, {}, terms)
         weights = self._weights(state)
         return state._replace(
@@ -76,24 +79,27 @@ class Learner:
         state = state._replace(params=named_arrays(with_stock_observed(network, batch)))
 
         # 2. Compute the target, and the losses against it.
-        def objective(weights: Weights) -> tuple[Array, tuple[Atoms, Array, Array | None]]:
+        def objective(weights: Weights) -> tuple[Array, tuple[tuple[Atoms, Atoms], Array, Array | None]]:
             trial = self._with_weights(state, weights)
             context = self.context(trial, batch, clock, other)
             losses = self.losses(trial, context)
             return losses.total, (
-                context.target_atoms,
+                (context.head_target, context.target_atoms),
                 losses.priorities,
                 context._unrolled.states if context._unrolled else None,
             )
 
         differentiated = jax.value_and_grad(objective, has_aux=True)
-        (loss, (target_atoms, priorities, states)), gradients = differentiated(self._weights(state))
+        (loss, (targets, priorities, states)), gradients = differentiated(self._weights(state))
 
         # 3. Step the weights. Then the arrays that follow rules of their own catch up.
         state = self._stepped(state, gradients, clock, loss, lambda weights: objective(weights)[0])
-        network = self.architecture.bind(state.params)
-        head = network.head.after_update(target_atoms, self.target.usable(batch), clock.elapsed_steps)
-        params = named_arrays(network.settled(head)) | (tied or {})
+        usable = self.target.usable(batch)
+        network = self.architecture.bind(state.params).with_heads(
+            lambda head: head.after_update(targets[0], None if self.forecast_target else usable, clock.elapsed_steps),
+            lambda head: head.after_update(targets[1], usable, clock.elapsed_steps),
+        )
+        params = named_arrays(network.settled()) | (tied or {})
 
         # 4. Update the target network.
         target = state.target | self._followed(params, state.target, clock)
@@ -102,7 +108,7 @@ class Learner:
     def context(self, state: LearnerState, batch: Batch, clock: Clock, other: Context | None = None) -> Context:
         stream, bind = clock.stream, self.architecture.bind
         online = with_noise(bind(state.params), stream.key("online noise"))
-        online = replace(online, head=online.head.at_step(clock.elapsed_steps))
+        online = online.with_heads(*[lambda head: head.at_step(clock.elapsed_steps)] * 2)
         target = with_noise(bind(stop_gradient(state.params | state.target)), stream.key("target noise"))
         if online.stock is not None:
             batch = at_fresh_stocks(online.stock, batch, stream.key("stocks"))
@@ -110,8 +116,9 @@ class Learner:
         batch = batch._replace(reward=batch.reward / unit, full_return=batch.full_return / unit)
 
         def passes_of(network: Network, name: str, *proposers: Pass | None) -> tuple[Pass, Pass, Unrolled | None]:
-            now = Pass(network, batch.obs, batch.mask, self.risk, stream.within(name), proposers[0])
-            following = Pass(
+            new = pass_type(network)
+            now = new(network, batch.obs, batch.mask, self.risk, stream.within(name), proposers[0])
+            following = new(
                 network, batch.next_obs, batch.next_mask, self.risk, stream.within(f"{name} next"), proposers[1]
             )
             if network.memory is None or (sequences := batch.sequences) is None:
@@ -123,7 +130,7 @@ class Learner:
 
         now, following, unrolled = passes_of(online, "online", None, None)
         targets = passes_of(target, "target", *self.proposers(now, following))[:2]
-        return Context(batch, now, following, *targets, other, clock, self.target, unrolled)
+        return Context(batch, now, following, *targets, other, clock, self.target, unrolled, self.forecast_target)
 
     def losses(self, state: LearnerState, context: Context) -> Losses:
         terms = self.terms.bind(state.terms).values()

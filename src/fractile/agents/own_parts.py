@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
 from fractile.agents.context import Context
 from fractile.agents.exploration import Exploration
@@ -21,7 +21,9 @@ from fractile.networks.architecture import Params
 from fractile.replay.readers import Batch
 from fractile.replay.ring import Slots
 from fractile.replay.samplers import Sampler, Transitions, Weights
-from fractile.timestep import UNKNOWN_ACTION
+from fractile.spaces.actions import ActionSpec
+from fractile.spaces.boxes import BoxSpec
+from fractile.timestep import Played
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,22 +49,28 @@ class OwnTarget(Target):
 
 @dataclass(frozen=True, eq=False)
 class OwnExploration(Exploration):
-    """Gives `UNKNOWN_ACTION` in place of an action that may not be played. The loops stop at that."""
+    """Gives the unknown action in place of an action that may not be played. The loops stop at that."""
 
     rule: Any
-    actions: int
+    actions: ActionSpec | BoxSpec
 
-    def __call__(self, forward: Pass, key: Array, elapsed_steps: Count) -> Int[Array, " lane"]:
+    def __call__(self, forward: Pass, key: Array, elapsed_steps: Count) -> Played:
         action, lanes = jnp.asarray(self.rule(forward, key, elapsed_steps)), len(forward.obs[0])
+        if isinstance(self.actions, BoxSpec):
+            if action.shape != (shape := (lanes, *self.actions.number_shape)):
+                raise FractileError(
+                    f"An exploration must return numbers from -1 to 1 of shape {shape}, and it gave {action.shape}."
+                )
+            return jnp.where(jnp.isnan(action), self.actions.unknown, jnp.clip(action.astype(jnp.float32), -1, 1))
         if action.shape != (lanes,) or not jnp.issubdtype(action.dtype, jnp.integer):
             raise FractileError(
                 f"An exploration must return an action's number for each environment, as integers of shape ({lanes},), "
                 f"and it gave {action.dtype} of shape {action.shape}."
             )
-        allowed = (action >= 0) & (action < self.actions)
+        allowed = (action >= 0) & (action < self.actions.count)
         if forward.mask is not None:  # An episode's last observation may allow nothing.
             allowed &= forward.mask[jnp.arange(lanes), action] | ~forward.mask.any(axis=1)
-        return jnp.where(allowed, action.astype(jnp.int32), UNKNOWN_ACTION)
+        return jnp.where(allowed, action.astype(jnp.int32), self.actions.unknown)
 
     def metrics(self, elapsed_steps: Count) -> dict[str, Float[Array, ""]]:
         own = self.rule.metrics(elapsed_steps) if hasattr(self.rule, "metrics") else {}

@@ -7,6 +7,7 @@ from jax import Array, lax
 
 from fractile.agents.agent import HELD_OUT, AgentState, PureAgent
 from fractile.agents.context import Clock, Context
+from fractile.agents.control_pass import ControlPass
 from fractile.maths.atoms import chosen
 from fractile.maths.choice import best_score, normalized_variance
 from fractile.maths.randomness import Stream
@@ -36,7 +37,11 @@ def probe(agent: PureAgent, state: AgentState) -> dict[str, Array]:
             variance = context.online.atoms().variance() * unit**2
             own = {f"loss/{loss}": mean for loss, mean in (losses.means | {"total": losses.total}).items()}
             own |= {"value": _value(context), "reward_scale": unit}
-            own |= {"variance": variance, "normalized_variance": normalized_variance(variance, batch.mask)}
+            own["variance"] = variance
+            if isinstance(online := context.online, ControlPass):
+                own |= {"temperature": online.temperature * unit, "entropy": -online.drawn(online.choice())[1].mean()}
+            else:
+                own["normalized_variance"] = normalized_variance(variance, batch.mask)
             if rate := learner.optimizers[Role.VALUES].rate:
                 own["learning_rate"] = rate(clock.elapsed_steps)
             if name == first and (other := context.other):
@@ -63,8 +68,7 @@ def _held_out(agent: PureAgent, state: AgentState, name: str) -> dict[str, Array
             batch = batch._replace(sequences=sequences._replace(past=past))
         clock = Clock(stream, agent.schedule.steps_after_warmup(state.updates))
         context = learner.context(own, batch, clock, agent.other_context(name, state, batch, clock))
-        errors = context.target_atoms.mean() - chosen(context.online.means(), batch.action)
-        return jnp.mean(errors**2, where=learner.target.usable(batch))
+        return jnp.mean((context.target_atoms.mean() - _taken_value(context)) ** 2, where=learner.target.usable(batch))
 
     batches = jnp.arange(max(1, _HELD_OUT_ROWS // share.size))
     unseen, seen = (
@@ -72,6 +76,12 @@ def _held_out(agent: PureAgent, state: AgentState, name: str) -> dict[str, Array
         for replay in (HELD_OUT, share.replay)
     )
     return {"held_out/loss": unseen, "held_out/ratio": (unseen + 1e-12) / (seen + 1e-12)}
+
+
+def _taken_value(context: Context) -> Array:
+    if isinstance(context.online, ControlPass):
+        return context.online.critics(context.batch.action)[0].means()[:, 0]
+    return chosen(context.online.means(), context.batch.action)
 
 
 def _value(context: Context) -> Array:

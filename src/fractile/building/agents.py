@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from fractile.agents.agent import HELD_OUT, BatchShare, Feed, LearnerData, PureAgent
 from fractile.agents.own_parts import OwnSampler
+from fractile.building.continuous import check_suits_actions
 from fractile.building.couplings import build_couplings
 from fractile.building.learners import build_actor, build_learner, exploring
 from fractile.building.own_parts import Parts, check_kinds, parts_of
@@ -24,6 +25,7 @@ _REPLAYS = {"active": ("active", "active"), "passive": ("passive", "active"), "o
 
 def build_agent(settings: Settings, task: Task, parts: Parts) -> PureAgent:
     check_kinds(parts)
+    check_suits_actions(settings, task, parts)
     run, own = settings.run, {name: parts_of(name, settings, parts) for name in settings.learners}
     schedule, data = UpdateSchedule(run.steps_per_update, run.warmup_steps), _learner_data(settings, own)
     actors = {name: build_actor(settings, name, task, parts) for name in settings.learners}

@@ -7,7 +7,8 @@ from dataclasses import replace
 import optax
 
 from fractile.agents.actor import Actor
-from fractile.agents.exploration import EpsilonGreedy, Exploration, InformationDirected
+from fractile.agents.actor_critic import PlainBootstrap, SoftBootstrap
+from fractile.agents.exploration import ActorNoise, EpsilonGreedy, Exploration, InformationDirected
 from fractile.agents.learner import Learner
 from fractile.agents.optimizers import Optimizer
 from fractile.agents.own_parts import OwnExploration, OwnTarget, OwnTargetUpdate
@@ -50,7 +51,9 @@ def build_actor(settings: Settings, learner: str, task: Task, parts: Parts) -> A
 def exploring(actor: Actor, settings: LearnerSettings, parts: Parts) -> Actor:
     exploration: Exploration
     if "exploration" in parts:
-        exploration = OwnExploration(parts["exploration"], actor.task.actions.count)
+        exploration = OwnExploration(parts["exploration"], actor.task.actions)
+    elif actor.task.is_continuous:
+        exploration = ActorNoise(settings.noise_steps)
     elif settings.exploration == "information":
         exploration = InformationDirected(settings.ensemble_confidence)
     else:
@@ -77,8 +80,7 @@ def build_learner(
     if Role.FRACTIONS in architecture.roles.values():
         own = parts.get("fraction_optimizer")
         optimizers[Role.FRACTIONS] = _fraction_optimizer(settings) if own is None else Optimizer(own)
-    if Role.COMPLEX in architecture.roles.values():
-        optimizers[Role.COMPLEX] = values
+    optimizers |= {role: values for role in (Role.COMPLEX, Role.ACTOR) if role in architecture.roles.values()}
     if terms.having(terms.shapes, Role.VALUES, Role.COMPLEX):
         optimizers[Role.TERMS] = values
     return Learner(
@@ -92,6 +94,7 @@ def build_learner(
         td_weight=1 if settings.representation == "none" else 1 - settings.representation_weight,
         proposers=_PROPOSERS[settings.fraction_proposal if isinstance(head, ProposedHead) else "target"],
         memory_column=f"memory.{name}",
+        forecast_target=PlainBootstrap(settings.forecast_share) if actor.task.is_continuous else None,
     )
 
 
@@ -113,6 +116,8 @@ def _reader(name: str, settings: LearnerSettings, actors: Mapping[str, Actor]) -
 
 
 def _target(settings: LearnerSettings, head: Head) -> Target:
+    if settings.critics:  # Of single atoms, only the lowest stays, as in SAC.
+        return SoftBootstrap(settings.dropped_share if head.offers_distribution else 1 - 1 / settings.critics)
     equal = isinstance(head, ProposedHead) and settings.fraction_weighting == "equal"
     if settings.munchausen:
         constants = settings.munchausen_temperature, settings.munchausen_scale, settings.munchausen_clip

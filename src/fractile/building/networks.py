@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 import equinox as eqx
 import jax
@@ -14,6 +15,7 @@ from fractile.errors import FractileError
 from fractile.maths.schedules import Linear
 from fractile.maths.utilities import Reach, Shortfall
 from fractile.networks.architecture import Architecture
+from fractile.networks.control import Control, Critic, LearnedActor, Trunk
 from fractile.networks.convolution import Convolution
 from fractile.networks.cores import Core, Gru
 from fractile.networks.dense import Dense
@@ -83,16 +85,16 @@ def _network(settings: LearnerSettings, encoder: Encoder, task: Task, parts: Par
     torso = (
         UserTorso(parts["torso"], shapes, initializer.key())
         if "torso" in parts
-        else _torso(settings, shapes, initializer)
+        else _torso(settings, shapes, initializer, task.is_continuous)
     )
     features, memory = feature_count(torso, shapes), None
     if remembers:
         memory, features = _memory(settings, initializer, features, actions, stock, parts)
-    readout = partial(_readout, settings, initializer, features, actions)
-    if "head" not in parts:
-        head = _head(settings, initializer, features, readout)
-    elif not isinstance(head := parts["head"](features, actions, initializer.key()), Head):
-        raise FractileError(f"A head must be a subclass of fractile.parts.Head, and {type(head).__name__} is not.")
+    readout, control = partial(_readout, settings, initializer, features, actions), None
+    if task.is_continuous:
+        control, head = _control(settings, initializer, features, task.actions.number_shape[0], parts)
+    else:
+        head = _any_head(settings, initializer, features, actions, parts)
     if utility:
         if not head.offers_distribution:
             raise FractileError(
@@ -110,7 +112,35 @@ def _network(settings: LearnerSettings, encoder: Encoder, task: Task, parts: Par
     )
     if settings.normalize_rewards:
         scales = replace(scales, reward=Moments.empty(1), least_unit=settings.min_reward_scale)
-    return Network(encoder, features, torso, memory, head, ensemble, worth, prior, scales, stock)
+    return Network(encoder, features, torso, memory, head, ensemble, worth, control, prior, scales, stock)
+
+
+def _control(
+    settings: LearnerSettings, initializer: Initializer, features: int, dimensions: int, parts: Parts
+) -> tuple[Control, Head]:
+    """Also gives the forecast's head."""
+    if not settings.hidden:
+        raise FractileError("A critic needs a layer in which the action meets the observation. Give hidden a width.")
+
+    def critic() -> Critic:
+        widths = features + dimensions, *settings.hidden[:-1]
+        return Critic(
+            Trunk(_dense_layers(settings, initializer, widths)), _any_head(settings, initializer, widths[-1], 1, parts)
+        )
+
+    forecast, *critics = (critic() for _ in range(1 + settings.critics))
+    trunk = Trunk(_dense_layers(settings, initializer, (features, *settings.hidden)))
+    output = Dense(settings.hidden[-1], 2 * dimensions, initializer, settings.precision).restarted(0.1, bias=0)
+    actor = LearnedActor(trunk, output, np.array(math.log(settings.temperature), np.float32))
+    return Control(tuple(critics), forecast.trunk, actor), forecast.head
+
+
+def _any_head(settings: LearnerSettings, initializer: Initializer, features: int, actions: int, parts: Parts) -> Head:
+    if "head" not in parts:
+        return _head(settings, initializer, features, partial(_readout, settings, initializer, features, actions))
+    if not isinstance(head := parts["head"](features, actions, initializer.key()), Head):
+        raise FractileError(f"A head must be a subclass of fractile.parts.Head, and {type(head).__name__} is not.")
+    return head
 
 
 def _memory(
@@ -140,15 +170,19 @@ def _memory(
     return Memory(core, blend, actions), features
 
 
-def _torso(settings: LearnerSettings, shapes: Shapes, initializer: Initializer) -> Torso:
+def _torso(settings: LearnerSettings, shapes: Shapes, initializer: Initializer, is_shared: bool) -> Torso:
+    """Critics and an actor that share it have dense layers of their own. It then has only one, to narrow an image."""
     convolved = [name for name in shapes if name != VECTOR and settings.torso != "mlp"]
     images = {name: _image_stack(settings, shapes[name], initializer) for name in convolved}
-    widths = (feature_count(Torso(images), shapes), *settings.hidden[:-1])
-    dense = (
+    widths = settings.hidden[: bool(images)] if is_shared else settings.hidden[:-1]
+    return Torso(images, _dense_layers(settings, initializer, (feature_count(Torso(images), shapes), *widths)))
+
+
+def _dense_layers(settings: LearnerSettings, initializer: Initializer, widths: tuple[int, ...]) -> tuple[Dense, ...]:
+    return tuple(
         Dense(inputs, outputs, initializer, settings.precision, layer_norm=settings.layer_norm)
-        for inputs, outputs in zip(widths, widths[1:])  # noqa: RUF007
+        for inputs, outputs in pairwise(widths)
     )
-    return Torso(images, tuple(dense))
 
 
 def _image_stack(

@@ -106,10 +106,22 @@ def _game_protocol(policy: "PolicyRecord", env: str) -> dict[str, Any]:
 
 
 def _print_first_choice(policy: "PolicyRecord", risk: "Risk", stacks: Any, mask: Any) -> None:
-    from fractile.envs.action_names import action_names
     from fractile.policies.caveats import quantiles_with_caveats
+    from fractile.spaces.boxes import BoxSpec
 
     (quantiles,), caveats = quantiles_with_caveats(policy, stacks, _LEVELS)
+    if isinstance(actions := policy.task.actions, BoxSpec):
+        print(f"\nAt the first observation it plays {actions.label(policy.choose(stacks, None, risk)[0])}.")
+        print("Predicted quantiles of the discounted return:", _by_level(_LEVELS, quantiles[0]))
+    else:
+        _print_each_action(policy, risk, stacks, mask, quantiles)
+    for sentence in caveats.values():
+        print(sentence)
+
+
+def _print_each_action(policy: "PolicyRecord", risk: "Risk", stacks: Any, mask: Any, quantiles: Any) -> None:
+    from fractile.envs.action_names import action_names
+
     scores, chosen = policy.scores(stacks, mask, risk)
     shown = sorted(sorted(range(len(scores)), key=lambda action: action != chosen)[:_MAX_PRINTED_ACTIONS])
     names = action_names(policy.run, policy.task.actions)
@@ -121,5 +133,3 @@ def _print_first_choice(policy: "PolicyRecord", risk: "Risk", stacks: Any, mask:
         row = numbers + "  chosen" * (action == chosen) if mask is None or mask[0, action] else f"{'illegal':>10}"
         print(f"{printable(names[action], 40):>{width}}{row}")
     print(f"The policy takes the best score, which is {policy.score_meaning(risk)}.")
-    for sentence in caveats.values():
-        print(sentence)

@@ -7,7 +7,7 @@ HELP = "Read a CSV or Parquet table with a row for each past decision, and write
 
 _COLUMNS = {
     "episode": "Says which rows belong together. none: each row stands alone.",
-    "action": "What was decided.",
+    "action": "What was decided. Repeat it for several columns of numbers.",
     "reward": "What followed, of which more is better.",
     "cost": "In its place, a column of which less is better. The reward is its negative.",
     "terminated": "True where an episode ended. Without one, each ends at its last row.",
@@ -27,9 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("table", metavar="TABLE", help="A .csv, .tsv, .csv.gz or .parquet file.")
     parser.add_argument("--dataset", required=True, metavar="ID", help="A new id, such as plant/march-v0.")
     for name, text in _COLUMNS.items():
-        parser.add_argument(f"--{name}", metavar="COL", help=text)
+        parser.add_argument(f"--{name}", action="append" if name == "action" else "store", metavar="COL", help=text)
     for name, text in _LISTS.items():
         parser.add_argument(f"--{name}", nargs="+", action="extend", metavar="COL", help=text)
+    parser.add_argument("--continuous", action="store_true", help="The action is an amount, and not one of a few.")
     parser.add_argument("--decimal", metavar="MARK", help=". or , where the table does not make it clear.")
     parser.add_argument("--drop-incomplete", action="store_true", help="Leave out each episode with a missing value.")
 
@@ -37,6 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from fractile.importing import import_table
 
-    given = {name: getattr(arguments, name) for name in (*_COLUMNS, *_LISTS, "decimal", "drop_incomplete")}
+    given = {
+        name: getattr(arguments, name) for name in (*_COLUMNS, *_LISTS, "decimal", "drop_incomplete", "continuous")
+    }
     options = {name: value for name, value in given.items() if value is not None}
     print(import_table(arguments.table, arguments.dataset.strip(), **options))

@@ -11,6 +11,7 @@ from fractile.envs.atari import atari_game
 from fractile.errors import FractileError, import_extra
 from fractile.settings.run import RunSettings
 from fractile.spaces.actions import ActionSpec
+from fractile.spaces.boxes import BoxSpec
 from fractile.spaces.task import Task
 
 _MINATAR = "no-op, left, up, right, down, fire"
@@ -33,6 +34,8 @@ _NAMES = {
 
 def with_offered_names(task: Task, env: Any) -> Task:
     """With the names of the actions, where the environment has them in one of the usual places."""
+    if not isinstance(task.actions, ActionSpec):
+        return task
     while not (names := _offered(env, task.actions)) and isinstance(env, gymnasium.Wrapper):
         if isinstance(env, gymnasium.ActionWrapper):  # The names under it are of other actions.
             break
@@ -58,8 +61,10 @@ def _offered(env: Any, actions: ActionSpec) -> tuple[str, ...]:
     return ()
 
 
-def action_names(run: RunSettings, actions: ActionSpec) -> list[str]:
-    """Each action as the environment takes it, with its name where that is known."""
+def action_names(run: RunSettings, actions: ActionSpec | BoxSpec) -> list[str]:
+    """Each action as the environment takes it, with its name where that is known. Continuous ones have no list."""
+    if isinstance(actions, BoxSpec):
+        return []
     env, numbers = run.env, [str(action.tolist()) for action in actions.table]
     if actions.values:
         return list(run.action_names or actions.names)

@@ -10,7 +10,7 @@ from typing import Any, cast
 import jax
 import numpy as np
 from gymnasium import spaces
-from jaxtyping import Bool, Int
+from jaxtyping import Bool
 
 from fractile.envs.reading import Reader, mask_in
 from fractile.envs.source import Spaces
@@ -19,9 +19,9 @@ from fractile.errors import FractileError, import_extra, suggestion
 from fractile.spaces.observations import KeyPath, ObservationSpec, without_keys
 from fractile.spaces.task import Task
 from fractile.spaces.values import checked_flags, checked_rewards
-from fractile.timestep import UNKNOWN_ACTION, Leaves, Tick
+from fractile.timestep import Leaves, Played, Tick
 
-Episode = tuple[Tick, Int[np.ndarray, "tick 1"]]  # Its ticks and the action at each, with the axes (tick, lane, ...).
+Episode = tuple[Tick, Played]  # Its ticks and the action at each, with the axes (tick, lane, ...).
 
 
 class Dataset:
@@ -142,7 +142,8 @@ def _ticks(reader: Reader, episode: Any) -> Episode:
         raise FractileError("A reward is NaN or infinite. Correct or remove that episode.")
     if invalid := task.observations.first_invalid(obs):
         raise FractileError(f"{invalid.invalidity}. Correct or remove that episode.")
-    actions = np.append(task.actions.numbers(episode.actions, steps), UNKNOWN_ACTION).astype(np.int32)
+    actions = np.full((steps + 1, *task.actions.number_shape), task.actions.unknown, task.actions.number_type)
+    actions[:-1] = task.actions.numbers(episode.actions, steps)
     order, reward = np.arange(steps + 1), np.append(np.float32(0), reward)
     cut = np.append(False, checked_flags("terminations", episode.terminations, (steps,)))
     if not task.masked and mask_in(episode.infos or {}) is not None:

@@ -25,16 +25,25 @@ class Lane:
         self.env, self._reader, self._life_loss_terminal = env, reader, life_loss_terminal
         self._mask_method = mask_method(env)
         self.episode = 0
-        self.actions = array("h")
+        self._spec = reader.task.actions
+        self._record: array[Any] = array("f" if reader.task.is_continuous else "h")
+        self._add = self._record.extend if reader.task.is_continuous else self._record.append
+        self._steps = 0
+
+    @property
+    def actions(self) -> np.ndarray:
+        """Those of the episode so far."""
+        return np.array(self._record).reshape(-1, *self._spec.number_shape)
 
     def reset(self, seed: int) -> None:
         obs, info = reset_result(self.env.reset(seed=seed))
-        self.actions, self.fingerprint = array("h"), 0
+        del self._record[:]
+        self._steps = self.fingerprint = 0
         self._see(obs, info, 0.0, ended=False)
 
-    def step(self, action: int) -> tuple[float, bool, bool]:
+    def step(self, action: Any) -> tuple[float, bool, bool]:
         """The reward, whether the discount is cut, and whether the episode ended."""
-        result = self.env.step(self._reader.task.actions.action(action))
+        result = self.env.step(self._spec.action(action))
         if not (isinstance(result, tuple | list) and len(result) == 5 and isinstance(result[4], dict)):
             raise FractileError(
                 "The environment's step must return (obs, reward, terminated, truncated, info), where info is a dict."
@@ -47,11 +56,12 @@ class Lane:
         reward, lives, ended = float(reward), self._lives, bool(terminated or truncated)
         self.figures = self._reader.figures(info) if ended else None
         self._see(obs, info, reward, ended)
-        if len(self.actions) < MAX_RECORDED_STEPS:
-            self.actions.append(action)
+        if self._steps < MAX_RECORDED_STEPS:
+            self._add(action)
+            self._steps += 1
         return reward, bool(terminated) or self._lives < lives, ended
 
-    def replayed(self, seed: int, actions: list[int], fingerprint: int) -> bool:
+    def replayed(self, seed: int, actions: list[Any], fingerprint: int) -> bool:
         """Plays an episode again, and says whether it gave the same observations and rewards."""
         if len(actions) >= MAX_RECORDED_STEPS:
             return False

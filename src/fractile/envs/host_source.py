@@ -19,7 +19,7 @@ from fractile.envs.workers import WorkerEnvs
 from fractile.envs.wrappers import running_statistics
 from fractile.errors import FractileError
 from fractile.settings.run import RunSettings
-from fractile.spaces.actions import ActionSpec
+from fractile.spaces.actions import action_spec
 from fractile.spaces.observations import without_keys
 from fractile.spaces.task import Task
 
@@ -94,7 +94,7 @@ def _spaces_of(env: Any) -> Spaces:
         raise FractileError(
             f"The environment must set {prefix}observation_space and {prefix}action_space to Gymnasium spaces."
         )
-    ActionSpec.of(actions)
+    action_spec(actions)
     return observations, actions
 
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Int, UInt32
+from jaxtyping import UInt32
 
 from fractile.envs.action_names import with_offered_names
 from fractile.envs.vector_env import Actions, Flags, SeedOf, VectorEnv, first_tick
@@ -16,7 +16,7 @@ from fractile.maths.randomness import Stream
 from fractile.spaces.observations import without_keys
 from fractile.spaces.task import Task
 from fractile.spaces.values import checked_flags, checked_rewards, is_exact
-from fractile.timestep import Leaves, Tick, TimeStep, choose_lanes
+from fractile.timestep import Leaves, Played, Tick, TimeStep, choose_lanes
 
 Seeds = UInt32[Array, " lane"]
 
@@ -33,12 +33,13 @@ class JaxEnvs:
     def reset(self, seeds: Seeds, counter: Array) -> tuple[Any, Tick]:
         states, obs, mask, misfit = self._reset(seeds, counter)
         # A state may start with a Python 0 where steps give floats, and a compiled loop needs one type throughout.
-        later, _ = jax.eval_shape(self.step, states, jnp.zeros(len(seeds), jnp.int32), seeds, counter)
+        actions = jnp.zeros((len(seeds), *self.task.actions.number_shape), self.task.actions.number_type)
+        later, _ = jax.eval_shape(self.step, states, actions, seeds, counter)
         return jax.tree.map(lambda first, like: first.astype(like.dtype), states, later), first_tick(
             obs, mask, jnp
         )._replace(misfit=misfit)
 
-    def step(self, states: Any, actions: Int[Array, " lane"], seeds: Seeds, counter: Array) -> tuple[Any, Tick]:
+    def step(self, states: Any, actions: Played, seeds: Seeds, counter: Array) -> tuple[Any, Tick]:
         def step_one(state: Any, action: Array, seed: Array) -> Any:
             action, key = self.task.actions.actions(action, jnp), Stream(seed, counter).key("step")
             state, result = _checked("step", self._env.step(state, action, key))
@@ -92,5 +93,6 @@ class JaxVectorEnv(VectorEnv):
 
     def step(self, actions: Actions, live: Flags | None = None) -> Tick:
         self._counter += 1
-        self._states, tick = self._step(self._states, actions.astype(np.int32), self._seeds, np.int32(self._counter))
+        actions = actions.astype(self.task.actions.number_type)
+        self._states, tick = self._step(self._states, actions, self._seeds, np.int32(self._counter))
         return jax.tree.map(np.asarray, tick)

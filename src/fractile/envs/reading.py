@@ -59,7 +59,7 @@ class Reader:
         """
         task, legal = self.task, self.task.legal(obs, mask_in(info))
         if legal is None and method is not None:
-            mask, sizes = method(), task.actions.sizes
+            mask, sizes = method(), getattr(task.actions, "sizes", ())
             if len(sizes) > 1 and not isinstance(mask, dict) and len(mask) == sum(sizes) and not np.ndim(mask[0]):
                 mask = tuple(
                     np.split(real_array(mask), np.cumsum(sizes[:-1]))

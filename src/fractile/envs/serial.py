@@ -64,7 +64,7 @@ class SerialEnvs(GymEnvs):
             "episode": np.array([lane.episode for lane in self._lanes], np.int64),
             "fingerprint": np.array([lane.fingerprint for lane in self._lanes], np.int64),
             "length": np.array([len(lane.actions) for lane in self._lanes], np.int64),
-            "actions": np.concatenate([np.array(lane.actions, np.int16) for lane in self._lanes]),
+            "actions": np.concatenate([lane.actions for lane in self._lanes]),
         }
 
     def restore(self, snapshot: Snapshot, seed_of: SeedOf) -> bool:

@@ -10,13 +10,15 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Num
 
 from fractile.envs.episode_groups import Field, write_episode_groups
 from fractile.errors import FractileError, printable
+from fractile.spaces.actions import ActionSpec
+from fractile.spaces.boxes import BoxSpec
 from fractile.spaces.rows import coded, folded, key_for, label_of
 from fractile.spaces.task import Task
-from fractile.timestep import UNKNOWN_ACTION, Leaves, Tick
+from fractile.timestep import Leaves, Played, Tick
 
 METADATA_KEY, _ROWS = "fractile_table", "rows.safetensors"
 _ARRAYS = ("observations", "actions", "rewards", "lengths", "terminated")
@@ -28,7 +30,7 @@ class StoredTable:
 
     task: Task
     observations: Float[np.ndarray, "tick column"]
-    actions: Int[np.ndarray, " step"]
+    actions: Num[np.ndarray, "step *column"]  # Places among the choices, or else amounts as they were logged.
     rewards: Float[np.ndarray, " step"]
     lengths: Int[np.ndarray, " episode"]
     terminated: Bool[np.ndarray, " episode"]
@@ -56,8 +58,9 @@ class StoredTable:
         ends = np.cumsum(lengths + 1) - 1
         ended, restarted, cut = np.zeros((3, ends[-1] + 1, 1), bool)
         ended[ends], restarted[ends - lengths], cut[ends, 0] = True, True, self.terminated[chosen]
-        reward, action = np.zeros(ended.shape, np.float32), np.full(ended.shape, UNKNOWN_ACTION, np.int32)
-        reward[~restarted], action[~ended] = self.rewards[steps], self._numbers(task, strange)[self.actions[steps]]
+        spec, reward = task.actions, np.zeros(ended.shape, np.float32)
+        action = np.full((*ended.shape, *spec.number_shape), spec.unknown, spec.number_type)
+        reward[~restarted], action[~ended] = self.rewards[steps], self._played(spec, self.actions[steps], strange)
         obs = self._leaves(task, np.repeat(chosen, self.lengths + 1))
         return Tick(~restarted, reward, cut, ended, obs, None, restarted, obs, None), action
 
@@ -74,11 +77,24 @@ class StoredTable:
             raise FractileError(f"{invalid.invalidity}. Correct the table, and import it again.")
         return tuple(leaf[:, None] for leaf in leaves)
 
-    def _numbers(self, task: Task, strange: int | None) -> Int[np.ndarray, " action"]:
-        spec = task.actions
+    def _played(self, spec: ActionSpec | BoxSpec, logged: np.ndarray, strange: int | None) -> Played:
+        own = self.task.actions
+        if isinstance(spec, ActionSpec) and isinstance(own, ActionSpec):
+            return self._numbers(own, spec, strange)[logged]
+        if isinstance(spec, ActionSpec):
+            raise FractileError(f"The dataset's actions are continuous, and here they are {spec.text}.")
+        if isinstance(own, ActionSpec):
+            raise FractileError("The dataset's actions are a few choices. Import it again with --continuous.")
+        amounts = dict(zip(own.names, logged.T)) if spec.names else logged
+        if strange is not None and spec.names == own.names:  # Other logs may go a little further than a policy's own.
+            amounts = np.clip(logged, spec.low, spec.high)
+        return spec.numbers(amounts, len(logged))
+
+    @staticmethod
+    def _numbers(own: ActionSpec, spec: ActionSpec, strange: int | None) -> Int[np.ndarray, " action"]:
         known = {} if spec.values else {str(action): number for number, action in enumerate(spec.table.tolist())}
         known |= {name: number for number, name in enumerate(spec.names)}
-        labels = [label_of(value) for value in self.task.actions.values]
+        labels = [label_of(value) for value in own.values]
         if (unknown := [label for label in labels if label not in known]) and (strange is None or unknown == labels):
             raise FractileError(
                 f"The dataset has the action {printable(unknown[0])!r}, "

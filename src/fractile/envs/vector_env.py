@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Num
 
 from fractile.envs.wrappers import Statistics, adopt_statistics, running_statistics
 from fractile.spaces.task import Task
@@ -14,12 +14,12 @@ from fractile.timestep import Leaves, Tick
 
 SeedOf = Callable[[int, int], int]  # From a lane and the number of episodes that it has begun before.
 Snapshot = dict[str, np.ndarray]
-Actions = Int[np.ndarray, " lane"]
+Actions = Num[np.ndarray, "lane *dimension"]
 Flags = Bool[np.ndarray, " lane"]
 
 
 class VectorEnv(abc.ABC):
-    """Actions are numbers from 0. The arrays of a tick belong to the caller."""
+    """Actions are in the form that `timestep.Played` describes. The arrays of a tick belong to the caller."""
 
     task: Task
     lanes: int

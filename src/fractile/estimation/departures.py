@@ -37,7 +37,7 @@ def changes(log: Shadowed, names: Sequence[str], among: np.ndarray | None = None
 
 def departures(log: Shadowed, task: Task, obs: Leaves, names: Sequence[str]) -> list[Departure]:
     """The values of single columns at which the policy changes the largest share of the decisions."""
-    changed = log.logged[log.steps] != log.chosen[log.steps]
+    changed = ~log.agrees
     groups = [
         (changed[among].mean(), where, among)
         for leaf, values in zip(task.observations.leaves, obs)

@@ -12,9 +12,10 @@ from fractile.envs.datasets import Episode
 from fractile.maths.risk import Risk
 from fractile.networks.encoder import VECTOR
 from fractile.policies.record import Episodes, PolicyRecord
-from fractile.timestep import Leaves, Tick
+from fractile.timestep import Leaves, Played, Tick
 
 _LANES, _MOST_INPUTS, _MOST_FEATURES, _ROUND_BYTES = 256, 256, 128, 50_000_000
+_NEAR = 0.1  # For one dimension, a twentieth of its range.
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,8 @@ class Shadowed:
     first: Bool[np.ndarray, " tick"]
     reward: Float[np.ndarray, " tick"]  # Of the step that led here.
     cut: Bool[np.ndarray, " tick"]
-    logged: Int[np.ndarray, " tick"]
-    chosen: Int[np.ndarray, " tick"]
+    logged: Played
+    chosen: Played
     value: Float[np.ndarray, " tick"]  # What the policy itself expects.
     inputs: Float[np.ndarray, "tick input"]  # The observation, but for its images, and any memory and stock.
     features: Float[np.ndarray, "tick feature"]  # The policy's own.
@@ -51,10 +52,17 @@ class Shadowed:
         """The ticks at which a decision was made."""
         return np.flatnonzero(~self.first[1:])
 
+    @property
+    def is_continuous(self) -> bool:
+        return self.chosen.ndim > 1
+
     @cached_property
-    def agreed(self) -> Int[np.ndarray, " step"]:
-        """Those at which it was the policy's too."""
-        return self.steps[self.logged[self.steps] == self.chosen[self.steps]]
+    def agrees(self) -> Bool[np.ndarray, " step"]:
+        """Whether each decision was the policy's too. Continuous ones need only be near."""
+        logged, chosen = self.logged[self.steps], self.chosen[self.steps]
+        if self.is_continuous:
+            return np.linalg.norm(logged - chosen, axis=1) < _NEAR * chosen.shape[1]
+        return logged == chosen
 
 
 def shadowed(policy: PolicyRecord, risk: Risk, logs: Episode) -> Shadowed:
@@ -73,13 +81,12 @@ def shadowed(policy: PolicyRecord, risk: Risk, logs: Episode) -> Shadowed:
         at, live = np.minimum(firsts + offset, lasts), firsts + offset <= lasts
         shown = Tick.showing(ticks.obs, ticks.mask, ticks.restarted, ticks.reward)
         action = playing.act(jax.tree.map(lambda array, at=at: array[at], shown))
-        results = at, action, *describe(policy.params, playing.state.stacks, action)
+        results = at, action, *describe(policy.params, playing.state.stacks, policy.task.actions.places(action))
         playing.played(np.maximum(logged[at], 0))
         found.append([np.asarray(own)[live] for own in results])
     at, *columns = (np.concatenate(own) for own in zip(*found))
-    return Shadowed(
-        ticks.restarted, ticks.reward.astype(float), ticks.cut, logged, *(own[np.argsort(at)] for own in columns)
-    )
+    order = np.argsort(at)
+    return Shadowed(ticks.restarted, ticks.reward.astype(float), ticks.cut, logged, *(own[order] for own in columns))
 
 
 def player_of(policy: PolicyRecord, risk: Risk, logs: Episode, most: int) -> tuple[Callable[..., np.ndarray], int]:

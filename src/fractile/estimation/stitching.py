@@ -13,7 +13,7 @@ from scipy.optimize import brentq
 from scipy.spatial import KDTree
 from scipy.special import softmax
 
-from fractile.estimation.basis import description, standardized
+from fractile.estimation.basis import standardized
 from fractile.estimation.shadowing import Shadowed
 from fractile.estimation.values import Fitted, Ticks
 
@@ -43,12 +43,12 @@ class _Nearby:
         return self._by_place[self._firsts[at, rank] + self._totals[at, rank] - 1 - drawn]
 
 
-def stitched_returns(fitted: Fitted, timed: bool) -> Float[np.ndarray, " episode"]:
-    log, values = fitted.log, fitted.values()
-    nearby = _Nearby(_places(log, description(log, timed), timed, standardized(values[:, None])), fitted.steps)
+def stitched_returns(fitted: Fitted, described: np.ndarray, timed: bool) -> Float[np.ndarray, " episode"]:
+    log, values, offset = fitted.log, fitted.values(), fitted.offset
+    nearby = _Nearby(_places(log, described, timed, standardized(values[:, None])), fitted.steps + offset)
     at = np.resize(log.starts, max(EPISODES, len(log.starts)))
     return values[at] + _summed(
-        fitted, at, lambda at, _, generator: nearby.drawn(at, generator), partial(fitted.errors, values)
+        fitted, at, lambda at, _, generator: nearby.drawn(at, generator) - offset, partial(fitted.errors, values)
     )
 
 
@@ -103,5 +103,5 @@ def _places(
 ) -> Float[np.ndarray, "tick direction"]:
     """Steps are near where their inputs are. With an end to reach, their ages matter most."""
     directions = np.linalg.eigh(inputs.T.astype(float) @ inputs)[1][:, -_DIRECTIONS:]
-    ages = log.age * timed * 100 / (log.age.max() + 1)
+    ages = np.resize(log.age, len(inputs)) * timed * 100 / (log.age.max() + 1)
     return np.column_stack([inputs @ directions, *further, ages]).round(4)

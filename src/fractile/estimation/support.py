@@ -13,7 +13,7 @@ _RIDGE, _NEWTON_STEPS, _MOST_STEPS = 0.1, 10, 20_000
 
 def unsupported_steps(log: Shadowed, basis: Basis) -> Bool[np.ndarray, " step"]:
     """By a logistic regression of whether the logs agreed with the policy."""
-    agreed = log.logged[log.steps] == log.chosen[log.steps]
+    agreed = log.agrees
     sample = np.random.default_rng(0).permutation(len(agreed))[:_MOST_STEPS]
     rows, weights, ridge = (
         basis[log.steps[sample]],
@@ -24,4 +24,4 @@ def unsupported_steps(log: Shadowed, basis: Basis) -> Bool[np.ndarray, " step"]:
         chances = expit(rows @ weights)
         scaled = rows * np.sqrt(chances * (1 - chances))[:, None]
         weights += np.linalg.solve(scaled.T @ scaled + ridge, rows.T @ (agreed[sample] - chances) - _RIDGE * weights)
-    return (expit(basis @ weights)[log.steps] < RARE) & ~agreed
+    return (expit(basis[log.steps] @ weights) < RARE) & ~agreed

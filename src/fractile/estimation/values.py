@@ -29,28 +29,30 @@ class Terms(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """From the `steps` at which the logs did what the policy does."""
+    """From `steps` whose logged actions the basis describes. Their rows of it lie `offset` after the ticks' own."""
 
     log: Shadowed
     basis: Basis
     onward: Float[np.ndarray, " tick"]  # What the value at a tick counts for in the step that led to it.
     steps: Ticks
+    offset: int = 0
 
     def values(self) -> Float[np.ndarray, " tick"]:
         return (self.basis @ self._weights[:, -1].astype(np.float32)).astype(float)
 
     def errors(self, values: Float[np.ndarray, " tick"], steps: Ticks) -> Float[np.ndarray, " step"]:
-        return self.log.reward[steps + 1] + self.onward[steps + 1] * values[steps + 1] - values[steps]
+        return self.log.reward[steps + 1] + self.onward[steps + 1] * values[steps + 1] - values[steps + self.offset]
 
     def terms(self, judged: Bool[np.ndarray, " episode"]) -> Terms:
         """A fit's errors on its own episodes are too small, so each has the values that the other folds give."""
-        log, fold = self.log, self.log.episode % _FOLDS
+        log, fold = self.log, np.resize(self.log.episode % _FOLDS, len(self.basis))
         values = (self.basis @ self._weights.astype(np.float32))[np.arange(len(fold)), fold].astype(float)
         steps, starts = self.steps[judged[log.episode[self.steps]]], log.starts[judged]
         balance = _solved(self._system(steps)[0].T, self.basis[starts].sum(axis=0, dtype=float))
-        corrections = (self.basis[steps] @ balance) * self.errors(values, steps)
+        errors = self.errors(values, steps)
+        corrections = (self.basis[steps + self.offset] @ balance) * errors
         # The ridge leaves its own multiple of `balance` unbalanced. There, the values are only as good as their prior.
-        prior = np.mean(self.errors(values, steps) ** 2) * _PRIOR if len(steps) else np.inf
+        prior = np.mean(errors**2) * _PRIOR if len(steps) else np.inf
         doubt = prior * np.sum((_RIDGE * balance / len(starts)) ** 2)
         return Terms(values[starts] + np.bincount(log.episode[steps], corrections, len(judged))[judged], float(doubt))
 
@@ -65,7 +67,7 @@ class Fitted:
     def _system(self, steps: Ticks) -> tuple[Float[np.ndarray, "function function"], Float[np.ndarray, " function"]]:
         matrix, target = np.zeros((self.basis.shape[1],) * 2), np.zeros(self.basis.shape[1])
         for part in np.array_split(steps, 1 + len(steps) // 8_192):
-            now = self.basis[part].astype(float)
+            now = self.basis[part + self.offset].astype(float)
             matrix += now.T @ (now - self.onward[part + 1, None] * self.basis[part + 1])
             target += now.T @ self.log.reward[part + 1]
         return matrix, target

@@ -13,6 +13,8 @@ from fractile.export.model import answers, input_ports, state_ports
 from fractile.maths.choice import best_score
 from fractile.maths.risk import Risk
 from fractile.policies.record import PolicyRecord
+from fractile.spaces.actions import ActionSpec
+from fractile.spaces.boxes import BoxSpec
 from fractile.spaces.observations import MASK_KEY, Leaf
 from fractile.timestep import Leaves
 
@@ -32,15 +34,10 @@ def check_agrees(content: bytes, policy: PolicyRecord, risk: Risk, levels: Seque
     with jax.default_matmul_precision("highest"):  # A GPU would multiply more coarsely than the runtime does.
         answer = jax.jit(partial(answers, policy, risk, levels))
         expected = jax.device_get(answer(policy.acting_params, (stacks, legal, carried)))
-    scores, action = expected["scores"], exported.pop("action")
+    action, tolerance = exported.pop("action"), _TOLERANCE[policy.learner_settings.precision]
     exported.pop("action_name", None)
-    tolerance = _TOLERANCE[policy.learner_settings.precision]
-    rows, numbers = np.arange(OBSERVATIONS), policy.task.actions.numbers(action, OBSERVATIONS)
-    allowed = True if legal is None else (legal | ~legal.any(axis=1, keepdims=True))[rows, numbers]
     unit = max(np.abs(expected[name]).max() for name in ("quantiles", "q_values"))
-    # Another action is as good where two scores tie.
-    regret = np.asarray(best_score(jax.numpy.asarray(scores), legal)) - scores[rows, numbers]
-    agreement = {"action": np.all(allowed & (regret <= tolerance * np.abs(scores).max()))}
+    agreement = {"action": _is_as_good(policy.task.actions, action, expected, legal, tolerance)}
     for name, values in exported.items():
         near = np.abs(values - expected[name]) <= tolerance * max(unit, np.abs(expected[name]).max())
         agreement[name] = near.mean() >= (_SHARE_OF_QUANTILES if name == "quantiles" else 1)
@@ -49,6 +46,17 @@ def check_agrees(content: bytes, policy: PolicyRecord, risk: Risk, levels: Seque
             f"The ONNX model differs from the policy in {' and '.join(differing)}, so no file was written. Serve the "
             "policy with fractile.load, and report this with the run's config.toml."
         )
+
+
+def _is_as_good(actions: ActionSpec | BoxSpec, action: np.ndarray, expected: Any, legal: Any, tolerance: float) -> Any:
+    if isinstance(actions, BoxSpec):
+        ranges = np.subtract(actions.high, actions.low).reshape(actions.shape)
+        return np.all(np.abs(action - expected["action"]) <= tolerance * ranges + np.spacing(np.abs(action)))
+    scores, rows, numbers = expected["scores"], np.arange(OBSERVATIONS), actions.numbers(action, OBSERVATIONS)
+    allowed = True if legal is None else (legal | ~legal.any(axis=1, keepdims=True))[rows, numbers]
+    # Another action is as good where two scores tie.
+    regret = np.asarray(best_score(jax.numpy.asarray(scores), legal)) - scores[rows, numbers]
+    return np.all(allowed & (regret <= tolerance * np.abs(scores).max()))
 
 
 def random_inputs(policy: PolicyRecord) -> tuple[Leaves, Any]:

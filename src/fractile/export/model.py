@@ -17,6 +17,8 @@ from fractile.maths.risk import Risk
 from fractile.networks.architecture import Params
 from fractile.part_names import without_checksum
 from fractile.policies.record import PolicyRecord
+from fractile.spaces.actions import ActionSpec
+from fractile.spaces.boxes import BoxSpec
 
 _IR_VERSION = 8  # The oldest that has the operator set, so that older runtimes read the file.
 _MAX_BYTES = 2_000_000_000  # Of a protocol buffer.
@@ -53,7 +55,9 @@ def state_ports(policy: PolicyRecord) -> list[Port]:
 
 
 def output_ports(policy: PolicyRecord, risk: Risk, levels: Sequence[float]) -> list[Port]:
-    actions = policy.task.actions
+    if isinstance(actions := policy.task.actions, BoxSpec):
+        ports = ("action", actions.shape), ("q_values", ()), ("quantiles", (len(levels),))
+        return [Port(name, "float32", shape) for name, shape in ports]
     return [
         Port("action", "int64", actions.shape),
         Port("q_values", "float32", (actions.count,)),
@@ -65,7 +69,7 @@ def output_ports(policy: PolicyRecord, risk: Risk, levels: Sequence[float]) -> l
 
 
 def answers(policy: PolicyRecord, risk: Risk, levels: Sequence[float], params: Params, given: Any) -> dict[str, Any]:
-    """A batch's outputs, with each action as its number."""
+    """A batch's outputs, with each discrete action as its number."""
     (stacks, mask, carried), functions = given, policy.functions
     legal = (
         policy.task.legal(tuple(stack[:, -1] for stack in stacks), mask, (len(stacks[0]),), jnp)
@@ -73,12 +77,15 @@ def answers(policy: PolicyRecord, risk: Risk, levels: Sequence[float], params: P
         else mask
     )
     seen, next_state, action = functions.actor_with(risk).act_on_stacks(params, stacks, legal, *carried[::-1])
-    return {
+    found = {
         "action": action,
         "q_values": functions.q_values(params, seen),
         "quantiles": functions.quantiles(params, seen, jnp.asarray(levels, jnp.float32)),
         "scores": functions.scores(params, seen, risk),
-    } | ({"next_state": next_state} if carried else {})
+    }
+    if isinstance(actions := policy.task.actions, BoxSpec):
+        return {name: found[name][:, 0] for name in ("q_values", "quantiles")} | {"action": actions.scaled(action, jnp)}
+    return found | ({"next_state": next_state} if carried else {})
 
 
 def policy_model(
@@ -99,9 +106,7 @@ def policy_model(
     mask = item(inputs[-1], inputs[-1].shape, bool) if len(inputs) > len(leaves) else None
     carried = tuple(item(port, port.shape, np.float32) for port in state_ports(policy))
     number, *others = translated(graph, declared_answers, policy.acting_params, (stacks, mask, carried))
-    named = {"action": graph.node("Gather", task.actions.table.astype(np.int64), number)}
-    if task.is_of_a_table:
-        named["action_name"] = graph.node("Gather", np.array(task.actions.names), number)
+    named = {"action": number.name} if isinstance(task.actions, BoxSpec) else _looked_up(graph, task.actions, number)
     nodes, constants = graph.finished(named | {port.name: own.name for port, own in zip(outputs[1:], others)})
     if (size := sum(len(constant.raw_data) for constant in constants)) > _MAX_BYTES:
         raise FractileError(f"This network takes {size / 1e9:.1f} GB, and an ONNX file holds 2. Train a smaller one.")
@@ -117,12 +122,18 @@ def policy_model(
     return model
 
 
+def _looked_up(graph: Graph, actions: ActionSpec, number: Value) -> dict[str, str]:
+    tables = {"action": actions.table.astype(np.int64)}
+    tables |= {"action_name": np.array(actions.names)} if actions.is_of_a_table else {}
+    return {name: graph.node("Gather", table, number) for name, table in tables.items()}
+
+
 def _declared(ports: list[Port]) -> list[onnx.ValueInfoProto]:
     return [helper.make_tensor_value_info(name, onnx_type(dtype), ["batch", *shape]) for name, dtype, shape in ports]
 
 
 def _metadata(policy: PolicyRecord, risk: Risk, levels: Sequence[float]) -> dict[str, Any]:
-    run, task = policy.run, policy.task
+    run, task, actions = policy.run, policy.task, policy.task.actions
     return {
         "env": run.env,
         "agent": run.agent,
@@ -133,7 +144,9 @@ def _metadata(policy: PolicyRecord, risk: Risk, levels: Sequence[float]) -> dict
         "score": policy.score_meaning(risk),
         "levels": list(levels),
         "gamma": policy.learner_settings.gamma,
-        "actions": task.actions.table.tolist(),
+        "actions": {"low": actions.low, "high": actions.high}
+        if isinstance(actions, BoxSpec)
+        else actions.table.tolist(),
         "action_names": list(run.action_names or task.actions.names),
         "observations": {port.name: leaf.path for port, leaf in zip(input_ports(policy), task.observations.leaves)},
         "categories": {

@@ -21,6 +21,7 @@ class Role(enum.StrEnum):
     FRACTIONS = "fractions"
     COMPLEX = "complex"
     TERMS = "terms"
+    ACTOR = "actor"  # It has no copy in the target network.
     UNTRAINED = "untrained"
     SCALES = "scales"  # Running statistics, which the target network shares with the online one.
 

@@ -1,5 +1,6 @@
 """A whole network: from stacks of observations to each action's return distribution."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import equinox as eqx
@@ -10,6 +11,7 @@ from jaxtyping import Float
 
 from fractile.kernels.control import materialize
 from fractile.networks.architecture import Role, in_role, untrained
+from fractile.networks.control import Control
 from fractile.networks.convolution import with_fresh_directions
 from fractile.networks.encoder import VECTOR, Encoder
 from fractile.networks.heads import Head, ScalarHead
@@ -30,6 +32,7 @@ class Network(eqx.Module):
     head: Head
     ensemble: ScalarHead | None  # Its arrays have a leading axis of members.
     worth: WorthHead | None  # With `stock`, for the risk of the whole episode.
+    control: Control | None  # For continuous actions.
     prior: Prior | None = untrained()
     scales: Scales = in_role(Role.SCALES)
     stock: Stock | None = in_role(Role.SCALES)
@@ -72,6 +75,13 @@ class Network(eqx.Module):
         obs, reward = self.encoder.observed(self.scales.obs, stacks), self.scales.reward
         return replace(self, scales=replace(self.scales, obs=obs, reward=reward and reward.observed(rewards[:, None])))
 
-    def settled(self, head: Head) -> "Network":
-        """After an optimiser's step, with the head as it has adapted itself."""
-        return replace(self, torso=with_fresh_directions(self.torso), head=head)
+    def with_heads(self, change: Callable[[Head], Head], of_critics: Callable[[Head], Head]) -> "Network":
+        if (control := self.control) is not None:
+            control = replace(
+                control, critics=tuple(replace(own, head=of_critics(own.head)) for own in control.critics)
+            )
+        return replace(self, head=change(self.head), control=control)
+
+    def settled(self) -> "Network":
+        """After an optimiser's step."""
+        return replace(self, torso=with_fresh_directions(self.torso))

@@ -28,6 +28,7 @@ class Policy:
     the stack, with the frames on the first axis; `actor()` does the stacking. Results list the actions in the action
     space's order. A policy with memory or an episode's risk acts through `actor()` alone, and its other methods
     describe an episode's first step. One that learned from a table takes a row or a DataFrame, by the columns' names.
+    Where actions are continuous, results have no axis of actions, and are for the policy's own.
     """
 
     def __init__(self, record: PolicyRecord) -> None:
@@ -46,23 +47,31 @@ class Policy:
         numbers = record.choose(stacks, checked_mask(record.task, stacks, mask, batched), record.risk(risk))
         return record.task.actions.actions(numbers) if batched else record.task.actions.action(numbers[0])
 
-    def q_values(self, obs: Any) -> Float[np.ndarray, "*batch action"]:
+    def q_values(self, obs: Any) -> Float[np.ndarray, "..."]:
         """Each action's expected discounted return."""
-        return self._call(self._record.functions.q_values, obs)
+        return self._without_lone_action(self._call(self._record.functions.q_values, obs), -1)
 
-    def quantiles(self, obs: Any, levels: Sequence[float]) -> Float[np.ndarray, "*batch action level"]:
+    def quantiles(self, obs: Any, levels: Sequence[float], action: Any = None) -> Float[np.ndarray, "*batch level"]:
         """Each action's discounted return at the given levels, which lie between 0 and 1.
 
+        A continuous `action` is played first in place of the policy's own. A batch needs one for each observation.
         It warns, once, where these are not the plain return's quantiles, or a level lies beyond the outermost atom.
         """
-        taus, (stacks, batched) = checked_levels(levels), self._stacks(obs)
-        quantiles = _warned_quantiles(self._record, stacks, taus, self._warned_of)
+        taus, (stacks, batched), record = checked_levels(levels), self._stacks(obs), self._record
+        if action is not None:
+            if not record.task.is_continuous:
+                raise FractileError("These actions are discrete, so quantiles has a row for each. Leave out action.")
+            stacks = record.with_action(stacks, record.task.actions.numbers(action, len(stacks[0])))
+        quantiles = self._without_lone_action(_warned_quantiles(record, stacks, taus, self._warned_of), 1)
         return quantiles if batched else quantiles[0]
 
-    def variance(self, obs: Any, normalized: bool = False) -> Float[np.ndarray, "*batch action"]:
+    def variance(self, obs: Any, normalized: bool = False) -> Float[np.ndarray, "..."]:
         """The variance of each action's return. With `normalized`, it is divided by its mean over the actions."""
         variance = self._call(self._record.functions.variance, obs)
-        return np.array(normalized_variance(jnp.asarray(variance))) if normalized else variance
+        if normalized and self._record.task.is_continuous:
+            raise FractileError("normalized compares a list of actions, and these are continuous. Leave it out.")
+        variance = np.array(normalized_variance(jnp.asarray(variance))) if normalized else variance
+        return self._without_lone_action(variance, -1)
 
     def features(self, obs: Any) -> Float[np.ndarray, "*batch feature"]:
         """The torso's output."""
@@ -90,6 +99,9 @@ class Policy:
         stacks, batched = self._stacks(obs)
         result = np.array(self._record.functions.compiled(function)(self._record.params, stacks))
         return result if batched else result[0]
+
+    def _without_lone_action(self, results: np.ndarray, axis: int) -> np.ndarray:
+        return results.squeeze(axis) if self._record.task.is_continuous else results
 
     def _stacks(self, obs: Any) -> tuple[Leaves, bool]:
         stacks, batched = checked_stacks(self._record.task, obs, self._record.run.frame_stack)
@@ -120,7 +132,7 @@ class PolicyActor:
         self.reset()
 
     def reset(self) -> None:
-        self._steps, self._action, self._so_far = 0, 0, 0.0  # The reward so far is NaN once one was left out.
+        self._steps, self._place, self._so_far = 0, 0, 0.0  # The reward so far is NaN once one was left out.
 
     def act(self, obs: Any, mask: Any = None, *, reward: float | None = None) -> Any:
         """`reward` is that of the step before. Memory, an episode's risk and `forecast` need it."""
@@ -131,9 +143,10 @@ class PolicyActor:
         legal, newest = checked_mask(task, frames, mask, False), tuple(frame[:, 0] for frame in frames)
         earned = self._checked_reward(reward)
         tick = Tick.showing(newest, legal, np.array([not self._steps]), np.array([earned], np.float32))
-        (self._action,) = self._episodes.act(tick)
+        (action,) = self._episodes.act(tick)
+        self._place = task.actions.places(action)
         self._steps, self._so_far = self._steps + 1, self._so_far + earned * gamma ** max(self._steps - 1, 0)
-        return task.actions.action(self._action)
+        return task.actions.action(action)
 
     def forecast(self, levels: Sequence[float]) -> Float[np.ndarray, " level"]:
         """Quantiles of the whole episode's return as of the last `act`: the reward so far, and what is predicted.
@@ -143,7 +156,7 @@ class PolicyActor:
         if not self._steps or np.isnan(self._so_far):
             raise FractileError("A forecast follows act(obs), and needs reward= at each step after an episode's first.")
         rest = _warned_quantiles(self._record, self._episodes.state.stacks, checked_levels(levels), self._warned_of)
-        return self._so_far + self._record.learner_settings.gamma ** (self._steps - 1) * rest[0, self._action]
+        return self._so_far + self._record.learner_settings.gamma ** (self._steps - 1) * rest[0, self._place]
 
     def _checked_reward(self, reward: Any) -> float:
         if reward is None:

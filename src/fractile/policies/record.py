@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
+from fractile.agents.control_pass import pass_type
 from fractile.agents.forward import Pass
 from fractile.building.learners import build_actor
 from fractile.building.own_parts import Parts, reaches
@@ -27,7 +28,7 @@ from fractile.settings.learner import LearnerSettings
 from fractile.settings.risk import EpisodeRisk, parse_episode_risk
 from fractile.settings.run import RunSettings
 from fractile.spaces.task import Task
-from fractile.timestep import Leaves, Tick
+from fractile.timestep import Leaves, Played, Tick
 
 ROLES_IN_A_POLICY = ("torso", "core", "head", "risk")  # The user's other parts act only in training.
 
@@ -99,7 +100,8 @@ class PolicyFunctions:
         return self._forward(params, stacks).features
 
     def _forward(self, params: Params, stacks: Leaves, mask: Mask = None) -> Pass:
-        return Pass(self.actor.architecture.bind(params), stacks, mask, self.actor.risk, None)
+        network = self.actor.architecture.bind(params)
+        return pass_type(network)(network, stacks, mask, self.actor.risk, None)
 
 
 def _in_rewards(forward: Pass, scores: Array) -> Array:
@@ -188,6 +190,10 @@ class PolicyRecord:
             self.functions.compiled(self.functions.at_start)(self.acting_params, stacks) if self.has_state else stacks
         )
 
+    def with_action(self, stacks: Leaves, action: Played) -> Leaves:
+        """Stacks for the functions to answer for these actions. For discrete ones, they answer for all anyway."""
+        return (*stacks, action[:, None]) if self.task.is_continuous else stacks
+
     def has_own(self, role: str) -> bool:
         return role in self.parts and reaches(role, self.learner, self.settings)
 
@@ -195,6 +201,11 @@ class PolicyRecord:
         """What a user gave as a risk measure. By default, the one used in training."""
         if given is None or (risk := self.functions.risk(given)) == self.functions.actor.risk:
             return self.functions.actor.risk
+        if self.task.is_continuous:
+            raise FractileError(
+                f"This policy's actor was trained for the risk measure {self.functions.actor.risk}, and continuous "
+                f"actions cannot be chosen again for another. Train with risk = {risk}."
+            )
         warn_if_spread_is_understated(risk, self.kappa)
         return risk
 
@@ -213,7 +224,7 @@ class PolicyRecord:
     def maximises_mean(self, risk: Risk) -> bool:
         return risk == MEAN and self.episode_risk is None
 
-    def choose(self, stacks: Leaves, legal: Any, risk: Risk) -> Int[np.ndarray, " batch"]:
+    def choose(self, stacks: Leaves, legal: Any, risk: Risk) -> Played:
         """The greedy actions' numbers, for whole stacks."""
         act = self.functions.compiled(self.functions.actor_with(risk).act_on_stacks)
         return np.asarray(act(self.acting_params, stacks, legal)[2])
@@ -230,13 +241,13 @@ class Episodes:
             actor.start(lanes),
         )
 
-    def act(self, tick: Tick) -> Int[np.ndarray, " lane"]:
+    def act(self, tick: Tick) -> Played:
         self.state, action = self._act(
             self._params, self.state, Tick.showing(tick.obs, tick.mask, tick.restarted, tick.reward)
         )
         return np.asarray(action)
 
-    def played(self, action: Int[np.ndarray, " lane"]) -> None:
+    def played(self, action: Played) -> None:
         """Tells a memory of the actions that were really taken, where they were not its own."""
         if self.state.memory is not None:
             memory = np.column_stack([np.asarray(self.state.memory)[:, :-1], 1 + action])

@@ -14,7 +14,9 @@ _IQN = {"head": "implicit"}
 _M_IQN = _IQN | {"munchausen": True}
 _KSME = {"representation": "ksme"}
 _BTR = {"dueling": True, "noisy": True, "prioritized": True, "n_step": 3, "torso": "impala", "spectral_norm": True}
+_TQC = {"head": "table", "critics": 2}
 
+FOR_CONTINUOUS_ACTIONS = "tqc"
 PRESETS = {
     "dqn": Preset("The mean return alone (Mnih et al. 2015)", {"head": "scalar"}),
     "c51": Preset("Probabilities on a grid of returns (Bellemare et al. 2017)", {"head": "categorical"}),
@@ -28,6 +30,7 @@ PRESETS = {
         "Information-directed exploration (Nikolov et al. 2019)", {"head": "table", "exploration": "information"}
     ),
     "btr": Preset("Beyond The Rainbow (Clark et al. 2025)", _M_IQN | _BTR | {"impala_pool": 6}),
+    "tqc": Preset("Truncated quantile critics, for continuous actions (Kuznetsov et al. 2020)", _TQC),
     "tandem": Preset(
         "Double DQN with a passive twin (Ostrovski et al. 2021)",
         {"head": "scalar", "double": True, "passive_agent": "dqn"},

@@ -38,7 +38,7 @@ def recipe_values(recipe: str, kind: str, chosen: Mapping[str, Any]) -> dict[str
     for rule in _rules(recipe):
         facts = _DEFAULTS | {"logs_alone": False} | values | dict(chosen)
         facts |= {"kind": kind, "risk": facts["risk"] != "mean", "dataset": bool(facts["dataset"])}
-        facts["episode_risk"] = facts["episode_risk"] != "none"
+        facts |= {"episode_risk": facts["episode_risk"] != "none", "critics": bool(facts["critics"])}
         conditions = rule.get("when", {}).items()
         if all(facts[name] in (wanted if isinstance(wanted, list) else [wanted]) for name, wanted in conditions):
             values |= {name: value for name, value in rule.items() if name != "when"}

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Int
 
 from fractile.maths.randomness import uniform
 from fractile.replay.ring import Columns, Cursor, Ring, Slots, put, take
-from fractile.timestep import Leaves
+from fractile.timestep import Leaves, Played
 
 
 class EpisodePlace(NamedTuple):
@@ -39,12 +39,12 @@ class Batch(NamedTuple):
 
     obs: Leaves
     mask: Bool[Array, "batch action"] | None
-    action: Int[Array, " batch"]
+    action: Played
     reward: Float[Array, " batch"]  # The window's discounted sum.
     discount: Float[Array, " batch"]  # gamma to the window's length, or 0 after a cut.
     next_obs: Leaves
     next_mask: Bool[Array, "batch action"] | None
-    next_action: Int[Array, " batch"]
+    next_action: Played
     weight: Float[Array, " batch"]  # The importance weight.
     first_reward: Float[Array, " batch"]
     full_return: Float[Array, " batch"]  # To the episode's end, where a learner asked for it and `finished` holds.

@@ -11,9 +11,9 @@ from jaxtyping import Float
 
 from fractile.maths.schedules import Count
 from fractile.replay.readers import Batch, NStepReader
-from fractile.replay.ring import Columns, Cursor, PerLane, Ring, Slots
+from fractile.replay.ring import Columns, Cursor, Ring, Slots
 from fractile.replay.samplers import Sampler, Transitions, Uniform, Weights
-from fractile.timestep import Tick
+from fractile.timestep import Played, Tick
 
 
 class ReplayState(NamedTuple):
@@ -40,7 +40,7 @@ class Replay:
         columns = {name: jnp.zeros(column.shape, column.dtype) for name, column in self.column_shapes().items()}
         return ReplayState(columns, self.ring.empty_cursor(), self.sampler.init(self.ring.slots))
 
-    def add(self, state: ReplayState, tick: Tick, action: PerLane, last_action: PerLane) -> ReplayState:
+    def add(self, state: ReplayState, tick: Tick, action: Played, last_action: Played) -> ReplayState:
         ring, before = self.ring, state.cursor
         columns, cursor = ring.write(state.columns, before, tick, action, last_action)
         for reader in self.readers:

@@ -15,7 +15,7 @@ from jaxtyping import Bool, Int
 
 from fractile.spaces.stacking import Stacking
 from fractile.spaces.task import Task
-from fractile.timestep import Tick
+from fractile.timestep import Played, Tick
 
 PerLane = Int[Array, " lane"]
 Slots = Int[Array, "*shape"]
@@ -49,7 +49,8 @@ class Ring:
             f"obs.{index}": (leaf.dtype, math.prod(leaf.shape))
             for index, leaf in enumerate(self.task.observations.leaves)
         }
-        layout |= {name: ("int32",) for name in ("action", "age", "number", "start")}
+        layout["action"] = (self.task.actions.number_type, *self.task.actions.number_shape)
+        layout |= {name: ("int32",) for name in ("age", "number", "start")}
         layout |= {"reward": ("float32",), "cut": ("bool",)}
         if self.task.masked:
             layout["mask"] = ("bool", self.task.actions.count)
@@ -74,7 +75,7 @@ class Ring:
         return jnp.maximum(cursor.position - self.rows + self.stacking.size, 0)
 
     def write(
-        self, columns: Columns, cursor: Cursor, tick: Tick, action: PerLane, last_action: PerLane
+        self, columns: Columns, cursor: Cursor, tick: Tick, action: Played, last_action: Played
     ) -> tuple[Columns, Cursor]:
         """`action` was chosen at `tick.obs`, and `last_action` at the last observation of an episode that ended."""
         reached, age = cursor.position + tick.stepped, cursor.age + tick.stepped

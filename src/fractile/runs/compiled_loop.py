@@ -14,18 +14,17 @@ from fractile.envs.vector_env import Snapshot
 from fractile.kernels.xla_options import Options
 from fractile.maths.randomness import Stream
 from fractile.networks.architecture import named_arrays, with_arrays
-from fractile.replay.ring import PerLane
 from fractile.runs.loop import Loop
 from fractile.storage.checkpoint import first_difference
 from fractile.storage.state_files import as_before, storable
-from fractile.timestep import UNKNOWN_ACTION, Tick
+from fractile.timestep import Played, Tick
 
 
 class Play(NamedTuple):
     """The episodes under way."""
 
     envs: Any
-    action: PerLane
+    action: Played
     episodes: EpisodeState
 
 
@@ -76,7 +75,9 @@ class CompiledLoop(Loop):
         agent, params, stream = self.agent, self.agent.acting_params(state), Stream(state.seed, state.steps)
         last_action = agent.last_action(params, episodes, tick, stream) if agent.needs_last_actions else None
         episodes, action = agent.act(params, episodes, tick, stream)
-        state = state._replace(fault=state.fault.noted(state.steps, exploration=jnp.any(action == UNKNOWN_ACTION)))
+        state = state._replace(
+            fault=state.fault.noted(state.steps, exploration=jnp.any(action == agent.task.actions.unknown))
+        )
         return agent.observe(state, tick, action, last_action), Play(envs, action, episodes)
 
     def _seeds(self, state: AgentState) -> Seeds:

@@ -22,12 +22,11 @@ from fractile.errors import FractileError
 from fractile.kernels.xla_options import Options
 from fractile.maths.randomness import Stream
 from fractile.networks.architecture import Params, named_arrays, with_arrays
-from fractile.replay.ring import PerLane
 from fractile.runs.info_means import InfoMeans
 from fractile.runs.loop import Loop
 from fractile.seeds import derived_seed
 from fractile.storage.state_files import host_copy
-from fractile.timestep import UNKNOWN_ACTION, Leaves, Tick
+from fractile.timestep import Leaves, Played, Tick
 
 _MAX_WAITING_TICKS = 32
 
@@ -35,20 +34,22 @@ _MAX_WAITING_TICKS = 32
 class Waiting(NamedTuple):
     """Ticks not yet stored, on the first axis. Observations and masks are pairs: where a step led, and what is next."""
 
-    numbers: Any  # (tick, 7, lane): the bits of the reward, four flags, and two actions.
+    numbers: Any  # (tick, 5, lane): the bits of the reward, and four flags.
+    actions: Any
     obs: Leaves
     mask: Any
 
     def put(self, index: int, tick: Tick, action: np.ndarray, last_action: np.ndarray) -> None:
         flags = tick.stepped, tick.cut, tick.ended, tick.restarted
-        self.numbers[index] = tick.reward.view(np.int32), *flags, action, last_action
+        self.numbers[index] = tick.reward.view(np.int32), *flags
+        self.actions[index] = action, last_action
         for pairs, reached, current in zip(self.obs, tick.next_obs, tick.obs):
             pairs[index, 0], pairs[index, 1] = reached, current
         if self.mask is not None:
             self.mask[index] = tick.next_mask, tick.mask
 
-    def get(self, index: Array) -> tuple[Tick, PerLane, PerLane]:
-        (reward, *flags, action, last_action), obs, mask = jax.tree.map(lambda array: array[index], tuple(self))
+    def get(self, index: Array) -> tuple[Tick, Played, Played]:
+        (reward, *flags), (action, last_action), obs, mask = jax.tree.map(lambda array: array[index], tuple(self))
         stepped, cut, ended, restarted = (flag != 0 for flag in flags)
         reached, current = (jax.tree.map(lambda pair: pair[side], (obs, mask)) for side in (0, 1))  # noqa: B023
         reward = lax.bitcast_convert_type(reward, np.float32)
@@ -65,9 +66,10 @@ class HostLoop(Loop):
         lanes, task = agent.lanes, agent.task
         obs = tuple(np.zeros((ticks, 2, lanes, *leaf.shape), leaf.dtype) for leaf in task.observations.leaves)
         mask = np.zeros((ticks, 2, lanes, task.actions.count), bool) if task.masked else None
-        self._waiting, self._count = Waiting(np.zeros((ticks, 7, lanes), np.int32), obs, mask), 0
+        self._unknown = np.full((lanes, *task.actions.number_shape), task.actions.unknown, task.actions.number_type)
+        actions = np.zeros((ticks, 2, *self._unknown.shape), self._unknown.dtype)
+        self._waiting, self._count = Waiting(np.zeros((ticks, 5, lanes), np.int32), actions, obs, mask), 0
         self._infos = InfoMeans(info_keys)
-        self._unknown = np.full(lanes, UNKNOWN_ACTION, np.int32)
         self._act, self._last_action = (
             self.compiled(partial(_by_clock, act)) for act in (agent.act, agent.last_action)
         )
@@ -142,7 +144,7 @@ class HostLoop(Loop):
             params, self._episodes, Tick.showing(tick.obs, tick.mask, tick.restarted, tick.reward), clock
         )
         self._action = np.asarray(action)
-        if UNKNOWN_ACTION in self._action.tolist():
+        if agent.task.actions.unknown in self._action.ravel().tolist():
             raise fault_error("exploration", self._steps)
         # Acting waited for the last call that read these arrays, so they are free to write.
         self._waiting.put(self._count, tick, self._action, last_action)

@@ -16,7 +16,7 @@ from fractile.envs.no_env import NOTHING_TO_PLAY, NoEnvironment
 from fractile.envs.source import Source
 from fractile.envs.sources import JaxSource, open_source, stored_env, stored_wrappers
 from fractile.errors import FractileError, warn
-from fractile.presets.agents import preset_settings
+from fractile.presets.agents import FOR_CONTINUOUS_ACTIONS, preset_settings
 from fractile.presets.recipes import kind_of, recipe_note
 from fractile.presets.resolve import Values, fresh_settings, resumed_settings
 from fractile.runs import memory
@@ -45,6 +45,8 @@ def plan_run(request: Request, stored: RunFolder | None, stack: contextlib.ExitS
     if plan.settings.run.eval_episodes and _has_logs_alone(plan.source, request):
         raise FractileError(f"{NOTHING_TO_PLAY} Set eval_episodes = 0.")
     run, count = plan.settings.run, plan.agent.task.actions.count
+    if run.action_names and plan.agent.task.is_continuous:
+        raise FractileError("action_names are for discrete actions, and these are continuous. Drop them.")
     if len(run.action_names) not in (0, count):
         raise FractileError(f"action_names has {len(run.action_names):,} names, and there are {count:,} actions.")
     if run.info_keys and isinstance(plan.source, JaxSource):
@@ -75,9 +77,9 @@ def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
         )
     )
     source = stack.enter_context(contextlib.closing(opened))
-    kind = source.game or kind_of(
-        source.task(RunSettings(ignore_obs=given.get("ignore_obs", ()))), given.get("channels", "auto")
-    )
+    task = None if source.game else source.task(RunSettings(ignore_obs=given.get("ignore_obs", ())))
+    kind = source.game if task is None else kind_of(task, given.get("channels", "auto"))
+    given = {"agent": FOR_CONTINUOUS_ACTIONS} | given if task and task.is_continuous else given
     facts = {"risk": "own"} if "risk" in request.parts else {}
     facts |= {"memory": "gru"} if "core" in request.parts else {}
     resolve = partial(fresh_settings, given, kind, facts=facts | {"logs_alone": _has_logs_alone(source, request)})

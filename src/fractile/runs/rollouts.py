@@ -13,7 +13,9 @@ from fractile.envs.vector_env import VectorEnv
 from fractile.maths.risk import Risk
 from fractile.policies.record import Episodes, PolicyRecord
 from fractile.seeds import derived_seed
-from fractile.timestep import Leaves, Tick
+from fractile.spaces.actions import ActionSpec
+from fractile.spaces.boxes import BoxSpec
+from fractile.timestep import Leaves, Played, Tick, choose_lanes
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Move(NamedTuple):
     live: Bool[np.ndarray, " lane"]
     stacks: Leaves  # What the policy saw, with the axes (lane, frame, ...).
     mask: Bool[np.ndarray, "lane action"] | None
-    action: Int[np.ndarray, " lane"]
+    action: Played
     tick: Tick
     last: Bool[np.ndarray, " lane"]  # The episode ended here, or reached the step limit.
 
@@ -53,7 +55,7 @@ def moves(
             mask = tick.mask
             action, stacks = playing.act(tick), tuple(map(np.asarray, playing.state.stacks))
             if protocol.epsilon:
-                action = _sometimes_random(action, mask, vector_env.task.actions.count, protocol.epsilon, generator)
+                action = _sometimes_random(action, mask, vector_env.task.actions, protocol.epsilon, generator)
                 playing.played(action)
             tick = vector_env.step(action, live)
             if not np.isfinite(tick.reward[live]).all():
@@ -65,7 +67,12 @@ def moves(
                 break
 
 
-def _sometimes_random(action: np.ndarray, mask: Any, count: int, epsilon: float, generator: np.random.Generator) -> Any:
-    draws = generator.random((len(action), count))
-    random = np.argmax(draws if mask is None else np.where(mask, draws, -1), axis=1)
-    return np.where(generator.random(len(action)) < epsilon, random, action)
+def _sometimes_random(
+    action: np.ndarray, mask: Any, actions: ActionSpec | BoxSpec, epsilon: float, generator: np.random.Generator
+) -> Played:
+    if isinstance(actions, BoxSpec):
+        random = generator.uniform(-1, 1, action.shape).astype(action.dtype)
+    else:
+        draws = generator.random((len(action), actions.count))
+        random = np.argmax(draws if mask is None else np.where(mask, draws, -1), axis=1)
+    return choose_lanes(generator.random(len(action)) < epsilon, random, action)

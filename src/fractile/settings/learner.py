@@ -138,6 +138,24 @@ class TargetSettings:
 
 
 @dataclass(frozen=True)
+class ContinuousSettings:
+    """Continuous actions"""
+
+    critics: int = setting(0, "Critics that take the action, and guide a learned actor. 0: discrete actions.", 0, 32)
+    dropped_share: float = setting(0.08, "Top share of the critics' pooled atoms that a target leaves out.", 0, 0.99)
+    temperature: float = setting(
+        1.0, "Initial weight of the entropy bonus, in rewards as learned.", 0, 1e6, positive=True
+    )
+    entropy: float = setting(-1.0, "The actor's entropy that this weight steers to, for each dimension.", -4, 0.6)
+    noise_steps: int = setting(1, "The longest that a part of the actor's noise is held. 1: white noise.", 1, 4_096)
+    actor_share: float = setting(1.0, "Share of each batch that the actor learns from.", 0, 1, positive=True)
+    forecast_share: float = setting(
+        0.25, "Share of each batch that the quantiles of the plain return are learned from.", 0, 1, positive=True
+    )
+    cloning: float = setting(0.0, "Weight of the pull towards the data's actions, for learning from logs.", 0, 1e6)
+
+
+@dataclass(frozen=True)
 class OptimizerSettings:
     """Optimiser"""
 
@@ -186,6 +204,7 @@ LEARNER_GROUPS = (
     NetworkSettings,
     DistributionSettings,
     TargetSettings,
+    ContinuousSettings,
     OptimizerSettings,
     ExplorationSettings,
     ReplaySettings,
@@ -194,7 +213,13 @@ LEARNER_GROUPS = (
 
 @dataclass(frozen=True)
 class LearnerSettings(
-    ReplaySettings, ExplorationSettings, OptimizerSettings, TargetSettings, DistributionSettings, NetworkSettings
+    ReplaySettings,
+    ExplorationSettings,
+    OptimizerSettings,
+    ContinuousSettings,
+    TargetSettings,
+    DistributionSettings,
+    NetworkSettings,
 ):
     @property
     def reading(self) -> dict[str, object]:
@@ -210,7 +235,7 @@ class LearnerSettings(
     def layout(self) -> dict[str, object]:
         """The settings that another network must share to use this one's arrays."""
         names = [field.name for field in fields(NetworkSettings) if field.name not in ("initializer", "precision")]
-        names += ["normalize_rewards", "min_reward_scale", "cosines", "ensemble", "ensemble_prior"]
+        names += ["normalize_rewards", "min_reward_scale", "cosines", "ensemble", "ensemble_prior", "critics"]
         names += ["quantiles"] if self.head != "implicit" else []
         return {name: getattr(self, name) for name in names} | self.reading
 

@@ -4,16 +4,18 @@ import contextlib
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium import spaces
 from jaxtyping import Bool, Int
 
 from fractile.errors import FractileError
+from fractile.spaces.boxes import BoxSpec
 from fractile.spaces.observations import values_text
 from fractile.spaces.rows import label_of
 from fractile.spaces.values import CAST_ERRORS, is_exact, real_array
+from fractile.timestep import UNKNOWN_ACTION
 
 MAX_ACTIONS = 4_096
 
@@ -29,6 +31,10 @@ class ActionSpec:
     parts: Any = field(default=None, hash=False)  # For a Tuple or a Dict: a list or a dict of its own specs.
     names: tuple[str, ...] = field(default=(), compare=False)  # Those that the environment offers.
     values: tuple[Any, ...] = ()  # A table's own actions: text, numbers, or false and true.
+
+    unknown: ClassVar[int] = UNKNOWN_ACTION
+    number_shape: ClassVar[tuple[int, ...]] = ()
+    number_type: ClassVar[str] = "int32"
 
     def __post_init__(self) -> None:
         if self.count > MAX_ACTIONS:
@@ -57,11 +63,10 @@ class ActionSpec:
         elif isinstance(space, spaces.MultiBinary):
             sizes, starts = np.full(space.shape, 2), np.zeros(space.shape, int)
         else:
-            bounded = isinstance(space, spaces.Box) and space.is_bounded()
             raise FractileError(
                 "fractile needs discrete actions (Discrete, MultiDiscrete or MultiBinary, alone or in Tuples and "
-                f"Dicts), and this environment has {space}. Offer a finite set, with a gymnasium.ActionWrapper"
-                f"{' such as gymnasium.wrappers.DiscretizeAction(env, bins=5)' if bounded else ''}."
+                f"Dicts) or a single Box of floats, and this environment has {space} among its actions. Offer one of "
+                "those, with a gymnasium.ActionWrapper."
             )
         return cls(sizes.shape, tuple(sizes.ravel().tolist()), tuple(starts.ravel().tolist()), str(space.dtype))
 
@@ -72,6 +77,14 @@ class ActionSpec:
     @property
     def count(self) -> int:
         return math.prod(self.sizes)
+
+    @property
+    def is_of_a_table(self) -> bool:
+        return bool(self.values)
+
+    @property
+    def text(self) -> str:
+        return values_text(self.sizes, self.starts)
 
     @cached_property
     def table(self) -> Int[np.ndarray, "action *shape"]:
@@ -84,6 +97,9 @@ class ActionSpec:
     @property
     def _has_whole_values(self) -> bool:
         return {type(value) for value in self.values} == {int}
+
+    def places(self, numbers: Any) -> Any:
+        return numbers
 
     def action(self, number: int) -> Any:
         if self.values:
@@ -107,9 +123,7 @@ class ActionSpec:
                 return np.array([self.values.index(value) for value in components.ravel().tolist()])
             return np.asarray(np.ravel_multi_index(tuple((components - self.starts).T), self.sizes))
         except (*CAST_ERRORS, KeyError, IndexError):
-            raise FractileError(
-                f"An action is outside the action space, which has {values_text(self.sizes, self.starts)}."
-            ) from None
+            raise FractileError(f"An action is outside the action space, which has {self.text}.") from None
 
     def legal(self, mask: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Bool[Any, "*batch action"]:
         """One flag per action, from a flag per action or, for several components, a flag per value of each."""
@@ -188,6 +202,11 @@ class ActionSpec:
     def _combined(self, flags: Bool[Any, "*batch value"], xp: Any) -> Bool[Any, "*batch action"]:
         positions = self.table.reshape(self.count, -1) - self.starts + np.cumsum((0, *self.sizes[:-1]))
         return xp.all(flags[..., positions], axis=-1)
+
+
+def action_spec(space: spaces.Space[Any]) -> ActionSpec | BoxSpec:
+    is_continuous = isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating)
+    return BoxSpec.of(space) if is_continuous else ActionSpec.of(space)  # type: ignore[arg-type]
 
 
 def _flags(mask: Any, xp: Any) -> Bool[Any, "*shape"]:

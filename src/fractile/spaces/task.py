@@ -9,7 +9,8 @@ import numpy as np
 from gymnasium import spaces
 
 from fractile.errors import FractileError
-from fractile.spaces.actions import ActionSpec
+from fractile.spaces.actions import ActionSpec, action_spec
+from fractile.spaces.boxes import BoxSpec
 from fractile.spaces.observations import Leaf, ObservationSpec, values_text
 from fractile.timestep import Leaves
 
@@ -17,18 +18,21 @@ from fractile.timestep import Leaves
 @dataclass(frozen=True)
 class Task:
     observations: ObservationSpec
-    actions: ActionSpec
+    actions: ActionSpec | BoxSpec
     masked: bool = False
 
     @classmethod
     def of(cls, observations: spaces.Space[Any], actions: spaces.Space[Any], gives_mask: bool = False) -> "Task":
-        action_spec = ActionSpec.of(actions)
-        spec = ObservationSpec.of(observations)
-        return cls(spec, action_spec, gives_mask or spec.mask_leaf is not None)
+        own, spec = action_spec(actions), ObservationSpec.of(observations)
+        return cls(spec, own, gives_mask or spec.mask_leaf is not None)
 
     @property
     def is_of_a_table(self) -> bool:
-        return bool(self.actions.values)
+        return self.actions.is_of_a_table
+
+    @property
+    def is_continuous(self) -> bool:
+        return isinstance(self.actions, BoxSpec)
 
     def legal(self, obs: Leaves, mask: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Any:
         """The legal actions, by `mask` or else by the observation's own. None where neither has any."""
@@ -43,7 +47,7 @@ class Task:
                 f"{this_is.capitalize()} is of a table's columns, and {other_is} is not. Pass each observation to "
                 "policy.act as a row, or judge the policy with `fractile estimate`."
             )
-        for part, describe in (("observations", _observations_text), ("actions", _actions_text)):
+        for part, describe in (("observations", _observations_text), ("actions", lambda task: task.actions.text)):
             if describe(self) != describe(other):
                 raise FractileError(
                     f"The {part} of {other_is} do not fit {this_is}: it has {describe(other)}, not {describe(self)}. "
@@ -77,6 +81,11 @@ class Task:
             names, values = tuple(map(str, fields.get("names", ()))), tuple(fields.get("values", ()))
             return ActionSpec(**numbers(fields), parts=parts, names=names, values=values)
 
+        def box(fields: dict[str, Any]) -> BoxSpec:
+            shape, ends = tuple(map(operator.index, fields["shape"])), (fields[end] for end in ("low", "high"))
+            low, high = (tuple(map(float, end)) for end in ends)
+            return BoxSpec(shape, low, high, np.dtype(fields["dtype"]).name, tuple(map(str, fields["names"])))
+
         leaves = tuple(
             Leaf(
                 tuple(leaf["path"]),
@@ -87,7 +96,8 @@ class Task:
             )
             for leaf in stored["observations"]
         )
-        return cls(ObservationSpec(leaves), actions(stored["actions"]), bool(stored["masked"]))
+        own = (box if "low" in stored["actions"] else actions)(stored["actions"])
+        return cls(ObservationSpec(leaves), own, bool(stored["masked"]))
 
 
 def _observations_text(task: Task) -> str:
@@ -95,7 +105,3 @@ def _observations_text(task: Task) -> str:
         f"{leaf.name} with {values_text(leaf.sizes, leaf.starts) or f'shape {leaf.shape}'}"
         for leaf in task.observations.leaves
     )
-
-
-def _actions_text(task: Task) -> str:
-    return values_text(task.actions.sizes, task.actions.starts)

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import string
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from shlex import quote
@@ -11,16 +12,15 @@ import numpy as np
 
 from fractile.envs.stored_table import StoredTable
 from fractile.errors import FractileError, warn
-from fractile.spaces.actions import ActionSpec
 from fractile.spaces.observations import ObservationSpec
 from fractile.spaces.rows import column_leaf, folded
 from fractile.spaces.task import Task
+from fractile.tables.actions import actions_in
 from fractile.tables.columns import Column, categories_of, typed_columns
 from fractile.tables.episodes import Ordering, check_ends, check_has_every_step, check_is_in_order, date_order, ordering
 from fractile.tables.files import Table, read_table
 from fractile.tables.suspects import check_observation, check_spellings, suspicion
 
-MAX_ACTIONS = 256
 _NAMES_A_COST = re.compile("cost|loss|penalt|expens|spend|delay", re.IGNORECASE)
 _DROP = "Fill it in, or leave out such episodes with --drop-incomplete"
 
@@ -30,7 +30,7 @@ class Reading:
     """What the user said of the table. `import_table` explains each."""
 
     episode: str | None = None
-    action: str = "action"
+    action: Sequence[str] = ("action",)
     reward: str = "reward"
     terminated: str | None = None
     order: str | None = None
@@ -40,11 +40,12 @@ class Reading:
     decimal: str | None = None
     drop_incomplete: bool = False
     cost: bool = False  # Of the column `reward`, less is better.
+    continuous: bool = False
 
 
 def decisions_in(given: Any, reading: Reading) -> tuple[StoredTable, list[str]]:
     """Also gives notes on what was left out."""
-    table = read_table(given, [reading.action, reading.reward, reading.episode or "episode"])
+    table = read_table(given, [*reading.action, reading.reward, reading.episode or "episode"])
     ignored, numbers, categories = (
         {table.column(name, f"--{flag}") for name in getattr(reading, flag)}
         for flag in ("ignore", "numbers", "categories")
@@ -78,9 +79,8 @@ def decisions_in(given: Any, reading: Reading) -> tuple[StoredTable, list[str]]:
         warn(f"A policy will make {roles['reward']!r} as large as it can. If less is better, name it with --cost.")
     if not seen:
         raise FractileError(f"{table.name} has no column for what was seen before each decision. Add at least one.")
-    stored = _stored(
-        table, [columns[name] for name in seen], {role: columns[name] for role, name in roles.items()}, found
-    )
+    by_role = {role: columns[name] for role, name in roles.items()}
+    stored = _stored(table, [columns[name] for name in seen], by_role, found, reading.continuous)
     if unfinished := int(found.first.sum() - stored.terminated.sum()):
         notes.append(
             f"{unfinished:,} episodes do not terminate. The last row of each gives only its final observation."
@@ -89,13 +89,14 @@ def decisions_in(given: Any, reading: Reading) -> tuple[StoredTable, list[str]]:
 
 
 def _roles(table: Table, reading: Reading, ignored: set[str]) -> dict[str, str]:
-    roles = {}
-    for role in ("episode", "action", "reward", "terminated", "order"):
-        name = getattr(reading, role)
+    """Each further action column has the role "action" and a number."""
+    roles, named = {}, {"episode": reading.episode}
+    named |= {f"action{place or ''}": name for place, name in enumerate(reading.action)}
+    for role, name in (named | {role: getattr(reading, role) for role in ("reward", "terminated", "order")}).items():
         if role in ("episode", "order") and name == "none" and not table.find(name):
             continue
         if name is not None:
-            roles[role] = table.column(name, f"--{role}")
+            roles[role] = table.column(name, _flag(role))
         elif role != "order" and (own := table.find(role)) and own not in ignored:
             roles[role] = own
     if reading.episode is None and not roles.keys() & {"episode", "terminated"}:
@@ -104,9 +105,13 @@ def _roles(table: Table, reading: Reading, ignored: set[str]) -> dict[str, str]:
             "If each row stands alone, add --episode none"
         )
     if twice := [name for name in roles.values() if list(roles.values()).count(name) > 1]:
-        both = " and ".join(f"--{role}" for role, name in roles.items() if name == twice[0])
+        both = " and ".join(_flag(role) for role, name in roles.items() if name == twice[0])
         raise FractileError(f"{both} are both the column {twice[0]!r}. Give each its own.")
     return roles
+
+
+def _flag(role: str) -> str:
+    return "--" + role.rstrip(string.digits)
 
 
 def _counters(table: Table, columns: dict[str, Column], ignored: set[str], found: Ordering) -> Iterator[Column]:
@@ -153,7 +158,9 @@ def _whole_episodes(
     return found, [f"{dropped:,} episodes with a missing value are left out."] if dropped else []
 
 
-def _stored(table: Table, seen: Sequence[Column], roles: dict[str, Column], found: Ordering) -> StoredTable:
+def _stored(
+    table: Table, seen: Sequence[Column], roles: dict[str, Column], found: Ordering, continuous: bool
+) -> StoredTable:
     """An episode that terminated repeats its last observation. Any other's last row is just that."""
     ends = roles["terminated"].values == 1 if "terminated" in roles else found.last
     steps = ~found.last | ends
@@ -166,25 +173,10 @@ def _stored(table: Table, seen: Sequence[Column], roles: dict[str, Column], foun
     observations = np.empty((copies.sum(), len(seen)), np.float32)
     for place, column in enumerate(seen):
         observations[:, place] = np.repeat(column.values, copies)
-    values, actions = _actions(table, roles["action"], found)
-    task = Task(
-        ObservationSpec(tuple(column_leaf(own.name, own.kind, own.labels) for own in seen)), ActionSpec.named(values)
-    )
+    decided = [column for role, column in roles.items() if role.startswith("action")]
+    spec, actions = actions_in(table, decided, found, continuous)
+    task = Task(ObservationSpec(tuple(column_leaf(own.name, own.kind, own.labels) for own in seen)), spec)
     kept = lengths > 0
     return StoredTable(
         task, observations, actions[steps], roles["reward"].values[steps], lengths[kept], ends[found.last][kept]
     )
-
-
-def _actions(table: Table, column: Column, found: Ordering) -> tuple[tuple[Any, ...], np.ndarray]:
-    """Each action as the table has it, and each row's place among them."""
-    distinct, places = np.unique(column.values, return_inverse=True)
-    if not 1 < len(distinct) <= MAX_ACTIONS:
-        remedy = "Round them to a few, or check --action." if distinct[1:].size else "There is nothing to choose."
-        raise table.error(
-            found.rows[0],
-            column.name,
-            f"the number of different actions is {len(distinct):,}, and must be from 2 to {MAX_ACTIONS}. {remedy}",
-        )
-    own_type = bool if column.kind == "flag" else int if column.is_whole else float
-    return column.labels or tuple(map(own_type, distinct)), places.astype(np.int64)

@@ -31,6 +31,8 @@ _SCENE_PIXELS = 300
 _LOSS_CAPTIONS = {
     "loss/fraction": "Only its gradient has a meaning. It is not an error, and need not fall.",
     "loss/fraction_entropy": "Highest where the fractions are even.",
+    "loss/actor": "Minus the critics' score of the actor's draws, with the entropy bonus. It is not an error.",
+    "loss/entropy": "How far the draws' entropy lies from the wanted one.",
     "loss/total": "The weighted sum of the terms.",
 }
 
@@ -110,6 +112,7 @@ def _losses(record: Record, lines: list[Line]) -> list[Panel]:
         caption="Over that of the other episodes. A rise shows overfitting.",
     )
     panels += curve_panel("Value", lines, "value", caption="Of the best action, over states from the replay.")
+    panels += curve_panel("Temperature", lines, "temperature", caption="The weight of the actor's entropy bonus.")
     if "head" in record.parts or any(settings.head != "scalar" for settings in record.settings.learners.values()):
         panels += curve_panel("Variance of the return", lines, "variance/mean", caption="Over all actions there.")
         panels += curve_panel(
@@ -138,6 +141,8 @@ def _predictions(record: Record, learner: str, play: Play) -> Predictions:
         * (not policy.maximises_mean(rollouts.protocol.risk))
     )
     shown = Predictions(learner, summary=summary, states=states, notes=_caveats(policy, rollouts))
+    if policy.task.is_continuous:
+        shown.summary += " Each distribution is of the action taken, and of the environment's own rewards."
     if (actions := rollouts.key_states[0].state_forecast.actions) > MAX_SHOWN_ACTIONS:
         shown.summary += f" The best {MAX_SHOWN_ACTIONS} of its {actions:,} actions are shown at each state."
     shown.facts, shown.calibration = _facts(rollouts), _calibration(policy, rollouts)

@@ -62,6 +62,6 @@ def from_logs(record: Record, play: Play, dataset: str) -> FromLogs:
         panels=panels,
         columns=["Mean", *(f"At {level:.0%}" for level in _LEVELS), measure_text(measure)],
         rows=rows,
-        changes=changes(log, names),
-        departures=departures(log, policy.task, ticks.obs, names),
+        changes=changes(log, names) if names else [],
+        departures=departures(log, policy.task, ticks.obs, names) if names else [],
     )

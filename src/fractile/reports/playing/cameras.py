@@ -17,7 +17,7 @@ from fractile.errors import FractileError, warn
 from fractile.evaluating import EnvChoice, source_for
 from fractile.policies.record import PolicyRecord
 from fractile.reports.playing.observation_pictures import observation_picture
-from fractile.timestep import Leaves, Tick
+from fractile.timestep import Leaves, Played, Tick
 
 _MODE = "rgb_array"
 
@@ -57,7 +57,7 @@ class Camera:
     def observation_picture(self, obs: Leaves) -> Image.Image:
         return observation_picture(self._vector_env.task.observations, obs, self._policy.run.channels)
 
-    def picture_after(self, seed: int, actions: Sequence[int], obs: Leaves) -> Image.Image:
+    def picture_after(self, seed: int, actions: Sequence[Played], obs: Leaves) -> Image.Image:
         """Plays an episode again to picture a state of it. If that does not lead to `obs`, it shows `obs`."""
         if self._env is None:
             return self.observation_picture(obs)
@@ -65,7 +65,7 @@ class Camera:
         for action in actions:
             if tick.ended[0] or (tick.mask is not None and not tick.mask[0, action]):
                 return self.observation_picture(obs)
-            tick = self._vector_env.step(np.full(self._vector_env.lanes, action), first_lane)
+            tick = self._vector_env.step(np.stack([action] * self._vector_env.lanes), first_lane)
         same = all(np.array_equal(reached[0], wanted) for reached, wanted in zip(tick.obs, obs))
         return self.picture(obs) if same else self.observation_picture(obs)
 
@@ -100,7 +100,7 @@ class RecordedEnv(VectorEnv):
             self.picture = self._camera.picture(tuple(leaf[0] for leaf in self._tick.obs))
         else:
             self.picture = Image.fromarray(self._screens[0, 0])
-            self._screens = self._twin.step(self.task.actions.table[actions])[0]
+            self._screens = self._twin.step(self.task.actions.actions(actions))[0]
         self._tick = self._vector_env.step(actions, live)
         return self._tick
 

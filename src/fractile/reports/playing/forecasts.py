@@ -15,7 +15,8 @@ from fractile.maths.risk import Risk
 from fractile.networks.architecture import Params
 from fractile.policies.caveats import return_caveats
 from fractile.policies.record import PolicyFunctions, PolicyRecord
-from fractile.timestep import Leaves
+from fractile.spaces.boxes import BoxSpec
+from fractile.timestep import Leaves, Played
 
 MAX_SHOWN_ACTIONS = 18
 CHECKED_LEVELS = np.arange(1, 20, dtype=np.float32) / 20
@@ -30,6 +31,7 @@ class Forecast(NamedTuple):
     values: Float[np.ndarray, "lane action"]
     variances: Float[np.ndarray, "lane action"]
     taken_quantiles: Float[np.ndarray, "lane level"]  # Of the action taken, at CHECKED_LEVELS.
+    taken: Int[np.ndarray, " lane"]  # Its place on the axis of actions.
     outermost_levels: Float[np.ndarray, "lane action 2"]
     scores: Float[np.ndarray, "lane action"]
 
@@ -57,17 +59,22 @@ class Forecaster:
     def __init__(self, policy: PolicyRecord, risk: Risk) -> None:
         self._params, self._forecast = policy.params, jax.jit(partial(_forecast, policy.functions, risk))
         self._by_value = policy.maximises_mean(risk)
-        self._names = action_names(policy.run, policy.task.actions)
+        self._policy, self._names = policy, action_names(policy.run, policy.task.actions)
 
-    def __call__(self, stacks: Leaves, taken: Int[np.ndarray, " lane"], live: Any = slice(None)) -> Forecast:
-        forecast = jax.device_get(self._forecast(self._params, stacks, taken.astype(np.int32)))
+    def __call__(self, stacks: Leaves, taken: Played, live: Any = slice(None)) -> Forecast:
+        stacks, places = self._policy.with_action(stacks, taken), self._policy.task.actions.places(taken)
+        forecast = jax.device_get(self._forecast(self._params, stacks, places.astype(np.int32)))
         if not np.isfinite(forecast.variances[live]).all():
             raise FractileError("The policy's values are not finite. Check the observations for NaN or huge numbers.")
         return forecast
 
-    def state_forecast(self, forecast: Forecast, lane: int, taken: int, mask: Any) -> StateForecast:
+    def state_forecast(self, forecast: Forecast, lane: int, action: Played, mask: Any) -> StateForecast:
         """Of too many actions, it keeps the one taken and the best legal ones."""
-        values = forecast.values[lane]
+        values, actions = forecast.values[lane], self._policy.task.actions
+        taken, names = (
+            int(actions.places(action)),
+            [actions.label(action)] if isinstance(actions, BoxSpec) else self._names,
+        )
         legal = np.ones(len(values), bool) if mask is None else mask[lane]
         rows = np.sort(
             np.lexsort((-forecast.scores[lane], ~legal, np.arange(len(values)) != taken))[:MAX_SHOWN_ACTIONS]
@@ -75,7 +82,7 @@ class Forecaster:
         atoms = Atoms(*(part[lane, rows] for part in forecast.atoms))
         chosen = rows.tolist().index(taken)
         return StateForecast(
-            [self._names[row] for row in rows],
+            [names[row] for row in rows],
             np.asarray(_quantiles(atoms, _DRAWN_LEVELS)),
             values[rows],
             forecast.variances[lane, rows],
@@ -92,7 +99,7 @@ def _forecast(functions: PolicyFunctions, risk: Risk, params: Params, stacks: Le
     values: Any = functions.q_values(params, stacks)
     taken_quantiles = atoms.of(taken).quantiles(jax.numpy.asarray(CHECKED_LEVELS))
     scores: Any = functions.scores(params, stacks, risk)
-    return Forecast(atoms, values, atoms.variance(), taken_quantiles, atoms.outermost_levels(), scores)
+    return Forecast(atoms, values, atoms.variance(), taken_quantiles, taken, atoms.outermost_levels(), scores)
 
 
 def return_label(policy: PolicyRecord) -> str:

@@ -14,7 +14,7 @@ from fractile.policies.record import PolicyRecord
 from fractile.reports.playing.forecasts import Forecast, Forecaster, StateForecast
 from fractile.reports.statistics.calibration import Calibration, Episode
 from fractile.runs.rollouts import Move, Protocol, moves
-from fractile.timestep import Leaves
+from fractile.timestep import Leaves, Played
 
 MAX_EPISODE_STEPS = 2_000
 _MAX_EPISODES = 500
@@ -35,7 +35,7 @@ class Rollouts:
     protocol: Protocol
     calibration: Calibration
     key_states: list[KeyState]
-    actions: dict[int, list[int]]  # By episode.
+    actions: dict[int, list[Played]]  # By episode.
     outermost_levels: Float[np.ndarray, "moment action 2"]
 
     @property
@@ -54,7 +54,7 @@ def play_rollouts(policy: PolicyRecord, vector_env: VectorEnv, seed: int = 0, ep
     forecaster = Forecaster(policy, protocol.risk)
     limit_ends_return = bool(policy.episode_risk) and policy.learner_settings.gamma == 1
     steps: dict[int, list[tuple[Any, ...]]] = defaultdict(list)
-    actions: dict[int, list[int]] = defaultdict(list)
+    actions: dict[int, list[Played]] = defaultdict(list)
     leaders: dict[str, tuple[float, Move, Forecast, int, int]] = {}
     for count, move in enumerate(moves(policy, vector_env, protocol, episodes or _MAX_EPISODES), 1):
         forecast = forecaster(move.stacks, move.action, move.live)
@@ -63,18 +63,18 @@ def play_rollouts(policy: PolicyRecord, vector_env: VectorEnv, seed: int = 0, ep
             if title not in leaders or interest[lane] > leaders[title][0]:
                 leaders[title] = interest[lane], move, forecast, lane, len(actions[move.episode[lane]])
         for lane in np.flatnonzero(move.live).tolist():
-            episode, action = int(move.episode[lane]), int(move.action[lane])
-            predicted = forecast.values[lane, action], forecast.taken_quantiles[lane]
+            episode = int(move.episode[lane])
+            predicted = forecast.values[lane, forecast.taken[lane]], forecast.taken_quantiles[lane]
             cut = move.tick.ended[lane] if limit_ends_return else move.tick.cut[lane]
             steps[episode].append((move.tick.reward[lane], cut, *predicted))
-            actions[episode].append(action)
+            actions[episode].append(move.action[lane])
         if episodes is None and count >= _ENOUGH_MOVES and (move.last == move.live).all():
             break
 
     key_states: dict[bytes, KeyState] = {}  # By observation, so that no state is shown twice.
     for title, (_, move, forecast, lane, step) in leaders.items():
         obs = tuple(stack[lane, -1] for stack in move.stacks)
-        state_forecast = forecaster.state_forecast(forecast, lane, int(move.action[lane]), move.mask)
+        state_forecast = forecaster.state_forecast(forecast, lane, move.action[lane], move.mask)
         key = b"".join(leaf.tobytes() for leaf in obs)
         if key in key_states:
             key_states[key] = replace(key_states[key], title=f"{key_states[key].title}; {title.lower()}")
@@ -91,11 +91,13 @@ def play_rollouts(policy: PolicyRecord, vector_env: VectorEnv, seed: int = 0, ep
 
 def _interests(forecast: Forecast, move: Move) -> dict[str, np.ndarray]:
     """For each kind of telling state, how much each lane's state is of that kind. The earliest wins a tie."""
-    taken = np.arange(len(move.action)), move.action
+    taken = np.arange(len(move.action)), forecast.taken
     legal = True if move.mask is None else move.mask
     best = forecast.values.max(axis=1, where=legal, initial=-np.inf)
     worst = forecast.values.min(axis=1, where=legal, initial=np.inf)
-    interests = {"First state": np.zeros(len(best)), "The choice matters most": best - worst}
+    interests = {"First state": np.zeros(len(best))}
+    if forecast.values.shape[1] > 1:
+        interests["The choice matters most"] = best - worst
     if forecast.atoms.values.shape[-1] > 1:
         interests["Most uncertain"] = forecast.variances[taken]
     return interests | {"Lowest value": -best}

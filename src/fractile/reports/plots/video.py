@@ -50,7 +50,7 @@ def record_video(policy: PolicyRecord, protocol: Protocol, choice: EnvChoice) ->
     ):
         for move in moves(policy, vector_env, protocol, episodes=1):
             state_forecast = forecaster.state_forecast(
-                forecaster(move.stacks, move.action), 0, int(move.action[0]), move.mask
+                forecaster(move.stacks, move.action), 0, move.action[0], move.mask
             )
             scene = io.BytesIO()
             fitted(vector_env.picture, _SCENE_WIDTH, _body_height(state_forecast) - _MARGIN).save(

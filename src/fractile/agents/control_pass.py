@@ -1,0 +1,85 @@
+"""A pass of a network whose actions are continuous."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import jax.numpy as jnp
+from jax import Array
+from jax.lax import stop_gradient
+from jaxtyping import Float
+
+from fractile.agents.forward import Pass
+from fractile.maths.atoms import Atoms
+from fractile.maths.choice import Scores
+from fractile.maths.randomness import normal
+from fractile.maths.risk import Risk
+from fractile.maths.squashed import SquashedNormal, Vectors
+from fractile.networks.control import Control, Critic
+from fractile.networks.network import Network
+from fractile.networks.torsos import Features
+
+
+class ControlPass(Pass):
+    """Its atoms, means and scores are the forecast's, for one action: the policy's own, unless one ends `obs`.
+
+    A method that is given fewer actions than there are observations judges the first ones. Only the critics' gradient
+    reaches the torso (Yarats et al. 2021).
+    """
+
+    @property
+    def control(self) -> Control:
+        assert self.network.control is not None
+        return self.network.control
+
+    @property
+    def temperature(self) -> Float[Array, ""]:
+        return stop_gradient(jnp.exp(self.control.actor.log_temperature))
+
+    def choice(self, rows: int | None = None) -> SquashedNormal:
+        """The actor's distribution."""
+        return self._whole_choice if rows in (None, len(self.features)) else self.control.actor(self._held(rows))
+
+    def drawn(self, choice: SquashedNormal) -> tuple[Vectors, Float[Array, " batch"]]:
+        assert self.stream is not None
+        return choice.drawn(normal(self.stream.key("action"), choice.mean.shape))
+
+    def best_action(self) -> Vectors:
+        return self.choice().median()
+
+    def critics(self, action: Vectors, held: bool = False) -> list[Pass]:
+        """Each critic's pass on these actions. Where they are `held`, the gradient reaches the actions alone."""
+        critics, rows = self.control.critics, len(action)
+        critics, features = (stop_gradient(critics), self._held(rows)) if held else (critics, self.features[:rows])
+        return [self._of(critic, features, action, f"critic {place} {held}") for place, critic in enumerate(critics)]
+
+    def forecast(self, action: Vectors) -> Pass:
+        return self._of(Critic(self.control.forecast, self.network.head), self._held(len(action)), action, "forecast")
+
+    def atoms(self, purpose: str = "predict") -> Atoms:
+        return self._forecast.atoms(purpose)
+
+    def means(self, purpose: str = "predict") -> Scores:
+        return self._forecast.means(purpose)
+
+    def scores(self, risk: Risk | None = None) -> Scores:
+        return self._forecast.scores(risk)
+
+    @cached_property
+    def _whole_choice(self) -> SquashedNormal:
+        return self.control.actor(self._held(None))
+
+    @cached_property
+    def _forecast(self) -> Pass:
+        is_given = len(self.obs) > len(self.network.encoder.spec.leaves)
+        return self.forecast(self.obs[-1][:, 0] if is_given else self.best_action())
+
+    def _held(self, rows: int | None) -> Features:
+        return stop_gradient(self.features[:rows])
+
+    def _of(self, critic: Critic, features: Features, action: Vectors, name: str) -> Pass:
+        network, stream = replace(self.network, head=critic.head), self.stream and self.stream.within(name)
+        return Pass(network, self.obs, None, self.risk, stream, features_from=lambda: critic.trunk(features, action))
+
+
+def pass_type(network: Network) -> type[Pass]:
+    return Pass if network.control is None else ControlPass

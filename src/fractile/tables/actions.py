@@ -1,0 +1,43 @@
+"""A table's action columns, as a few choices or as amounts."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fractile.spaces.actions import ActionSpec
+from fractile.spaces.boxes import BoxSpec
+from fractile.tables.columns import Column
+from fractile.tables.episodes import Ordering
+from fractile.tables.files import Table
+
+MAX_CHOICES = 256
+
+
+def actions_in(
+    table: Table, columns: Sequence[Column], found: Ordering, continuous: bool
+) -> tuple[ActionSpec | BoxSpec, np.ndarray]:
+    """Also gives each row's action: its place among the choices, or its amounts as they were logged."""
+    for column in columns:
+        if not np.ptp(column.values):
+            problem = "the number of different actions is 1. There is nothing to choose."
+            raise table.error(found.rows[0], column.name, problem)
+    column = columns[0]
+    distinct, places = np.unique(column.values, return_inverse=True)
+    if continuous or len(columns) > 1 or (column.kind == "number" and len(distinct) > MAX_CHOICES):
+        return _amounts(table, columns, found)
+    if len(distinct) > MAX_CHOICES:
+        problem = f"the number of different actions is {len(distinct):,}, and must be from 2 to {MAX_CHOICES}."
+        raise table.error(found.rows[0], column.name, f"{problem} Group them into a few, or check --action.")
+    own_type = bool if column.kind == "flag" else int if column.is_whole else float
+    return ActionSpec.named(column.labels or tuple(map(own_type, distinct))), places.astype(np.int64)
+
+
+def _amounts(table: Table, columns: Sequence[Column], found: Ordering) -> tuple[BoxSpec, np.ndarray]:
+    """The bounds are those of the logs, which say nothing of what lies beyond."""
+    for column in columns:
+        if column.kind != "number":
+            problem = "continuous actions, and those of several columns, must be numbers. Join choices in one column."
+            raise table.error(found.rows[0], column.name, problem)
+    values, names = np.column_stack([own.values for own in columns]), tuple(own.name for own in columns)
+    low, high = tuple(values.min(axis=0).tolist()), tuple(values.max(axis=0).tolist())
+    return BoxSpec((len(names),) if names[1:] else (), low, high, "float64", names), values
