@@ -16,7 +16,7 @@ from pages import late_training_return, measure_missing, outdated_mark, read_res
 from scipy import stats
 
 import fractile
-from fractile.presets.agents import PRESETS
+from fractile.presets.agents import FOR_DISCRETE_ACTIONS
 
 TUNED_ON, SEEDS, EPISODES = ("Asterix", "SpaceInvaders"), (0, 1, 2), 100
 GAMES = (*TUNED_ON, "Breakout")
@@ -86,7 +86,7 @@ def write_tables():
             *(summary(found(agent, game)) for game in GAMES),
             seconds_for_a_million_steps(found(agent, *GAMES)),
         )
-        for agent in PRESETS
+        for agent in FOR_DISCRETE_ACTIONS
     ]
     write_table("results.md", "agents", ("Agent", *GAMES, "Seconds"), rows)
     rows = [
@@ -104,6 +104,6 @@ def write_tables():
 
 if __name__ == "__main__":
     use_compilation_cache()
-    cells = [*itertools.product(PRESETS, GAMES, SEEDS), *itertools.product(["qrdqn"], STEPS, SEEDS)]
+    cells = [*itertools.product(FOR_DISCRETE_ACTIONS, GAMES, SEEDS), *itertools.product(["qrdqn"], STEPS, SEEDS)]
     measure_missing("agents", ("agent", "game", "seed"), cells, measured)
     write_tables()

@@ -21,7 +21,7 @@ from held_out import HELD_OUT
 from pages import ROOT, late_training_return, measure_missing, outdated_mark, read_results, write_results, write_table
 
 import fractile
-from fractile.presets.agents import PRESETS
+from fractile.presets.agents import FOR_DISCRETE_ACTIONS
 
 
 class Task(NamedTuple):
@@ -45,7 +45,7 @@ def scaled_cartpole(observations=1, rewards=1):
 ALL_PARTS = "--agent fqf --munchausen --representation ksme --prioritized --dueling --n-step 3 --risk cvar:0.5"
 MINATAR = ("Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders")
 GROUPS = {
-    "presets": {name: Task("CartPole-v1", 475, flags=f"--agent {name}") for name in PRESETS},
+    "presets": {name: Task("CartPole-v1", 475, flags=f"--agent {name}") for name in FOR_DISCRETE_ACTIONS},
     "short": {
         "MinAtar Breakout, `--steps 2000000`": Task("MinAtar/Breakout-v0", 15, flags="--steps 2000000"),
         f"Taxi, `{ALL_PARTS}`": Task("Taxi-v4", 7, episodes=1_000, flags=f"{ALL_PARTS} --steps 100000"),

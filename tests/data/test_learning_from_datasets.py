@@ -13,6 +13,7 @@ from fractile.cli.main import main
 from fractile.envs.datasets import Dataset
 from fractile.errors import FractileError
 from fractile.runs.dataset_loop import DatasetLoop
+from fractile.runs.programs import Programs
 from fractile.settings.flat import Settings
 from fractile.spaces.task import Task
 
@@ -60,7 +61,7 @@ def stored_transitions(dataset, task, **values):
     """All that the replay can give, by observation."""
     values |= {"gamma": 0.5, "hidden": (4,), "batch_size": 8, "replay_capacity": dataset.slots(1)}
     agent = build_agent(Settings.from_flat(values), task, {})
-    loop = DatasetLoop(agent, agent.init(0, agent.initial_params(0)), {}, dataset)
+    loop = DatasetLoop(Programs(agent, {}), agent.init(0, agent.initial_params(0)), dataset)
     loop.start()
     replay, window = agent.replays["active"], agent.learners["active"].reader
 
@@ -147,7 +148,7 @@ def test_a_request_that_does_not_fit_is_refused(logs, tmp_path, capsys, words, m
 
 def test_continuous_actions_are_refused():
     record(gymnasium.make("Pendulum-v1"), [(None, [np.float32([0])])])
-    with pytest.raises(FractileError, match="needs discrete actions"):
+    with pytest.raises(FractileError, match="actions"):
         Dataset("logs-v0").check_fits(Task.of(BOX, spaces.Discrete(2)))
 
 

@@ -109,14 +109,14 @@ def test_numbers_map_one_to_one_onto_actions(space, actions):
 @pytest.mark.parametrize(
     ("space", "message"),
     [
-        (box(-1, 1, (2,), np.float32), "needs discrete actions"),
+        (box(-1, 1, (2,), np.int32), "or a single Box of floats"),
         (spaces.Discrete(4_097), "4,097 actions, and the limit is 4,096"),
         (spaces.MultiDiscrete([100] * 10), "100,000,000,000,000,000,000 actions"),
         (spaces.MultiBinary(20_000), "about 1e6021 actions"),
     ],
     ids=range(4),
 )
-def test_continuous_and_huge_action_spaces_are_refused(space, message):
+def test_other_and_huge_action_spaces_are_refused(space, message):
     with pytest.raises(FractileError, match=message):
         ActionSpec.of(space)
 

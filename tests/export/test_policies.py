@@ -14,7 +14,7 @@ import fractile
 from fractile.building.risks import risk_from
 from fractile.errors import FractileError
 from fractile.export.files import export
-from fractile.presets.agents import PRESETS
+from fractile.presets.agents import FOR_DISCRETE_ACTIONS
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -56,7 +56,7 @@ RISKS = {"c51": "cpw:0.71", "qrdqn": "cvar:0.25", "fqf": "wang:-0.75", "iqn": "c
 RISKS |= {"ksme-iqn": "norm:3", "ksme-m-iqn": "pow:-2", "btr": "cpw:0.71"}
 
 
-@pytest.mark.parametrize("agent", PRESETS)
+@pytest.mark.parametrize("agent", FOR_DISCRETE_ACTIONS)
 def test_every_preset_with_scaling_masks_an_offset_and_risk(agent):
     policy = untrained_policy(VECTOR, FIVE, True, agent, dueling=True, **SCALED)
     assert len(set(check(policy, VECTOR, RISKS.get(agent), masked=True))) > 1

@@ -8,7 +8,7 @@ from learning.tiny_runs import checkpoint_arrays, differing, train, without_timi
 from learning.tiny_worlds import Wander
 
 import fractile
-from fractile.presets.agents import PRESETS
+from fractile.presets.agents import FOR_DISCRETE_ACTIONS
 
 STEPS, PAUSE = 256, 128
 LEVELS = [0, 0.1, 0.35, 0.5, 0.9, 1]
@@ -47,7 +47,7 @@ class Trained:
         return train(self.env, self.preset, out=folder, **SHARED | EXTRA.get(self.preset, {}) | changes)
 
 
-@pytest.fixture(scope="module", params=PRESETS)
+@pytest.fixture(scope="module", params=FOR_DISCRETE_ACTIONS)
 def trained(request, tmp_path_factory):
     return Trained(request.param, tmp_path_factory.mktemp(request.param))
 

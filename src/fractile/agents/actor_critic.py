@@ -15,6 +15,7 @@ from fractile.agents.forward import Pass
 from fractile.agents.targets import Target
 from fractile.maths.atoms import Atoms, backup
 from fractile.maths.loss import Loss
+from fractile.maths.schedules import is_on
 from fractile.maths.truncation import pooled, truncated
 
 
@@ -74,7 +75,7 @@ class ActorObjective:
     share: float  # Of the batch.
     entropy: float  # For each dimension.
     by_lowest: bool  # Critics that have one atom each show their doubt only by their disagreement.
-    cloning: float | None = None
+    cloning: float = 0.0
 
     def __call__(self, context: Context) -> dict[str, Loss]:
         online, rows = cast(ControlPass, context.online), _rows(context, self.share)
@@ -87,7 +88,7 @@ class ActorObjective:
             "actor": Loss(online.temperature * log_density - score),
             "entropy": Loss(surplus**2 / 2 + surplus * (log_temperature - stop_gradient(log_temperature))),
         }
-        if self.cloning is not None:
+        if is_on(self.cloning):
             distance = (choice.median() - context.batch.action[:rows]) ** 2
             losses["cloning"] = Loss(distance, self.cloning * stop_gradient(jnp.abs(score).mean()))
         return losses

@@ -1,5 +1,6 @@
 """An agent: named learners, named replays and couplings, as pure functions over one state."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -90,15 +91,15 @@ class PureAgent:
     def initial_params(self, seed: int) -> dict[str, Params]:
         return {name: learner.architecture.init(derived_seed(seed, name)) for name, learner in self.learners.items()}
 
-    def init(self, seed: int, params: dict[str, Params]) -> AgentState:
-        def fresh(seed: Array, params: dict[str, Params], terms: dict[str, Params]) -> AgentState:
-            learners = {name: learner.init(params[name], terms[name]) for name, learner in self.learners.items()}
-            replays = {name: replay.init() for name, replay in self.replays.items()}
-            zero = jnp.int32(0)
-            return AgentState(seed, zero, zero, learners, replays, EpisodeStats.empty(self.envs), Fault(zero, zero))
-
+    def init(self, seed: int, params: dict[str, Params], fresh: Callable[..., AgentState] | None = None) -> AgentState:
+        """`fresh` is the method of that name, where it is compiled already."""
         terms = {name: learner.terms.init(derived_seed(seed, name, "terms")) for name, learner in self.learners.items()}
-        return jax.jit(fresh)(jnp.uint32(derived_seed(seed)), params, terms)
+        return (fresh or jax.jit(self.fresh))(np.uint32(derived_seed(seed)), params, terms)
+
+    def fresh(self, seed: Array, params: dict[str, Params], terms: dict[str, Params]) -> AgentState:
+        learners = {name: learner.init(params[name], terms[name]) for name, learner in self.learners.items()}
+        replays, zero = {name: replay.init() for name, replay in self.replays.items()}, jnp.int32(0)
+        return AgentState(seed, zero, zero, learners, replays, EpisodeStats.empty(self.envs), Fault(zero, zero))
 
     def start_episodes(self) -> EpisodeState:
         """For all the lanes. An actor that keeps fewer arrays than another leaves the rest as they are."""

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from fractile.maths.schedules import Count, Linear
+from fractile.maths.schedules import Count, Linear, is_on
 from fractile.networks.architecture import Params
 
 
@@ -33,7 +33,7 @@ class Optimizer:
         gradients = jax.tree.map(
             jnp.conj, gradients
         )  # JAX's gradient of a complex weight is the conjugate of the way up.
-        if self.max_gradient_norm:
+        if is_on(self.max_gradient_norm):
             gradients, _ = optax.clip_by_global_norm(self.max_gradient_norm).update(gradients, optax.EmptyState())
         update = optax.with_extra_args_support(self.transformation).update
         updates, state = update(gradients, state, params, value=loss, grad=gradients, value_fn=loss_at)

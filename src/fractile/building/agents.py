@@ -17,20 +17,25 @@ from fractile.replay.ring import Ring
 from fractile.replay.samplers import Prioritized, Sampler, Uniform
 from fractile.replay.sequences import SequenceReader
 from fractile.settings.flat import Settings
+from fractile.settings.learner import LearnerSettings
 from fractile.spaces.task import Task
 
 # Each replay's owner, whose settings it has, and the actor whose play it stores.
 _REPLAYS = {"active": ("active", "active"), "passive": ("passive", "active"), "own": ("passive", "passive")}
 
 
-def build_agent(settings: Settings, task: Task, parts: Parts) -> PureAgent:
+def build_agent(
+    settings: Settings, task: Task, parts: Parts, live: dict[str, LearnerSettings] | None = None
+) -> PureAgent:
+    """The parts take their numbers from `live`, where it is given."""
     check_kinds(parts)
     check_suits_actions(settings, task, parts)
     run, own = settings.run, {name: parts_of(name, settings, parts) for name in settings.learners}
     schedule, data = UpdateSchedule(run.steps_per_update, run.warmup_steps), _learner_data(settings, own)
-    actors = {name: build_actor(settings, name, task, parts) for name in settings.learners}
+    live = live or settings.learners
+    actors = {name: build_actor(settings, name, task, parts, live[name]) for name in settings.learners}
     learners = {
-        name: build_learner(name, settings.learners[name], own[name], schedule, data[name].repeats, actors)
+        name: build_learner(name, live[name], own[name], schedule, data[name].repeats, actors)
         for name in settings.learners
     }
     if run.passive_own_share and len({getattr(actor.start(1).memory, "shape", ()) for actor in actors.values()}) > 1:
@@ -45,9 +50,9 @@ def build_agent(settings: Settings, task: Task, parts: Parts) -> PureAgent:
         ]:
             ring = Ring(task, actors[actor].stacking, run.envs, settings.learners[owner].replay_capacity)
             _warn_if_too_short(ring, readers[0])
-            replays[name] = Replay(ring, _sampler(settings, owner, own[owner]), tuple(readers))
+            replays[name] = Replay(ring, _sampler(live[owner], own[owner]), tuple(readers))
             feeds[name] = Feed(actor, run.fork_step if run.after_fork == "freeze_data" else None)
-            players[actor] = exploring(actors[actor], settings.learners[actor], own[actor])
+            players[actor] = exploring(actors[actor], live[actor], own[actor])
     if run.held_out:
         replays[HELD_OUT] = replace(replays["active"], sampler=Uniform())
     couplings = build_couplings(settings, learners, schedule)
@@ -62,8 +67,7 @@ def _warn_if_too_short(ring: Ring, reader: NStepReader) -> None:
         )
 
 
-def _sampler(settings: Settings, learner: str, parts: Parts) -> Sampler:
-    own = settings.learners[learner]
+def _sampler(own: LearnerSettings, parts: Parts) -> Sampler:
     if "sampler" in parts:
         return OwnSampler(parts["sampler"])
     if not own.prioritized:

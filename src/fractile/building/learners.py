@@ -19,7 +19,7 @@ from fractile.building.own_parts import Parts, parts_of
 from fractile.building.risks import build_risk
 from fractile.building.terms import build_terms
 from fractile.kernels.adam import scale_by_adam
-from fractile.maths.schedules import Linear, UpdateSchedule
+from fractile.maths.schedules import Linear, UpdateSchedule, is_on
 from fractile.networks.architecture import Role
 from fractile.networks.heads import Head
 from fractile.networks.implicit_heads import ProposedHead
@@ -37,9 +37,11 @@ _PROPOSERS = {
 }
 
 
-def build_actor(settings: Settings, learner: str, task: Task, parts: Parts) -> Actor:
+def build_actor(
+    settings: Settings, learner: str, task: Task, parts: Parts, live: LearnerSettings | None = None
+) -> Actor:
     """It does not explore."""
-    own, run, parts = settings.learners[learner], settings.run, parts_of(learner, settings, parts)
+    own, run, parts = live or settings.learners[learner], settings.run, parts_of(learner, settings, parts)
     architecture = build_architecture(own, task, run.frame_stack, run.channels, parts)
     network = architecture.skeleton
     with nullcontext() if learner == "active" else naming_the_passive_learner():
@@ -135,9 +137,9 @@ def _target_update(
 ) -> TargetUpdate | None:
     if "target_update" in parts:
         return OwnTargetUpdate(parts["target_update"])
-    if settings.polyak:
+    if is_on(settings.polyak):
         return Polyak(settings.polyak)
-    return Periodic(settings.target_period_steps, schedule, repeats) if settings.target_period_steps else None
+    return Periodic(settings.target_period_steps, schedule, repeats) if is_on(settings.target_period_steps) else None
 
 
 def _value_optimizer(settings: LearnerSettings) -> Optimizer:

@@ -12,7 +12,7 @@ import numpy as np
 
 from fractile.building.own_parts import Parts
 from fractile.errors import FractileError
-from fractile.maths.schedules import Linear
+from fractile.maths.schedules import Linear, is_on
 from fractile.maths.utilities import Reach, Shortfall
 from fractile.networks.architecture import Architecture
 from fractile.networks.control import Control, Critic, LearnedActor, Trunk
@@ -66,7 +66,11 @@ def initializer_for(scheme: str, generator: np.random.Generator) -> Initializer:
 def rate_share(settings: LearnerSettings, first: float = 1.0) -> Linear:
     """The learning rate's schedule, starting from `first`."""
     length = settings.learning_rate_decay_steps
-    return Linear(first, first * settings.learning_rate_decay, length) if length else Linear.constant(first)
+    return Linear(first, first * settings.learning_rate_decay, length) if is_on(length) else Linear.constant(first)
+
+
+def kappa_schedule(settings: LearnerSettings) -> Linear:
+    return Linear(settings.kappa_start, settings.kappa, settings.kappa_decay_steps)
 
 
 def _network(settings: LearnerSettings, encoder: Encoder, task: Task, parts: Parts, seed: int) -> Network:
@@ -233,9 +237,9 @@ def _head(
         return CategoricalHead(readout(count), None, (settings.value_min, settings.value_max))
 
     length = settings.kappa_decay_steps
-    kappa = Linear(settings.kappa_start, settings.kappa, length) if length else Linear.constant(settings.kappa)
+    kappa = kappa_schedule(settings) if is_on(length) else Linear.constant(settings.kappa)
     if settings.head == "table":
-        return TableHead(readout(count), settings.mean_weight, kappa=kappa)
+        return TableHead(readout(count), Linear.constant(settings.mean_weight), kappa=kappa)
     embedding = Dense(settings.cosines, features, initializer, settings.precision)
     if settings.neutral_embedding:  # A random one switches off another half of the features at each level.
         embedding = embedding.restarted(0.1, bias=1)
@@ -244,4 +248,6 @@ def _head(
         counts = count, settings.target_quantiles or count, settings.acting_quantiles or count
         return ImplicitHead(function, counts, settings.stratified_levels, settings.shared_levels, kappa=kappa)
     proposal = Dense(features, count, initializer_for("glorot", initializer.generator)).restarted(0.01, bias=0)
-    return ProposedHead(function, settings.fraction_rule == "signed", settings.fraction_entropy, proposal, kappa=kappa)
+    return ProposedHead(
+        function, settings.fraction_rule == "signed", Linear.constant(settings.fraction_entropy), proposal, kappa=kappa
+    )

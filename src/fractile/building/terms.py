@@ -24,6 +24,7 @@ from fractile.agents.terms import (
 from fractile.building.own_parts import Parts
 from fractile.errors import warn
 from fractile.maths import metrics
+from fractile.maths.schedules import is_on
 from fractile.networks.architecture import Architecture, named_arrays
 from fractile.part_names import name_of
 from fractile.settings.learner import LearnerSettings
@@ -37,7 +38,7 @@ def build_terms(
     terms: dict[str, LossTerm] = {"td": temporal_difference}
     if network.control is not None:
         by_lowest = not network.head.offers_distribution
-        objective = ActorObjective(settings.actor_share, settings.entropy, by_lowest, settings.cloning or None)
+        objective = ActorObjective(settings.actor_share, settings.entropy, by_lowest, settings.cloning)
         terms = {"td": critic_difference, "forecast": forecast_difference, "actor": objective}
     elif "target" not in parts and settings.loss == "q_regression":
         terms = {"td": distillation}
@@ -55,7 +56,7 @@ def build_terms(
                 f"representation = {settings.representation} shapes the torso's layers, and this torso has none: the "
                 "last width in hidden belongs to the head. Give hidden two widths or more."
             )
-    if settings.cql:
+    if is_on(settings.cql):
         terms["cql"] = Conservative(settings.cql)
 
     own = [part for role, part in parts.items() if role.startswith("loss_terms")]

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from fractile.cli import agents, bench, collect, estimate, evaluate, export, importing, report, sweep, train, watch
 from fractile.cli.parser import Parser
 from fractile.errors import FractileError, FractileWarning
+from fractile.runs.cards import share_cards
 from fractile.runs.compilation_cache import forget_if_damaged, keep_compiled_code
 from fractile.runs.signals import repeating_lost_interrupts
 
@@ -26,6 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = parser.parse_command(sys.argv[1:] if argv is None else argv, [command.NAME for command in COMMANDS])
         keep_compiled_code()
+        share_cards()
         with warnings.catch_warnings(), repeating_lost_interrupts():
             _show_warnings_plainly()
             status = arguments.command.run(arguments) or 0

@@ -29,6 +29,7 @@ class JaxEnvs:
         _, first = _checked("reset", jax.eval_shape(lambda: env.reset(jax.random.key(0))))
         self.task = Task.of(without_keys(env.observation_space, ignore_obs), env.action_space, first.mask is not None)
         self.task = with_offered_names(self.task, env)
+        self.compiled_reset, self.compiled_step = jax.jit(self.reset), jax.jit(self.step)
 
     def reset(self, seeds: Seeds, counter: Array) -> tuple[Any, Tick]:
         states, obs, mask, misfit = self._reset(seeds, counter)
@@ -84,7 +85,7 @@ class JaxVectorEnv(VectorEnv):
 
     def __init__(self, envs: JaxEnvs, lanes: int) -> None:
         self.task, self.lanes = envs.task, lanes
-        self._reset, self._step = jax.jit(envs.reset), jax.jit(envs.step)
+        self._reset, self._step = envs.compiled_reset, envs.compiled_step
 
     def reset(self, seed_of: SeedOf) -> Tick:
         self._seeds, self._counter = np.array([seed_of(lane, 0) for lane in range(self.lanes)], np.uint32), 0

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import gymnasium
@@ -84,11 +84,13 @@ def open_source(env: Any, kwargs: dict[str, Any], wrappers: Sequence[str] = (), 
         )
     if not isinstance(env, str):
         return _given(env)
-    return (
-        AtariSource(env)
-        if env.lower().startswith("ale/")
-        else JaxSource(lambda sticky: MinAtar(env, sticky), "minatar")
-    )
+    return AtariSource(env) if env.lower().startswith("ale/") else _minatar(env)
+
+
+@cache
+def _minatar(env_id: str) -> JaxSource:
+    """One for the process, so that what was compiled for a game serves its next run too."""
+    return JaxSource(partial(MinAtar, env_id), "minatar")
 
 
 def _made_by(make: Callable[[], Any], try_second: bool) -> Source:

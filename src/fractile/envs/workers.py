@@ -46,6 +46,7 @@ class WorkerEnvs(VectorEnv):
             raise FractileError(f"The environment cannot be sent to a worker: {error}. Set workers = 0.") from None
         options: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         options["env"] = os.environ | {"PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)}
+        options["env"]["JAX_PLATFORMS"] = "cpu"  # An environment that uses JAX would take the learner's card.
         # In a session of its own a worker misses Ctrl-C, so it is still there when the run saves.
         options |= {"start_new_session": True, "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)}
         command = [sys.executable, "-P", "-m", __name__]  # -P: the current folder may be a stranger's run.

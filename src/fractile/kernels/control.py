@@ -1,8 +1,10 @@
 """Control over compiled code: what runs, and what is kept in memory."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
+import jax
 from jax import Array, lax
 from jaxtyping import Bool
 
@@ -19,6 +21,18 @@ def materialize(arrays: State) -> State:
 
 
 def when(condition: Bool[Array, ""], change: Callable[[State], State], state: State) -> State:
-    """Applies `change` if the condition holds. A loop of at most one turn leaves `state` in place when it does not,
-    where `lax.cond` would copy it."""
-    return lax.while_loop(lambda carry: carry[0], lambda carry: (~carry[0], change(carry[1])), (condition, state))[1]
+    """Applies `change` if the condition holds.
+
+    On a CPU, a loop of at most one turn leaves `state` in place when it does not, where `lax.cond` would copy it. A GPU
+    returns to the host to decide either, so it gets a selection.
+    """
+
+    def by_loop(condition: Array, state: State) -> State:
+        return lax.while_loop(lambda carry: carry[0], lambda carry: (~carry[0], change(carry[1])), (condition, state))[
+            1
+        ]
+
+    def by_selection(condition: Array, state: State) -> State:
+        return jax.tree.map(partial(lax.select, condition), change(state), state)
+
+    return lax.platform_dependent(condition, state, cpu=by_loop, default=by_selection)

@@ -5,7 +5,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Float
 
 from fractile.kernels.control import materialize
@@ -32,14 +32,21 @@ def biased(rows: Matrix, bias: Float[Array, " columns"]) -> Matrix:
     return rows + bias[None, :]
 
 
-biased.defvjp(
-    lambda rows, bias: (biased(rows, bias), None), lambda _, outer: (outer, _ones(len(outer)) @ materialize(outer))
-)
+biased.defvjp(lambda rows, bias: (biased(rows, bias), None), lambda _, outer: (outer, _column_sums(outer)))
+
+
+def _column_sums(matrix: Matrix) -> Float[Array, " columns"]:
+    """A GPU gets plain sums, since it would round a product's operands to TF32."""
+    return lax.platform_dependent(
+        matrix, cpu=lambda own: _ones(len(own)) @ materialize(own), default=partial(jnp.sum, axis=0)
+    )
 
 
 def row_means(matrix: Matrix) -> Float[Array, " rows"]:
-    """By a product, for the same reason."""
-    return matrix @ _ones(matrix.shape[1]) / matrix.shape[1]
+    """By a product on a CPU, for the same reason."""
+    return lax.platform_dependent(
+        matrix, cpu=lambda own: own @ _ones(own.shape[1]) / own.shape[1], default=partial(jnp.mean, axis=1)
+    )
 
 
 def _ones(count: int) -> Float[Array, " count"]:

@@ -33,6 +33,11 @@ def training_options(work: int, convolves: bool, precision: str) -> Options:
     return options if _known(*options.items()) else dict(filter(_known, options.items()))
 
 
+def block_of_ticks() -> int:
+    """A GPU returns to the host at each turn of a loop of unknown length. A CPU would only compile a tick twice."""
+    return 0 if jax.default_backend() == "cpu" else 32
+
+
 @cache
 def _known(*options: tuple[str, bool | int | str]) -> bool:
     try:

@@ -26,7 +26,8 @@ class Pairs(NamedTuple):
 
     @classmethod
     def all(cls, x: Float[Array, "p feature"], y: Float[Array, "q feature"]) -> "Pairs":
-        return cls(jnp.sum(x * x, axis=1)[:, None], x @ y.T, jnp.sum(y * y, axis=1)[None, :])
+        inner = jnp.matmul(x, y.T, precision="highest")  # A GPU's TF32 would lose the distance of near features.
+        return cls(jnp.sum(x * x, axis=1)[:, None], inner, jnp.sum(y * y, axis=1)[None, :])
 
     @classmethod
     def rows(cls, x: Float[Array, "batch feature"], y: Float[Array, "batch feature"]) -> "Pairs":

@@ -12,6 +12,11 @@ from jaxtyping import Float, Int
 Count = Int[Array, ""] | int  # Of steps or updates.
 
 
+def is_on(number: Array | float) -> bool:
+    """Whether a weight or a length is other than 0. One that compiled code takes as an input always is."""
+    return isinstance(number, Array) or number != 0
+
+
 @dataclass(frozen=True)
 class Linear:
     """Moves from `start` to `end` over `length_steps`, and stays there. With no length it is at its end."""
@@ -25,7 +30,7 @@ class Linear:
         return cls(value, value, 0)
 
     def __call__(self, elapsed_steps: Count) -> Float[Array, ""]:
-        if not self.length_steps:
+        if not is_on(self.length_steps):
             return jnp.float32(self.end)
         return self.start + (self.end - self.start) * jnp.clip(elapsed_steps / jnp.float32(self.length_steps), 0, 1)
 
@@ -44,6 +49,11 @@ class UpdateSchedule:
     def updates_due(self, steps: Any) -> Any:
         span, updates = self._ratio
         return _scaled((steps - self.warmup_steps) * (steps > self.warmup_steps), updates, span)
+
+    def steady_updates(self, steps: int) -> int:
+        """Those that so many further steps always call for, after warm-up. 0 where that varies."""
+        span, updates = self._ratio
+        return 0 if steps % span else steps // span * updates
 
     def steps_after_warmup(self, updates: Any) -> Any:
         return _scaled(updates, *self._ratio)

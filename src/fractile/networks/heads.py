@@ -17,7 +17,7 @@ from fractile.maths.grid import even_grid, followed_ends
 from fractile.maths.loss import Loss
 from fractile.maths.regression import PerQuantile, huber, quantile_loss
 from fractile.maths.risk import MEAN, Distortion
-from fractile.maths.schedules import Count, Linear
+from fractile.maths.schedules import Count, Linear, is_on
 from fractile.networks.architecture import untrained
 from fractile.networks.readout import Readout
 from fractile.networks.torsos import Features
@@ -131,7 +131,7 @@ class TableHead(QuantileHead):
     """QR-DQN (Dabney et al. 2018): learned values at fixed, even levels."""
 
     readout: Readout
-    mean_weight: float = eqx.field(static=True, default=0.0)
+    mean_weight: Linear = eqx.field(static=True, default=Linear.constant(0))
 
     def atoms(self, features: Features, levels: Any) -> Atoms:
         return Atoms.equal(self.readout(features))
@@ -139,7 +139,8 @@ class TableHead(QuantileHead):
     def losses(self, features: Features, levels: Any, action: Actions, target: Atoms) -> dict[str, Loss]:
         predicted = chosen(self.readout(features), action)
         losses = self.fit(predicted, jnp.asarray(midpoints(self.readout.width))[None, :], target)
-        if self.mean_weight:  # Alone, the quantiles round every chance to a whole atom, which can hide the best action.
+        # Alone, the quantiles round every chance to a whole atom, which can hide the best action.
+        if is_on(self.mean_weight.end):
             error = target.mean() - predicted.mean(axis=1)
-            losses["mean"] = Loss(error**2 / 2, self.mean_weight * self.readout.width, td=True)
+            losses["mean"] = Loss(error**2 / 2, self.mean_weight.end * self.readout.width, td=True)
         return losses

@@ -16,6 +16,7 @@ from fractile.maths.fractions import fraction_edges, fraction_entropy, fraction_
 from fractile.maths.loss import Loss
 from fractile.maths.randomness import uniform
 from fractile.maths.risk import Distortion
+from fractile.maths.schedules import Linear
 from fractile.networks.architecture import Role, in_role
 from fractile.networks.dense import Dense
 from fractile.networks.heads import Actions, QuantileHead
@@ -72,7 +73,7 @@ class ProposedHead(QuantileHead):
 
     function: QuantileFunction
     signed: bool = eqx.field(static=True)
-    entropy_weight: float = eqx.field(static=True)
+    entropy_weight: Linear = eqx.field(static=True)
     proposal: Dense = in_role(Role.FRACTIONS)
 
     def levels(self, features: Features, key: Array | None, purpose: str) -> Logits:
@@ -91,5 +92,5 @@ class ProposedHead(QuantileHead):
         slope = stop_gradient(wasserstein_slope(at_edges, predicted, self.signed))
         return self.fit(predicted, middles, target) | {
             "fraction": Loss(jnp.sum(slope * edges, axis=1)),
-            "fraction_entropy": Loss(fraction_entropy(levels), -self.entropy_weight),
+            "fraction_entropy": Loss(fraction_entropy(levels), -self.entropy_weight.end),
         }

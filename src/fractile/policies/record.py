@@ -13,6 +13,7 @@ from jaxtyping import Float
 from fractile.agents.control_pass import pass_type
 from fractile.agents.forward import Pass
 from fractile.building.learners import build_actor
+from fractile.building.networks import kappa_schedule
 from fractile.building.own_parts import Parts, reaches
 from fractile.building.risks import build_risk, kappa_of, warn_if_spread_is_understated
 from fractile.envs.wrappers import Statistics
@@ -21,7 +22,7 @@ from fractile.maths.atoms import Atoms, chosen
 from fractile.maths.choice import Mask, Scores, greedy
 from fractile.maths.risk import MEAN, Risk
 from fractile.networks.architecture import Params
-from fractile.networks.heads import Head
+from fractile.networks.heads import Head, QuantileHead
 from fractile.policies.aiming import Aim, aim_for, filled
 from fractile.settings.flat import Settings
 from fractile.settings.learner import LearnerSettings
@@ -137,8 +138,9 @@ class PolicyRecord:
 
     @property
     def head(self) -> Head:
-        """Without its arrays."""
-        return self.functions.actor.architecture.skeleton.head
+        """Without its arrays. The functions may be those of an earlier run, which had another kappa."""
+        head = self.functions.actor.architecture.skeleton.head
+        return replace(head, kappa=kappa_schedule(self.learner_settings)) if isinstance(head, QuantileHead) else head
 
     @cached_property
     def kappa(self) -> float:

@@ -36,6 +36,7 @@ PRESETS = {
         {"head": "scalar", "double": True, "passive_agent": "dqn"},
     ),
 }
+FOR_DISCRETE_ACTIONS = [name for name, preset in PRESETS.items() if "critics" not in preset.settings]
 
 
 def preset_settings(name: str) -> dict[str, Any]:

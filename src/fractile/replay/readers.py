@@ -106,7 +106,7 @@ class NStepReader:
             if self.td_lambda < 1 and key is not None:
                 inside &= uniform(key, (len(slots), 1)) <= jnp.float32(self.td_lambda) ** offsets
         length = inside.sum(axis=1)
-        powers = jnp.asarray(self.gamma ** np.arange(self.n_step + 1), jnp.float32)
+        powers = jnp.float32(self.gamma) ** np.arange(self.n_step + 1, dtype=np.float32)
         ends = ring.shifted(slots, length)
         masks = [take(columns["mask"], where) if ring.task.masked else None for where in (slots, ends)]
         cut, place = jnp.any(inside & cuts, axis=1), None

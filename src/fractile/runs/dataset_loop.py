@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import jax
 import numpy as np
@@ -10,8 +9,8 @@ from jax import Array, lax
 
 from fractile.agents.agent import HELD_OUT, AgentState, PureAgent
 from fractile.envs.datasets import Dataset, Episode, held_out_episodes
-from fractile.kernels.xla_options import Options
 from fractile.runs.loop import Loop
+from fractile.runs.programs import Programs
 from fractile.timestep import Tick
 
 _DATASET_BLOCK = 256
@@ -20,22 +19,16 @@ _DATASET_BLOCK = 256
 class DatasetLoop(Loop):
     """Fills the replay once. Steps then only pace the updates."""
 
-    def __init__(
-        self, agent: PureAgent, state: AgentState, options: Options, dataset: Dataset | None, held_out: float = 0
-    ) -> None:
-        super().__init__(agent, state, options)
-        self._dataset, self._held_out = dataset, held_out
-        self._learn = self.compiled(
-            lambda state, steps: agent.catch_up(state._replace(steps=steps)), donate_argnums=(0,)
-        )
+    def __init__(self, programs: Programs, state: AgentState, dataset: Dataset | None, held_out: float = 0) -> None:
+        super().__init__(programs, state)
+        self._dataset, self._held_out, self._learn = dataset, held_out, programs.compiled(_learned, donated=1)
 
     def start(self) -> None:
         assert self._dataset is not None
         held_out = held_out_episodes(self._dataset.episodes, self._held_out)
-        keeper = replace(self.agent, feeds={HELD_OUT: next(iter(self.agent.feeds.values()))})
-        for agent, chosen in [(self.agent, ~held_out), *([(keeper, held_out)] if self._held_out else [])]:
-            store = jax.jit(partial(_stored, agent), donate_argnums=0)
-            for block in _blocks(_with_closing_tick(self._dataset.ticks(agent.task, chosen))):
+        for is_held_out, chosen in [(False, ~held_out), *([(True, held_out)] if self._held_out else [])]:
+            store = self.programs.compiled(_stored, is_held_out, donated=1)
+            for block in _blocks(_with_closing_tick(self._dataset.ticks(self.agent.task, chosen))):
                 # Waiting keeps blocks from piling up in memory.
                 self.state = jax.block_until_ready(store(self.state, *block))
         self.state = self.state._replace(episode_stats=self.state.episode_stats.cleared())
@@ -44,7 +37,14 @@ class DatasetLoop(Loop):
         self.state = self._learn(self.state, np.int32(until_steps))
 
 
-def _stored(agent: PureAgent, state: AgentState, ticks: Tick, actions: Array) -> AgentState:
+def _learned(agent: PureAgent, state: AgentState, steps: Array) -> AgentState:
+    return agent.catch_up(state._replace(steps=steps))
+
+
+def _stored(agent: PureAgent, is_held_out: bool, state: AgentState, ticks: Tick, actions: Array) -> AgentState:
+    if is_held_out:
+        agent = replace(agent, feeds={HELD_OUT: next(iter(agent.feeds.values()))})
+
     def store(state: AgentState, one: tuple[Tick, Array]) -> tuple[AgentState, None]:
         return agent.observe(state, *one, None), None
 

@@ -19,11 +19,11 @@ from fractile.agents.faults import fault_error
 from fractile.envs.vector_env import SeedOf, Snapshot, VectorEnv
 from fractile.envs.wrappers import Statistics
 from fractile.errors import FractileError
-from fractile.kernels.xla_options import Options
 from fractile.maths.randomness import Stream
 from fractile.networks.architecture import Params, named_arrays, with_arrays
 from fractile.runs.info_means import InfoMeans
 from fractile.runs.loop import Loop
+from fractile.runs.programs import Programs
 from fractile.seeds import derived_seed
 from fractile.storage.state_files import host_copy
 from fractile.timestep import Leaves, Played, Tick
@@ -57,10 +57,9 @@ class Waiting(NamedTuple):
 
 
 class HostLoop(Loop):
-    def __init__(
-        self, agent: PureAgent, state: AgentState, options: Options, vector_env: VectorEnv, info_keys: Sequence[str]
-    ) -> None:
-        super().__init__(agent, state, options)
+    def __init__(self, programs: Programs, state: AgentState, vector_env: VectorEnv, info_keys: Sequence[str]) -> None:
+        super().__init__(programs, state)
+        agent = self.agent
         self._vector_env, self._steps, self._seed = vector_env, int(state.steps), int(state.seed)
         ticks = min(math.ceil(agent.schedule.steps_per_update / agent.envs), _MAX_WAITING_TICKS)
         lanes, task = agent.lanes, agent.task
@@ -71,9 +70,9 @@ class HostLoop(Loop):
         self._waiting, self._count = Waiting(np.zeros((ticks, 5, lanes), np.int32), actions, obs, mask), 0
         self._infos = InfoMeans(info_keys)
         self._act, self._last_action = (
-            self.compiled(partial(_by_clock, act)) for act in (agent.act, agent.last_action)
+            programs.compiled(_by_clock, act) for act in (PureAgent.act, PureAgent.last_action)
         )
-        self._absorb = self.compiled(self._absorbed, donate_argnums=(0,))
+        self._absorb = programs.compiled(_absorbed, donated=1)
 
     def start(self) -> None:
         self._first_step = self._steps
@@ -154,17 +153,22 @@ class HostLoop(Loop):
         if self._count:
             self.state, self._count = self._absorb(self.state, self._waiting, self._count), 0
 
-    def _absorbed(self, state: AgentState, waiting: Waiting, count: Array) -> AgentState:
-        def store(index: Array, state: AgentState) -> AgentState:
-            tick, *actions = waiting.get(index)
-            steps = state.steps + tick.stepped[: self.agent.envs].sum()
-            return self.agent.observe(state._replace(steps=steps), tick, *actions)
 
-        return self.agent.catch_up(lax.fori_loop(0, count, store, state))
+def _absorbed(agent: PureAgent, state: AgentState, waiting: Waiting, count: Array) -> AgentState:
+    def store(index: Array, state: AgentState) -> AgentState:
+        tick, *actions = waiting.get(index)
+        return agent.observe(state._replace(steps=state.steps + tick.stepped[: agent.envs].sum()), tick, *actions)
+
+    return agent.catch_up(lax.fori_loop(0, count, store, state))
 
 
 def _by_clock(
-    act: Callable[..., Any], params: dict[str, Params], episodes: EpisodeState, tick: Tick, clock: Array
+    agent: PureAgent,
+    act: Callable[..., Any],
+    params: dict[str, Params],
+    episodes: EpisodeState,
+    tick: Tick,
+    clock: Array,
 ) -> Any:
     """`clock` has the seed and the step count, as one argument."""
-    return act(params, episodes, tick, Stream(clock[0], clock[1].astype(np.int32)))
+    return act(agent, params, episodes, tick, Stream(clock[0], clock[1].astype(np.int32)))

@@ -3,7 +3,8 @@
 import contextlib
 from typing import Any
 
-from fractile.agents.agent import AgentState
+from fractile.agents.agent import AgentState, PureAgent
+from fractile.building.own_parts import Parts
 from fractile.envs.sources import JaxSource, open_source
 from fractile.errors import FractileError, warn
 from fractile.kernels.xla_options import training_options
@@ -15,6 +16,7 @@ from fractile.runs.evaluator import Evaluator
 from fractile.runs.host_loop import HostLoop
 from fractile.runs.loop import Loop
 from fractile.runs.plan import Plan, plan_run
+from fractile.runs.programs import Programs
 from fractile.runs.progress import Progress
 from fractile.runs.request import Request
 from fractile.runs.stopping import check_can_stop
@@ -47,8 +49,9 @@ def launch(request: Request, progress: Progress, stack: contextlib.ExitStack) ->
     _announce(plan, None if checkpoint else folder, progress)
 
     # Start the loop, afresh or where it was.
-    state = agent.init(run.seed, params)
-    loop = _loop(plan, restored_state(agent, state, checkpoint) if checkpoint else state)
+    programs = _programs(plan, request.parts)
+    state = agent.init(run.seed, params, programs.compiled(PureAgent.fresh))
+    loop = _loop(plan, programs, restored_state(agent, state, checkpoint) if checkpoint else state)
     stack.callback(loop.close)
     if checkpoint:
         warn_of_lost_rows(checkpoint.folder, checkpoint)
@@ -83,18 +86,24 @@ def _announce(plan: Plan, unsaved: RunFolder | None, progress: Progress) -> None
         progress.note(f"The run in {unsaved.path} stopped before its first checkpoint, so it starts again.")
 
 
-def _loop(plan: Plan, state: AgentState) -> Loop:
+def _programs(plan: Plan, parts: Parts) -> Programs:
     """XLA's options follow from the active learner alone, so that adding a passive one changes none of its bits."""
-    agent, run, active = plan.agent, plan.settings.run, plan.settings.learners["active"]
+    agent, active = plan.agent, plan.settings.learners["active"]
     architecture = agent.learners["active"].architecture
     rows = active.batch_size * memory.rows_per_transition(architecture.skeleton.head, active)
     work = rows * sum(array.size for array in architecture.shapes.values())
     options = training_options(work, bool(getattr(architecture.skeleton.torso, "images", None)), active.precision)
+    has_own_env = isinstance(plan.source, JaxSource) and not plan.source.game
+    return Programs.of(agent, options, plan.settings, parts, shared=not (parts or has_own_env))
+
+
+def _loop(plan: Plan, programs: Programs, state: AgentState) -> Loop:
+    run = plan.settings.run
     if run.dataset:
-        return DatasetLoop(agent, state, options, plan.dataset, run.held_out)
+        return DatasetLoop(programs, state, plan.dataset, run.held_out)
     if isinstance(plan.source, JaxSource):
-        return CompiledLoop(agent, state, options, plan.source.envs(run))
-    return HostLoop(agent, state, options, plan.source.vector_env(agent.lanes, run), run.info_keys)
+        return CompiledLoop(programs, state, plan.source.envs(run))
+    return HostLoop(programs, state, plan.source.vector_env(plan.agent.lanes, run), run.info_keys)
 
 
 def _resume(loop: Loop, checkpoint: Checkpoint, steps: int, progress: Progress) -> None:

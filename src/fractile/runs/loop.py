@@ -5,19 +5,16 @@ the agent makes the updates that are due. So where a loop pauses changes nothing
 """
 
 import abc
-from functools import partial
 
-import jax
-
-from fractile.agents.agent import AgentState, PureAgent
+from fractile.agents.agent import AgentState
 from fractile.envs.vector_env import Snapshot
 from fractile.envs.wrappers import Statistics
-from fractile.kernels.xla_options import Options
+from fractile.runs.programs import Programs
 
 
 class Loop(abc.ABC):
-    def __init__(self, agent: PureAgent, state: AgentState, options: Options) -> None:
-        self.agent, self.state, self.compiled = agent, state, partial(jax.jit, compiler_options=options)
+    def __init__(self, programs: Programs, state: AgentState) -> None:
+        self.agent, self.programs, self.state = programs.agent, programs, state
 
     @property
     def steps(self) -> int:

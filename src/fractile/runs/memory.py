@@ -12,6 +12,7 @@ from fractile.agents.agent import PureAgent
 from fractile.errors import FractileError
 from fractile.networks.heads import Head
 from fractile.networks.implicit_heads import ImplicitHead, ProposedHead
+from fractile.runs.cards import free_bytes
 from fractile.settings.flat import Settings
 from fractile.settings.learner import LearnerSettings
 
@@ -20,7 +21,9 @@ _WORKING_BYTES = 600_000_000  # For compilation, the rest of an update and a che
 
 def available_bytes() -> int:
     if stats := jax.devices()[0].memory_stats():
-        return int(stats["bytes_limit"] - stats["bytes_in_use"])
+        free, limit = free_bytes(), stats["bytes_limit"]  # That is a quota, whatever other processes hold.
+        held = stats.get("pool_bytes", stats["bytes_in_use"])
+        return int((limit if free is None else min(limit, held + free)) - stats["bytes_in_use"])
     process, limits = psutil.Process(), [psutil.virtual_memory().available]
     if sys.platform == "linux":
         limits += [limit - process.memory_info().rss for limit in _cgroup_limits()]

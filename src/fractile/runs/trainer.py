@@ -49,9 +49,12 @@ class Trainer:
         parts: Parts,
     ) -> None:
         self.settings, self.loop, self.folder, self._evaluator = settings, loop, folder, evaluator
-        self._functions = {name: PolicyFunctions(settings, name, loop.agent.task, parts) for name in settings.learners}
+        self._functions: dict[str, PolicyFunctions] = {
+            name: loop.programs.kept(name, partial(PolicyFunctions, settings, name, loop.agent.task, parts))
+            for name in settings.learners
+        }
         self._parts, self._statistics = part_descriptions(parts), loop.statistics()
-        self._probe = jax.jit(partial(probe, loop.agent))
+        self._probe = loop.programs.compiled(probe)
         self._status = checkpoint.status if checkpoint else RunStatus()
         self._best: dict[str, Best] = {}
         for name, at in self._status.best.items() if checkpoint else ():

@@ -1,4 +1,4 @@
-"""Workers on this machine: a process for each core, pinned to it."""
+"""Workers on this machine: a process for each core, pinned to it. They take the GPUs in turn."""
 
 import _thread
 import contextlib
@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Iterator
 from multiprocessing.connection import Connection, wait
 
+from fractile.runs.cards import VISIBLE, share_cards, visible_cards
 from fractile.sweeps.jobs import TICK_SECONDS, Job, Workers
 from fractile.sweeps.status import Status
 
@@ -26,16 +27,19 @@ class Processes(Workers):
     def __init__(self, processes: int, cpus: int) -> None:
         cores = usable_cores()
         self._cores = [{cores[(slot * cpus + own) % len(cores)] for own in range(cpus)} for slot in range(processes)]
+        cards = visible_cards() or [""]
+        self._cards = [cards[slot % len(cards)] for slot in range(processes)]
         self._workers: dict[int, _Worker] = {}
 
     def run(self, jobs: list[Job], available_bytes: int = 0) -> Iterator[list[Status]]:
         waiting, running = deque(jobs), dict[int, Job]()
         while waiting or running:
             for slot in (slot for slot in range(len(self._cores)) if slot not in running):
-                if not waiting or (running and _too_large([*running.values(), waiting[0]], available_bytes)):
-                    break
+                beside = [job for other, job in running.items() if self._cards[other] == self._cards[slot]]
+                if not waiting or (beside and _too_large([*beside, waiting[0]], available_bytes)):
+                    continue
                 if slot not in self._workers or not self._workers[slot].process.is_alive():
-                    self._workers[slot] = _Worker(self._cores[slot])
+                    self._workers[slot] = _Worker(self._cores[slot], self._cards[slot])
                 running[slot] = waiting.popleft()
                 self._workers[slot].begin(running[slot])
             ready = wait([self._workers[slot].connection for slot in running], TICK_SECONDS)
@@ -62,10 +66,10 @@ def _too_large(jobs: list[Job], available_bytes: int) -> bool:
 
 
 class _Worker:
-    def __init__(self, cores: set[int]) -> None:
+    def __init__(self, cores: set[int], card: str) -> None:
         context = multiprocessing.get_context("spawn")
         (self.connection, connection), (lifeline, self.lifeline) = context.Pipe(), context.Pipe(duplex=False)
-        self.process = context.Process(target=_serve, args=(connection, lifeline, cores))
+        self.process = context.Process(target=_serve, args=(connection, lifeline, cores, card))
         self.process.start()
         connection.close()
         lifeline.close()
@@ -84,11 +88,13 @@ class _Worker:
         return job.failed(f"Its process {cause}. If memory ran out, lower --processes or replay_capacity.")
 
 
-def _serve(connection: Connection, lifeline: Connection, cores: set[int]) -> None:
+def _serve(connection: Connection, lifeline: Connection, cores: set[int], card: str) -> None:
     if sys.platform == "linux":
         for thread in os.listdir("/proc/self/task"):  # noqa: PTH208  # Later threads inherit it.
             os.sched_setaffinity(int(thread), cores)
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Workers share a GPU.
+    share_cards()
+    if card:
+        os.environ[VISIBLE] = card
     _stop_with(lifeline)
     with contextlib.suppress(EOFError, ConnectionError, KeyboardInterrupt):
         while True:

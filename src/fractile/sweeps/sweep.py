@@ -66,7 +66,9 @@ def sweep(cells: list[Cell], out: Path, options: Options) -> list[Status]:
 
 def _workers(options: Options) -> Workers:
     if options.gpus and options.ray is None:
-        raise FractileError("--gpus is a request to Ray. Add --ray local, or drop it: the cells then share one GPU.")
+        raise FractileError(
+            "--gpus is a request to Ray. Add --ray local, or drop it: cells then take the GPUs in turn."
+        )
     if options.ray not in (None, "local"):
         return Cluster(options.ray, options.processes or MAX_CELLS, options.cpus, options.gpus)
     if options.cpus > (cores := len(usable_cores())):

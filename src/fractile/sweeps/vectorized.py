@@ -9,8 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fractile.agents.agent import AgentState
-from fractile.runs.compiled_loop import CompiledLoop
+from fractile.agents.agent import AgentState, PureAgent
+from fractile.envs.jax_envs import JaxEnvs
+from fractile.kernels.xla_options import block_of_ticks
+from fractile.runs.compiled_loop import CompiledLoop, advanced
 from fractile.runs.progress import Progress
 from fractile.runs.signals import Signals
 from fractile.runs.trainer import Trainer
@@ -59,7 +61,7 @@ def _next_team(going: Mapping[str, Trainer]) -> tuple[list[str], int]:
 
 class _Program:
     def __init__(self, loop: CompiledLoop) -> None:
-        self._advanced = loop.compiled(jax.vmap(loop.advanced, (_AXES, 0, None), (_AXES, 0)), donate_argnums=(0, 1))
+        self._advanced = loop.programs.compiled(_all_advanced, loop.envs, donated=2)
 
     def advance(self, loops: list[Any], until_steps: int, signals: Signals) -> Iterator[int]:
         """Gives the step count after each chunk."""
@@ -75,6 +77,10 @@ class _Program:
             yield step
         for index, loop in enumerate(loops):
             loop.state, loop.play = _one_of(state, play, index)
+
+
+def _all_advanced(agent: PureAgent, envs: JaxEnvs, *arguments: Any) -> tuple[AgentState, Any]:
+    return jax.vmap(partial(advanced, agent, envs, block_of_ticks()), (_AXES, 0, None), (_AXES, 0))(*arguments)
 
 
 @jax.jit

@@ -1,0 +1,156 @@
+"""TQC at its defaults, for docs/continuous.md. It skips what it has results for. Run each under `taskset -c CORE`.
+
+python benchmarks/continuous.py scores
+python benchmarks/continuous.py stake
+python benchmarks/continuous.py logs
+python benchmarks/continuous.py race PYTHON   # Beside sb3-contrib and sbx, which PYTHON has: see tqc_peers.txt.
+"""
+
+import itertools
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+from continuous_tasks import Stake, habit, market_value, market_weeks
+from pages import measure_missing, read_results, write_table
+from tqc_racer import RACES
+
+import fractile
+from fractile.evaluating import EnvChoice, source_for
+from fractile.policies.policy import record_of
+from fractile.reports.playing.rollouts import play_rollouts, rollout_env
+
+SEEDS, LEVELS = range(3), np.arange(1, 20) / 20
+# The return to reach, and the steps. The last two had no part in tuning the recipe.
+TASKS = {
+    "Pendulum-v1": (-175, 20_000),
+    "MountainCarContinuous-v0": (90, 50_000),
+    "LunarLanderContinuous-v3": (200, 100_000),
+    "HalfCheetah-v5": (5_000, 100_000),
+    "Hopper-v5": (2_200, 300_000),
+    "InvertedDoublePendulum-v5": (9_100, 50_000),
+    "Reacher-v5": (-5, 50_000),
+}
+HEADS, CVAR = ("table", "implicit", "categorical"), 0.25
+LIBRARIES = ("sb3_contrib", "sbx", "fractile")
+
+
+def score(task, seed):
+    began = time.perf_counter()
+    policy = fractile.train(task, steps=TASKS[task][1], seed=seed, progress=False).policy
+    seconds, record = round(time.perf_counter() - began), record_of(policy)
+    with source_for(record, EnvChoice()) as source:
+        calibration = play_rollouts(record, rollout_env(record, source)).calibration
+    returns, values, _ = calibration.checked()
+    found = {"score": round(fractile.evaluate(policy, episodes=100 if seconds < 60 else 30).mean, 1)}
+    if len(returns):
+        found |= {"predicted": round(float(values.mean()), 1), "followed": round(float(returns.mean()), 1)}
+        found["within"] = round(float(calibration.share_within(0.1, 0.9)), 2)
+    return found | {"seconds": seconds}
+
+
+def stake(head, risk, seed):
+    policy = fractile.train(Stake(), head=head, risk=risk, steps=20_000, seed=seed, progress=False).policy
+    action = float(policy.act(0)[0])
+    truth = Stake.quantiles(action, LEVELS)
+    return {
+        "action": round(action, 1),
+        "error": round(np.abs(policy.quantiles(0, LEVELS) - truth).mean() / truth.std(), 3),
+    }
+
+
+def logs(cloning, seed):
+    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
+        os.environ["MINARI_DATASETS_PATH"] = scratch
+        fractile.import_table(market_weeks(habit, 3_000, seed), "market-v0", action=["price", "advertising"])
+        given = {} if cloning == "default" else {"cloning": cloning}
+        policy = fractile.train(dataset="market-v0", seed=seed, progress=False, **given).policy
+        estimate = fractile.estimate(policy, "market-v0")
+    found = {"value": market_value(lambda seen, _: policy.act(seen)), "logged": market_value(habit)}
+    found |= {"estimate": estimate.mean, "low": estimate.interval[0], "high": estimate.interval[1]}
+    return {name: round(value) for name, value in found.items()} | {"flagged": bool(estimate.problems)}
+
+
+def race(python, library, measure, task, seed):
+    command = [sys.executable if library == "fractile" else python, Path(__file__).with_name("tqc_racer.py")]
+    command += [library, measure, task, *([str(seed)] if measure == "race" else [])]
+    cold = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+    return json.loads(subprocess.check_output(command, env=cold).splitlines()[-1])
+
+
+def races():
+    cells = [("rate", "HalfCheetah-v5", 0), *(("race", "Pendulum-v1", seed) for seed in SEEDS)]
+    return [(library, *cell) for cell in [*cells, ("race", "HalfCheetah-v5", 0)] for library in LIBRARIES]
+
+
+def write_tables():
+    def found(name, **wanted):
+        rows = (row for row in read_results(name) if wanted.items() <= row.items())
+        return sorted(rows, key=lambda row: row["seed"])
+
+    def listed(rows, field, form="g"):
+        return ", ".join(format(row[field], form) for row in rows if field in row)
+
+    def median(rows, field):
+        return f"**{statistics.median(row[field] for row in rows):,g}**" + f" ({listed(rows, field)})" * (len(rows) > 1)
+
+    runs = {task: rows for task in TASKS if (rows := found("continuous", task=task))}
+    rows = [
+        (f"`{task}`", f"{TASKS[task][1]:,}", f"{TASKS[task][0]:,}", median(own, "score"), listed(own, "seconds"))
+        for task, own in runs.items()
+    ]
+    write_table("continuous.md", "scores", ("Task", "Steps", "To reach", "Return", "Seconds"), rows)
+    rows = [
+        (f"`{task}`", listed(own, "predicted"), listed(own, "followed"), listed(own, "within", ".0%"))
+        for task, own in runs.items()
+    ]
+    write_table("continuous.md", "calibration", ("Task", "Predicted", "Followed", "Within 10% to 90%"), rows)
+    rows = [
+        (head, f"`{risk}`", f"{Stake.best(level):.0f}", listed(own, "action"), listed(own, "error", ".1%"))
+        for head, (risk, level) in itertools.product(HEADS, (("mean", 1), (f"cvar:{CVAR}", CVAR)))
+        if (own := found("continuous-stake", head=head, risk=risk))
+    ]
+    write_table("continuous.md", "stake", ("Head", "Risk", "Best stake", "Stakes", "Errors"), rows)
+    rows = [
+        (
+            name,
+            listed(own, "value"),
+            ", ".join("{estimate} ({low} to {high})".format(**row) + " †" * row["flagged"] for row in own),
+        )
+        for name in ("default", 0)
+        if (own := found("continuous-logs", cloning=name))
+    ]
+    write_table("continuous.md", "logs", ("`cloning`", "True value", "Estimate"), rows)
+    titles = {("rate", "HalfCheetah-v5", "steps_per_second"): "Steps a second, on the same work"}
+    titles |= {("race", task, "seconds"): f"Seconds to {goal:,} on `{task}`" for task, (goal, *_) in RACES.items()}
+    rows = [
+        (title, *(median(own, field) for own in each))
+        for (measure, task, field), title in titles.items()
+        if all(each := [found("continuous-race", library=library, measure=measure, task=task) for library in LIBRARIES])
+    ]
+    write_table("continuous.md", "race", ("", "sb3-contrib", "sbx", "fractile"), rows)
+
+
+def by_seed(*axes):
+    return [(*cell, seed) for seed in SEEDS for cell in itertools.product(*axes)]
+
+
+if __name__ == "__main__":
+    {
+        "scores": lambda *tasks: measure_missing("continuous", ("task", "seed"), by_seed(tasks or TASKS), score),
+        "stake": lambda: measure_missing(
+            "continuous-stake", ("head", "risk", "seed"), by_seed(HEADS, ("mean", f"cvar:{CVAR}")), stake
+        ),
+        "logs": lambda: measure_missing("continuous-logs", ("cloning", "seed"), by_seed(("default", 0)), logs),
+        "race": lambda python: measure_missing(
+            "continuous-race", ("library", "measure", "task", "seed"), races(), lambda *cell: race(python, *cell)
+        ),
+    }[sys.argv[1]](*sys.argv[2:])
+    write_tables()

@@ -1,0 +1,30 @@
+"""NVIDIA's cards, as their driver sees them. JAX knows only its own share of one. Imports no JAX."""
+
+import os
+import shutil
+import subprocess
+
+VISIBLE = "CUDA_VISIBLE_DEVICES"
+
+
+def share_cards() -> None:
+    """JAX would take 75% of a card as it starts, and leave none for an evaluation beside the training."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def visible_cards() -> list[str]:
+    return list(filter(None, os.environ[VISIBLE].split(","))) if VISIBLE in os.environ else _asked("uuid")
+
+
+def free_bytes() -> int | None:
+    """On the first visible card, whoever holds the rest. None where the driver does not say."""
+    answers = [answer for card in visible_cards()[:1] for answer in _asked("memory.free", f"--id={card}")]
+    return int(answers[0]) * 2**20 if answers and answers[0].isdigit() else None
+
+
+def _asked(fact: str, *options: str) -> list[str]:
+    if not shutil.which("nvidia-smi"):
+        return []
+    command = ["nvidia-smi", f"--query-gpu={fact}", "--format=csv,noheader,nounits", *options]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    return [] if done.returncode else done.stdout.split()

@@ -1,0 +1,63 @@
+"""An agent's compiled functions. A process keeps its latest runs', for the next that differs only in numbers."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from fractile.agents.agent import PureAgent
+from fractile.building.agents import build_agent
+from fractile.building.numbers import Numbers, numbers_of, structure_of, with_numbers
+from fractile.building.own_parts import Parts
+from fractile.errors import FractileWarning
+from fractile.kernels.xla_options import Options
+from fractile.settings.flat import Settings
+from fractile.spaces.task import Task
+
+_KEPT = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Programs:
+    agent: PureAgent
+    options: Options
+    numbers: Numbers = field(default_factory=lambda: np.zeros(0, np.int32))
+    rebuilt: Callable[[Numbers], PureAgent] | None = None  # The agent, with these in place of its own numbers.
+    known: dict[Any, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, agent: PureAgent, options: Options, settings: Settings, parts: Parts, shared: bool) -> "Programs":
+        """A user's own code may change between runs without a sign, so a run that compiles any is not `shared`."""
+        key = structure_of(settings), agent.task.to_json(), agent.data, options, jax.config.values
+        numbers, rebuilt = jax.device_put(numbers_of(settings)), partial(_rebuilt, settings, agent.task, parts)
+        return cls(agent, options, numbers, rebuilt, _known(repr(key)) if shared else {})
+
+    def kept(self, key: object, make: Callable[[], Any]) -> Any:
+        if key not in self.known:
+            self.known[key] = make()
+        return self.known[key]
+
+    def compiled(self, function: Callable[..., Any], *fixed: Any, donated: int = 0) -> Callable[..., Any]:
+        """`function(agent, *fixed, *arguments)`, as a function of the arguments. It may overwrite the first few."""
+        rebuilt, agent = self.rebuilt, self.agent
+
+        def program(numbers: Numbers, *arguments: Any) -> Any:
+            return function(rebuilt(numbers) if rebuilt else agent, *fixed, *arguments)
+
+        program.__name__, donation = function.__name__, range(1, 1 + donated)
+        jit = partial(jax.jit, program, donate_argnums=donation, compiler_options=self.options)
+        return partial(self.kept((function, *fixed), jit), self.numbers)
+
+
+@lru_cache(_KEPT)
+def _known(key: str) -> dict[Any, Any]:
+    return {}
+
+
+def _rebuilt(settings: Settings, task: Task, parts: Parts, numbers: Numbers) -> PureAgent:
+    with warnings.catch_warnings(action="ignore", category=FractileWarning):  # The first building has given them.
+        return build_agent(settings, task, parts, with_numbers(settings, numbers))

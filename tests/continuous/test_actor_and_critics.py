@@ -1,0 +1,85 @@
+"""What an update computes where actions are continuous, and whose weights each loss moves."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gymnasium import spaces
+from tiny_agents import agent_for, random_batch
+
+from fractile.agents.context import Clock
+from fractile.errors import FractileError
+from fractile.maths.randomness import Stream
+from fractile.spaces.task import Task
+
+TASK = Task.of(spaces.Box(-1, 1, (3,)), spaces.Box(0, 5, (2,)))
+SETTINGS = {"agent": "tqc", "critics": 2, "hidden": (8, 8), "quantiles": 5, "temperature": 0.5, "forecast_share": 0.5}
+BATCH = random_batch(3, 2)._replace(action=jnp.asarray(np.random.default_rng(0).uniform(-1, 1, (6, 2)), jnp.float32))
+
+
+def on_context(function, **settings):
+    learner = agent_for(TASK, **SETTINGS | settings).learners["active"]
+    state, clock = learner.init(learner.architecture.init(0), {}), Clock(Stream(jnp.uint32(0), jnp.int32(0)), 0)
+
+    def of(params):
+        own = state._replace(params=params)
+        return function(context := learner.context(own, BATCH, clock), lambda: learner.losses(own, context).means)
+
+    return of, state.params
+
+
+@pytest.mark.parametrize(("head", "kept"), [("table", 8), ("scalar", 1)])
+def test_the_critics_target_is_tqcs_or_sacs_and_the_forecasts_is_plain(head, kept):
+    def pieces(context, _):
+        following, target = context.online_next, context.target_next
+        action, log_density = following.drawn(following.choice())
+        atoms = jnp.concatenate([critic.atoms().values[:, 0] for critic in target.critics(action)], axis=1)
+        return context.target_atoms.mean(), context.head_target.values, atoms, log_density, target.atoms().values
+
+    of, params = on_context(pieces, head=head, dropped_share=0.2)
+    soft, plain, atoms, log_density, forecast = jax.device_get(jax.jit(of)(params))
+    reward, discount = np.asarray(BATCH.reward), np.asarray(BATCH.discount)
+    expected = reward + discount * (np.sort(atoms)[:, :kept].mean(axis=1) - 0.5 * log_density)
+    np.testing.assert_allclose(soft, expected, atol=1e-5)
+    np.testing.assert_allclose(plain, (reward[:, None] + discount[:, None] * forecast[:, 0])[:3], atol=1e-5)
+
+
+def test_each_loss_moves_its_own_weights_alone():
+    of, params = on_context(lambda _, losses: losses(), cloning=1, risk="cvar:0.5")
+    moved = {
+        loss: {".".join(name.split(".")[:3]) for name, gradient in by_name.items() if np.any(gradient)}
+        for loss, by_name in jax.jit(jax.jacrev(of))(params).items()
+    }
+    actor = {"control.actor.trunk", "control.actor.output"}
+    assert moved == {
+        "quantile": {"control.critics.0", "control.critics.1"},
+        "forecast_quantile": {"control.forecast.dense", "head.readout.advantage"},
+        "actor": actor,
+        "cloning": actor,
+        "entropy": {"control.actor.log_temperature"},
+    }
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"memory": "gru"},
+        {"episode_risk": "cvar:0.5"},
+        {"passive_agent": "tqc"},
+        {"munchausen": True},
+        {"cql": 1},
+        {"dueling": True},
+        {"noisy": True},
+        {"loss": "sarsa"},
+        {"exploration": "information"},
+    ],
+    ids=lambda given: next(iter(given)),
+)
+def test_what_needs_a_list_of_actions_is_refused_by_name(given):
+    with pytest.raises(FractileError, match=f"{next(iter(given))}.* cannot go with continuous actions, since"):
+        agent_for(TASK, **SETTINGS | given)
+
+
+def test_critics_are_refused_for_discrete_actions():
+    with pytest.raises(FractileError, match="these are discrete"):
+        agent_for(Task.of(spaces.Discrete(2), spaces.Discrete(2)), **SETTINGS)

@@ -1,0 +1,60 @@
+"""What is done for a GPU, as far as a CPU can check it."""
+
+import contextlib
+import os
+import re
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import pytest
+from fixtures.make_runs import Lamp
+from hardy import TINY, assert_same_arrays
+
+import fractile
+from fractile.runs import cards, compiled_loop, memory
+from fractile.runs.launch import launch
+from fractile.runs.progress import Progress
+from fractile.runs.request import Request
+from fractile.sweeps.processes import Processes
+
+SETTINGS = TINY | {"envs": 4, "steps_per_update": 2, "warmup_steps": 10, "torso": "mlp", "log_period_steps": 0}
+
+
+def test_blocks_of_ticks_give_the_same_run(tmp_path, monkeypatch):
+    single = fractile.train(Lamp(), out=tmp_path / "single", **SETTINGS).folder
+    monkeypatch.setattr(compiled_loop, "block_of_ticks", lambda: 3)
+    monkeypatch.setattr("fractile.runs.trainer._CHUNK_SECONDS", 1e9)
+    assert_same_arrays(single, fractile.train(Lamp(), out=tmp_path / "blocks", **SETTINGS).folder)
+
+
+def test_a_gpus_update_has_no_loop_and_takes_no_sum_by_a_product():
+    with contextlib.ExitStack() as stack:
+        loop = launch(Request.of(Lamp(), None, SETTINGS | {"layer_norm": True}), Progress(), stack).loop
+    traced = jax.jit(loop.agent.update).trace(loop.state)
+    for platform, is_tuned in (("cpu", True), ("cuda", False)):
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+        assert ("stablehlo.while" in text) == is_tuned
+        assert bool(re.search(r"dot_general.*-> tensor<\d+xf32>", text)) == is_tuned
+
+
+@pytest.fixture
+def driver(tmp_path, monkeypatch):
+    """Two cards, of which the second has 100 MiB free."""
+    script = 'case "$*" in *uuid*) printf "GPU-a\\nGPU-b\\n";; *GPU-b*) echo 100;; *) echo 80000;; esac'
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{script}\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.delenv(cards.VISIBLE, raising=False)
+
+
+def test_the_memory_check_sees_what_other_processes_hold(driver, monkeypatch):
+    stats = {"bytes_limit": 10**9, "bytes_in_use": 5, "pool_bytes": 20}
+    monkeypatch.setattr(jax, "devices", lambda: [SimpleNamespace(memory_stats=lambda: stats)])
+    assert memory.available_bytes() == 10**9 - 5
+    monkeypatch.setenv(cards.VISIBLE, "GPU-b")
+    assert memory.available_bytes() == 100 * 2**20 + 15
+
+
+def test_a_sweeps_workers_take_the_cards_in_turn(driver):
+    np.testing.assert_array_equal(Processes(3, 1)._cards, ["GPU-a", "GPU-b", "GPU-a"])
