@@ -3,6 +3,7 @@
 python benchmarks/continuous.py scores
 python benchmarks/continuous.py stake
 python benchmarks/continuous.py logs
+python benchmarks/continuous.py swings
 python benchmarks/continuous.py race PYTHON   # Beside sb3-contrib and sbx, which PYTHON has: see tqc_peers.txt.
 """
 
@@ -15,6 +16,7 @@ import sys
 import tempfile
 import time
 import warnings
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +25,7 @@ from pages import measure_missing, read_results, write_table
 from tqc_racer import RACES
 
 import fractile
+from fractile.collecting import collect
 from fractile.evaluating import EnvChoice, source_for
 from fractile.policies.policy import record_of
 from fractile.reports.playing.rollouts import play_rollouts, rollout_env
@@ -49,7 +52,7 @@ def score(task, seed):
     with source_for(record, EnvChoice()) as source:
         calibration = play_rollouts(record, rollout_env(record, source)).calibration
     returns, values, _ = calibration.checked()
-    found = {"score": round(fractile.evaluate(policy, episodes=100 if seconds < 60 else 30).mean, 1)}
+    found = {"score": round(fractile.evaluate(policy, episodes=50).mean, 1)}
     if len(returns):
         found |= {"predicted": round(float(values.mean()), 1), "followed": round(float(returns.mean()), 1)}
         found["within"] = round(float(calibration.share_within(0.1, 0.9)), 2)
@@ -76,6 +79,21 @@ def logs(cloning, seed):
     found = {"value": market_value(lambda seen, _: policy.act(seen)), "logged": market_value(habit)}
     found |= {"estimate": estimate.mean, "low": estimate.interval[0], "high": estimate.interval[1]}
     return {name: round(value) for name, value in found.items()} | {"flagged": bool(estimate.problems)}
+
+
+def swings(cloning, seed):
+    """From a good policy's play alone, which never shows what other actions would do."""
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["MINARI_DATASETS_PATH"] = scratch
+        collect(teacher(), "swings-v0", 20_000, seed=seed)
+        given = {"steps": 20_000, "seed": seed} | ({} if cloning == "default" else {"cloning": cloning})
+        policy = fractile.train("Pendulum-v1", dataset="swings-v0", progress=False, **given).policy
+    return {"value": round(fractile.evaluate(policy).mean), "logged": round(fractile.evaluate(teacher()).mean)}
+
+
+@cache
+def teacher():
+    return fractile.train("Pendulum-v1", progress=False).policy
 
 
 def race(python, library, measure, task, seed):
@@ -121,13 +139,14 @@ def write_tables():
     rows = [
         (
             name,
+            listed(found("continuous-swings", cloning=name), "value"),
             listed(own, "value"),
             ", ".join("{estimate} ({low} to {high})".format(**row) + " †" * row["flagged"] for row in own),
         )
         for name in ("default", 0)
         if (own := found("continuous-logs", cloning=name))
     ]
-    write_table("continuous.md", "logs", ("`cloning`", "True value", "Estimate"), rows)
+    write_table("continuous.md", "logs", ("`cloning`", "Pendulum", "Market", "Market, estimated"), rows)
     titles = {("rate", "HalfCheetah-v5", "steps_per_second"): "Steps a second, on the same work"}
     titles |= {("race", task, "seconds"): f"Seconds to {goal:,} on `{task}`" for task, (goal, *_) in RACES.items()}
     rows = [
@@ -149,6 +168,7 @@ if __name__ == "__main__":
             "continuous-stake", ("head", "risk", "seed"), by_seed(HEADS, ("mean", f"cvar:{CVAR}")), stake
         ),
         "logs": lambda: measure_missing("continuous-logs", ("cloning", "seed"), by_seed(("default", 0)), logs),
+        "swings": lambda: measure_missing("continuous-swings", ("cloning", "seed"), by_seed(("default", 0)), swings),
         "race": lambda python: measure_missing(
             "continuous-race", ("library", "measure", "task", "seed"), races(), lambda *cell: race(python, *cell)
         ),

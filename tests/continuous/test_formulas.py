@@ -1,5 +1,7 @@
 """The formulas behind continuous actions, against plain forms."""
 
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,9 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import kstest, norm
 
+from fractile.agents.exploration import ActorNoise
 from fractile.errors import FractileError
 from fractile.maths.atoms import Atoms
-from fractile.maths.randomness import Stream, pink_normal
+from fractile.maths.randomness import Stream
 from fractile.maths.squashed import SquashedNormal
 from fractile.maths.truncation import pooled, truncated
 from fractile.spaces.task import Task
@@ -41,12 +44,15 @@ def test_the_density_is_that_of_the_squashed_draw_and_stays_finite_at_the_bounds
     assert np.isfinite(SquashedNormal(100 * mean, 0 * mean).drawn(noise)[1])
 
 
-def test_pink_noise_is_standard_normal_slow_in_time_and_apart_in_each_lane():
-    noise = jax.vmap(lambda step: pink_normal(Stream(jnp.uint32(1), step).key("a"), (400, 2), 400, 8))
-    draws = np.asarray(noise(400 * jnp.arange(16))).reshape(16, -1)
-    assert kstest(draws[5], "norm").pvalue > 0.01
-    np.testing.assert_allclose(np.corrcoef(draws)[0, [1, 2, 4, 8]], [0.75, 0.5, 0.25, 0], atol=0.1)
-    assert abs(np.corrcoef(draws[0, :-2], draws[0, 2:])[0, 1]) < 0.1
+def test_every_fourth_lane_holds_its_noise_and_warm_up_is_even():
+    def draws(step):
+        forward = SimpleNamespace(obs=(np.zeros(400),))
+        return ActorNoise(4).in_warmup(forward, Stream(jnp.uint32(1), step).key("a"), spec_of([0, 0], [1, 1]))
+
+    actions = np.asarray(jax.vmap(draws)(400 * jnp.arange(5)))
+    assert kstest(actions[1].ravel(), "uniform", (-1, 2)).pvalue > 0.01
+    np.testing.assert_array_equal((actions[0] == actions[3]).all(axis=1), np.arange(400) % 4 == 0)
+    assert not (actions[3] == actions[4]).any()
 
 
 def spec_of(low, high, dtype=np.float64):

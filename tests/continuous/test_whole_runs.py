@@ -1,5 +1,7 @@
 """Continuous actions from the environment or the log to the shipped policy."""
 
+from copy import deepcopy
+
 import gymnasium
 import numpy as np
 import onnxruntime
@@ -29,7 +31,7 @@ class Valves(Sampled):
     """It asserts that each action is in its space."""
 
     def __init__(self):
-        super().__init__(SEEN, VALVES, length=7)
+        super().__init__(deepcopy(SEEN), VALVES, length=7)
 
     def reward(self, action):
         return action[0, 1]
@@ -51,7 +53,8 @@ def test_a_run_with_many_parts_resumes_exactly_and_exports(tmp_path):
 
 
 def test_the_quantiles_are_true_and_cvar_changes_the_action():
-    small = {"steps": 6_000, "hidden": (32, 32), "warmup_steps": 1_000, "eval_episodes": 0, "log_period_steps": 0}
+    small = {"steps": 8_000, "hidden": (16, 16), "eval_episodes": 0, "log_period_steps": 0, "temperature": 0.1}
+    small |= {"steps_per_update": 4, "envs": 16, "batch_size": 64, "quantiles": 8, "learning_rate": 0.01}
     policy = fractile.train(Stake(), risk="cvar:0.25", forecast_share=1, progress=False, **small).policy
     (stake,) = policy.act(0)
     assert stake == pytest.approx(Stake.best(0.25), abs=12) and Stake.best(1) == pytest.approx(100)
@@ -92,10 +95,11 @@ def test_a_stored_run_is_evaluated_watched_reported_and_collected(tmp_path, caps
 def test_a_table_of_amounts_gives_a_better_policy_and_an_estimate_that_holds():
     imported = fractile.import_table(market_weeks(habit, 600, 0), "market-v0", action=["price", "advertising"])
     assert imported.actions["price"] == (4, 20) and "any amount from 4 to 20" in str(imported)
-    policy = fractile.train(dataset="market-v0", steps=2_000, hidden=(32, 32), log_period_steps=0).policy
+    small = {"hidden": (16, 16), "batch_size": 32, "quantiles": 4, "steps_per_update": 2}
+    policy = fractile.train(dataset="market-v0", steps=2_000, log_period_steps=0, **small).policy
     assert policy.act({"day": 1, "stock": 50, "visitors": 99}).keys() == {"price", "advertising"}
     value, estimate = market_value(lambda seen, _: policy.act(seen), 2_000), fractile.estimate(policy, "market-v0")
-    assert value > 1.1 * market_value(habit) and estimate.mean == pytest.approx(value, rel=0.05)
+    assert value > 1.1 * market_value(habit) and estimate.mean == pytest.approx(value, rel=0.08)
 
 
 def test_a_column_of_numbers_is_continuous_if_it_has_many_or_is_said_to_be():

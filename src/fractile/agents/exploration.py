@@ -5,17 +5,20 @@ from dataclasses import dataclass
 from typing import cast
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
 from fractile.agents.control_pass import ControlPass
 from fractile.agents.forward import Pass
 from fractile.maths.choice import Mask, Scores, epsilon_greedy, greedy, information_ratio
-from fractile.maths.randomness import pink_normal, uniform
+from fractile.maths.randomness import held, normal, uniform
 from fractile.maths.schedules import Count, Linear
 from fractile.spaces.actions import ActionSpec
 from fractile.spaces.boxes import BoxSpec
 from fractile.timestep import Played
+
+_LANES_FOR_A_SLOW_ONE = 4
 
 
 class Exploration(abc.ABC):
@@ -62,22 +65,23 @@ class InformationDirected(Exploration):
 
 @dataclass(frozen=True)
 class ActorNoise(Exploration):
-    """Draws from the learned actor, with noise that changes slowly. Fresh noise at each step would cancel itself."""
+    """Draws from the learned actor, and in some lanes with noise that it holds for some steps.
 
-    longest_steps: int
+    Fresh noise at each step cancels itself, and never reaches a far goal. Held noise alone topples a robot.
+    """
+
+    held_steps: int
 
     def __call__(self, forward: Pass, key: Array, elapsed_steps: Count) -> Played:
         choice = cast(ControlPass, forward).choice()
         return choice.drawn(self._noise(key, choice.mean.shape))[0]
 
     def in_warmup(self, forward: Pass, key: Array, actions: ActionSpec | BoxSpec) -> Played:
-        return lax.erf(self._noise(key, (len(forward.obs[0]), *actions.number_shape)) * WARM[0])
+        return lax.erf(self._noise(key, (len(forward.obs[0]), *actions.number_shape)) * 0.5**0.5)
 
     def _noise(self, key: Array, shape: tuple[int, ...]) -> Float[Array, "lane dimension"]:
-        return pink_normal(key, shape, shape[0], self.longest_steps)
-
-
-WARM = [0.5**0.5]
+        is_slow = np.arange(shape[0])[:, None] % _LANES_FOR_A_SLOW_ONE == 0
+        return jnp.where(is_slow, normal(held(key, shape[0] * self.held_steps), shape), normal(key, shape))
 
 
 def sometimes_random(scores: Scores, mask: Mask, epsilon: Float[Array, ""] | float, key: Array) -> Int[Array, " batch"]:

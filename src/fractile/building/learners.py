@@ -109,6 +109,7 @@ def _reader(name: str, settings: LearnerSettings, actors: Mapping[str, Actor]) -
         return_column=f"return.{name}" if settings.loss == "mc_return" else None,
         so_far_column=f"so_far.{name}" if any(network.stock for network in networks.values()) else None,
         td_lambda=settings.td_lambda if settings.n_step > 1 else 1,
+        one_step_share=settings.forecast_share if settings.critics else 0,
     )
     if not (columns := tuple((f"memory.{own}", net.memory.width) for own, net in networks.items() if net.memory)):
         return reader

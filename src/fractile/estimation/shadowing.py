@@ -15,7 +15,7 @@ from fractile.policies.record import Episodes, PolicyRecord
 from fractile.timestep import Leaves, Played, Tick
 
 _LANES, _MOST_INPUTS, _MOST_FEATURES, _ROUND_BYTES = 256, 256, 128, 50_000_000
-_NEAR = 0.1  # For one dimension, a twentieth of its range.
+_NEAR = 0.15  # For each dimension, whose range is 2.
 
 
 @dataclass(frozen=True)

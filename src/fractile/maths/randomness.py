@@ -56,12 +56,7 @@ def normal(key: Array, shape: tuple[int, ...]) -> Float[Array, "*shape"]:
     return math.sqrt(2) * erfinv(2 * uniform(key, shape) - 1)
 
 
-def pink_normal(key: Array, shape: tuple[int, ...], stride: int, longest: int) -> Float[Array, "*shape"]:
-    """Standard normal, and alike for keys whose counters are near (Eberhard et al. 2023). It needs no state.
-
-    It sums draws that are held for 1, 2, 4 and up to `longest` ticks, where a tick adds `stride` to the counter.
-    """
-    (seed, counter), octaves = jax.random.key_data(key), jnp.arange(longest.bit_length(), dtype=jnp.uint32)
-    words = jnp.stack([seed ^ _mixed(octaves + 1), (counter // stride) >> octaves], axis=1)
-    draws = jax.vmap(lambda own: normal(jax.random.wrap_key_data(own, impl="threefry2x32"), shape))(words)
-    return draws.sum(axis=0) / math.sqrt(len(octaves))
+def held(key: Array, period: int) -> Array:
+    """The same key for so many counts in a row. So noise can last, and need no state."""
+    seed, counter = jax.random.key_data(key)
+    return jax.random.wrap_key_data(jnp.stack([~seed, counter // period]), impl="threefry2x32")

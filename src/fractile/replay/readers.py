@@ -63,6 +63,7 @@ class NStepReader:
     return_column: str | None = None
     so_far_column: str | None = None
     td_lambda: float = 1.0
+    one_step_share: float = 0.0  # Of a batch, the first rows, whose windows hold no further action of the behaviour.
 
     def draws(self, batch_size: int) -> int:
         """The slots to sample for a batch."""
@@ -103,6 +104,8 @@ class NStepReader:
             ages = take(columns["age"], ring.shifted(steps, 1))
             same_episode = (ages - offsets == ages[:, :1]) & (offsets < to_cursor[:, None])
             inside = same_episode & (offsets <= jnp.min(jnp.where(cuts, offsets, self.n_step), axis=1, keepdims=True))
+            if self.one_step_share:
+                inside &= (offsets == 0) | (np.arange(len(slots)) >= self.one_step_share * len(slots))[:, None]
             if self.td_lambda < 1 and key is not None:
                 inside &= uniform(key, (len(slots), 1)) <= jnp.float32(self.td_lambda) ** offsets
         length = inside.sum(axis=1)

@@ -147,10 +147,10 @@ class ContinuousSettings:
         1.0, "Initial weight of the entropy bonus, in rewards as learned.", 0, 1e6, positive=True
     )
     entropy: float = setting(-1.0, "The actor's entropy that this weight steers to, for each dimension.", -4, 0.6)
-    noise_steps: int = setting(1, "The longest that a part of the actor's noise is held. 1: white noise.", 1, 4_096)
+    noise_steps: int = setting(1, "Steps for which every fourth environment holds the actor's noise.", 1, 4_096)
     actor_share: float = setting(1.0, "Share of each batch that the actor learns from.", 0, 1, positive=True)
     forecast_share: float = setting(
-        0.25, "Share of each batch that the quantiles of the plain return are learned from.", 0, 1, positive=True
+        0.25, "Share of each batch, in single steps, that the plain return's quantiles learn from.", 0, 1, positive=True
     )
     cloning: float = setting(0.0, "Weight of the pull towards the data's actions, for learning from logs.", 0, 1e6)
 
