@@ -46,9 +46,9 @@ LIBRARIES = ("sb3_contrib", "sbx", "fractile")
 
 
 def score(task, seed):
-    began = time.perf_counter()
+    began = time.process_time()
     policy = fractile.train(task, steps=TASKS[task][1], seed=seed, progress=False).policy
-    seconds, record = round(time.perf_counter() - began), record_of(policy)
+    seconds, record = round(time.process_time() - began), record_of(policy)
     with source_for(record, EnvChoice()) as source:
         calibration = play_rollouts(record, rollout_env(record, source)).calibration
     returns, values, _ = calibration.checked()
@@ -124,7 +124,7 @@ def write_tables():
         (f"`{task}`", f"{TASKS[task][1]:,}", f"{TASKS[task][0]:,}", median(own, "score"), listed(own, "seconds"))
         for task, own in runs.items()
     ]
-    write_table("continuous.md", "scores", ("Task", "Steps", "To reach", "Return", "Seconds"), rows)
+    write_table("continuous.md", "scores", ("Task", "Steps", "To reach", "Return", "CPU seconds"), rows)
     rows = [
         (f"`{task}`", listed(own, "predicted"), listed(own, "followed"), listed(own, "within", ".0%"))
         for task, own in runs.items()

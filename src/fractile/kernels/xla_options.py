@@ -3,6 +3,7 @@
 from functools import cache
 
 import jax
+from jaxlib.xla_client import make_cpu_client
 
 from fractile.kernels.control import materialize
 
@@ -21,15 +22,35 @@ _ONE_THREAD: Options = {
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
 _WORK_FOR_THREADS = 10_000_000  # Weights times rows. In smaller dense networks, waking a thread costs what it saves.
+_QUICK_TO_COMPILE: Options = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+_WORK_IN_A_BLINK = 50_000_000
 
 
-def training_options(work: int, convolves: bool, precision: str) -> Options:
-    """`work` is an update's rows times the network's weights."""
+def is_small(work: int, convolves: bool) -> bool:
+    """Whether an update is better left to one thread of a CPU. `work` is its rows times the network's weights."""
+    return jax.default_backend() == "cpu" and not convolves and work <= _WORK_FOR_THREADS
+
+
+def training_options(small: bool, precision: str) -> Options:
     if jax.default_backend() != "cpu":
         return {}
     options = _ALWAYS | {"xla_cpu_experimental_ynn_fusion_type": _YNNPACK_FOR[precision]}
-    options |= {} if convolves or work > _WORK_FOR_THREADS else _ONE_THREAD
-    # Options come and go between releases. Without one, training is slower, and as right.
+    return _those_known(options | (_ONE_THREAD if small else {}))
+
+
+def seldom_options(work: int) -> Options:
+    """For code that runs a few dozen times, and would otherwise take longer to compile than to run."""
+    return _those_known(_QUICK_TO_COMPILE) if jax.default_backend() == "cpu" and work <= _WORK_IN_A_BLINK else {}
+
+
+@cache
+def inline_device() -> jax.Device:
+    """A CPU whose calls run in the caller's thread. JAX's own hands each to another, which takes longer than acting."""
+    return make_cpu_client(asynchronous=False).devices()[0]
+
+
+def _those_known(options: Options) -> Options:
+    """Options come and go between releases. Without one, training is slower, and as right."""
     return options if _known(*options.items()) else dict(filter(_known, options.items()))
 
 

@@ -44,7 +44,7 @@ class CompiledLoop(Loop):
         self.envs, self._advance = envs, programs.compiled(advanced, envs, block_of_ticks(), donated=2)
 
     def start(self) -> None:
-        self.state, self.play = self.programs.compiled(_started, self.envs, donated=1)(self.state)
+        self.state, self.play = self.programs.compiled(_started, self.envs, donated=1, seldom=True)(self.state)
 
     def advance(self, until_steps: int) -> None:
         self.state, self.play = self._advance(self.state, self.play, np.int32(until_steps))

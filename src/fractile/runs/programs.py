@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from fractile.building.numbers import Numbers, numbers_of, structure_of, with_nu
 from fractile.building.own_parts import Parts
 from fractile.errors import FractileWarning
 from fractile.kernels.xla_options import Options
+from fractile.networks.architecture import Tree
 from fractile.settings.flat import Settings
 from fractile.spaces.task import Task
 
@@ -25,23 +26,38 @@ _KEPT = 8
 class Programs:
     agent: PureAgent
     options: Options
+    seldom_options: Options = field(default_factory=dict)
     numbers: Numbers = field(default_factory=lambda: np.zeros(0, np.int32))
     rebuilt: Callable[[Numbers], PureAgent] | None = None  # The agent, with these in place of its own numbers.
     known: dict[Any, Any] = field(default_factory=dict)
+    device: jax.Device | None = None
 
-    @classmethod
-    def of(cls, agent: PureAgent, options: Options, settings: Settings, parts: Parts, shared: bool) -> "Programs":
-        """A user's own code may change between runs without a sign, so a run that compiles any is not `shared`."""
-        key = structure_of(settings), agent.task.to_json(), agent.data, options, jax.config.values
-        numbers, rebuilt = jax.device_put(numbers_of(settings)), partial(_rebuilt, settings, agent.task, parts)
-        return cls(agent, options, numbers, rebuilt, _known(repr(key)) if shared else {})
+    def of_run(self, settings: Settings, parts: Parts, shared: bool, device: jax.Device | None) -> "Programs":
+        """A user's own code may change between runs without a sign, so a run that compiles any is not `shared`.
+
+        Every function reads the numbers, so it runs on their device, and its results stay there.
+        """
+        key = structure_of(settings), self.agent.task.to_json(), self.agent.data, self.options, jax.config.values
+        return replace(
+            self,
+            numbers=jax.device_put(numbers_of(settings), device),
+            rebuilt=partial(_rebuilt, settings, self.agent.task, parts),
+            known=_known(repr(key)) if shared else {},
+            device=device,
+        )
+
+    def placed(self, arrays: Tree) -> Tree:
+        """As results are. A function would be compiled again for arrays that lie elsewhere."""
+        return jax.device_put(arrays, self.device)
 
     def kept(self, key: object, make: Callable[[], Any]) -> Any:
         if key not in self.known:
             self.known[key] = make()
         return self.known[key]
 
-    def compiled(self, function: Callable[..., Any], *fixed: Any, donated: int = 0) -> Callable[..., Any]:
+    def compiled(
+        self, function: Callable[..., Any], *fixed: Any, donated: int = 0, seldom: bool = False
+    ) -> Callable[..., Any]:
         """`function(agent, *fixed, *arguments)`, as a function of the arguments. It may overwrite the first few."""
         rebuilt, agent = self.rebuilt, self.agent
 
@@ -49,7 +65,9 @@ class Programs:
             return function(rebuilt(numbers) if rebuilt else agent, *fixed, *arguments)
 
         program.__name__, donation = function.__name__, range(1, 1 + donated)
-        jit = partial(jax.jit, program, donate_argnums=donation, compiler_options=self.options)
+        jit = partial(
+            jax.jit, program, donate_argnums=donation, compiler_options=self.seldom_options if seldom else self.options
+        )
         return partial(self.kept((function, *fixed), jit), self.numbers)
 
 

@@ -54,7 +54,7 @@ class Trainer:
             for name in settings.learners
         }
         self._parts, self._statistics = part_descriptions(parts), loop.statistics()
-        self._probe = loop.programs.compiled(probe)
+        self._probe = loop.programs.compiled(probe, seldom=True)
         self._status = checkpoint.status if checkpoint else RunStatus()
         self._best: dict[str, Best] = {}
         for name, at in self._status.best.items() if checkpoint else ():
@@ -213,7 +213,7 @@ class Trainer:
             with self.folder.writing(step):
                 self._logs.append(row, histograms)
         self.rows.append(row)
-        self.loop.state = state._replace(episode_stats=state.episode_stats.cleared())
+        self.loop.state = state._replace(episode_stats=self.loop.programs.placed(state.episode_stats.cleared()))
         self._status.logged_step, self._rate_since = step, (step, time.monotonic())
         return row
 
