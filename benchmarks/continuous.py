@@ -49,7 +49,7 @@ def score(task, seed):
     began = time.process_time()
     policy = fractile.train(task, steps=TASKS[task][1], seed=seed, progress=False).policy
     seconds, record = round(time.process_time() - began), record_of(policy)
-    with source_for(record, EnvChoice()) as source:
+    with source_for(record, EnvChoice(kwargs={"max_episode_steps": 1_000} if task == "Pendulum-v1" else {})) as source:
         calibration = play_rollouts(record, rollout_env(record, source)).calibration
     returns, values, _ = calibration.checked()
     found = {"score": round(fractile.evaluate(policy, episodes=50).mean, 1)}

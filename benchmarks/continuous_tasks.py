@@ -1,6 +1,7 @@
 """Tasks with continuous actions whose answers are known."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 from scipy.stats import norm
@@ -32,6 +33,27 @@ class Stake:
     def best(level):
         """For the mean of the worst share."""
         return 20 + 100 * (2 - norm.pdf(norm.ppf(level)) / level) / 2.5
+
+
+class Homing:
+    """A dot is steered to the middle of a picture, in 10 steps. Each pays minus the distance that is left."""
+
+    action_space = Box(-0.3, 0.3, (2,))
+
+    def __init__(self, side):
+        self.observation_space, self.places = Box(0, 255, (side, side, 1), np.uint8), np.linspace(-1, 1, side)
+
+    def reset(self, key):
+        place = jax.random.uniform(key, (2,), minval=-1, maxval=1)
+        return (place, 0), fractile.TimeStep(self.picture(place))
+
+    def step(self, state, action, key):
+        place, time = jnp.clip(state[0] + action, -1, 1), state[1] + 1
+        return (place, time), fractile.TimeStep(self.picture(place), -jnp.linalg.norm(place), truncated=time == 10)
+
+    def picture(self, place):
+        rows, columns = (jnp.exp(-(((self.places - own) / 0.2) ** 2)) for own in place)
+        return (255 * jnp.outer(rows, columns)[:, :, None]).astype(jnp.uint8)
 
 
 def market_weeks(decide, weeks, seed):

@@ -31,7 +31,7 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     abbreviated = [candidate for candidate in by_lowercase if _initials(candidate) == name.lower().lstrip("-")]
     if nearest := abbreviated or difflib.get_close_matches(name.lower(), by_lowercase, n=1, cutoff=0.65):
         return f"Did you mean {by_lowercase[nearest[0]]}?"
-    return f"Choose from: {', '.join(by_lowercase.values())}." if len(by_lowercase) <= 12 else ""
+    return f"Choose from: {', '.join(by_lowercase.values())}." if 0 < len(by_lowercase) <= 12 else ""
 
 
 def _initials(name: str) -> str:

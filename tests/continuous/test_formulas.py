@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from device_forms import DEVICES, form_for
 from gymnasium import spaces
@@ -18,6 +19,7 @@ from fractile.maths.atoms import Atoms
 from fractile.maths.randomness import Stream
 from fractile.maths.squashed import SquashedNormal
 from fractile.maths.truncation import pooled, truncated
+from fractile.spaces.boxes import BoxSpec
 from fractile.spaces.task import Task
 
 
@@ -79,3 +81,13 @@ def test_actions_and_numbers_are_inverse_and_a_dimension_may_be_fixed():
 def test_infinite_bounds_are_refused_by_their_dimension(high):
     with pytest.raises(FractileError, match=r"action\[1, 0\] runs from 0 to .* finite bounds"):
         spec_of([[0], [0]], [[1], [high]])
+
+
+def test_a_tables_actions_are_read_by_their_names_in_any_case():
+    one, two = BoxSpec((), (0,), (4,), "float64", ("Price",)), BoxSpec((2,), (0, 0), (4, 8), "float64", ("Price", "Ad"))
+    frame = pd.DataFrame({"ad": [0, 8], "price": [1, 2]})
+    for form in (frame, frame.price, [1, 2]):
+        assert one.numbers(form, 2).tolist() == [[-0.5], [0]]
+    assert two.numbers(frame.iloc[0], 1).tolist() == [[-0.5, -1]] and two.action([0, 1]) == {"Price": 2, "Ad": 8}
+    with pytest.raises(FractileError, match="2 actions, one for each observation"):
+        one.numbers(3, 2)

@@ -65,8 +65,8 @@ class ActionSpec:
         else:
             raise FractileError(
                 "fractile needs discrete actions (Discrete, MultiDiscrete or MultiBinary, alone or in Tuples and "
-                f"Dicts) or a single Box of floats, and this environment has {space} among its actions. Offer one of "
-                "those, with a gymnasium.ActionWrapper."
+                f"Dicts), or a single Box of floats that is not inside one. This environment has {space} among its "
+                "actions. Offer one of those, with a gymnasium.ActionWrapper."
             )
         return cls(sizes.shape, tuple(sizes.ravel().tolist()), tuple(starts.ravel().tolist()), str(space.dtype))
 

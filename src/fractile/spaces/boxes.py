@@ -11,6 +11,7 @@ from gymnasium import spaces
 from jaxtyping import Float
 
 from fractile.errors import FractileError
+from fractile.spaces.rows import coded_rows, column_leaf, folded
 from fractile.spaces.values import CAST_ERRORS, real_array
 
 MAX_DIMENSIONS = 4_096
@@ -78,8 +79,8 @@ class BoxSpec:
         """A table's several columns come as a dict."""
         values = self.scaled(xp.asarray(numbers), xp)
         if len(self.names) > 1:
-            return {name: values[..., place][()] for place, name in enumerate(self.names)}
-        return values[()] if self.names else values
+            return dict(zip(self.names, values.T if values.ndim > 1 else values.tolist()))
+        return values.item() if self.names and not values.ndim else values
 
     def scaled(self, numbers: Float[Any, "*batch dimension"], xp: Any = np) -> Float[Any, "..."]:
         """In the space's own type, or for JAX in float32. The clip undoes what rounding may add."""
@@ -92,24 +93,29 @@ class BoxSpec:
     def numbers(self, actions: Any, count: int) -> Float[np.ndarray, "batch dimension"]:
         """From `count` actions, as `actions` gives them."""
         middle, half, low, high = self._in_float64
+        if self.names and (isinstance(actions, Mapping) or hasattr(actions, "columns") or self._is_a_row(actions)):
+            columns = coded_rows([column_leaf(name, "number") for name in self.names], actions)
+            actions = np.stack(list(columns.values()), axis=-1)
         try:
-            if self.names and (isinstance(actions, Mapping) or hasattr(actions, "keys")):
-                actions = np.stack([real_array(actions[name]) for name in self.names], axis=-1)
             values = real_array(actions).reshape(count, len(low)).astype(float)
-        except (*CAST_ERRORS, KeyError):
-            form = f"the columns {', '.join(self.names)}" if len(self.names) > 1 else f"the shape {self.shape}"
-            raise FractileError(f"An action must be numbers with {form}, and there must be {count:,} here.") from None
+        except CAST_ERRORS:
+            wanted = f"{count:,} actions, one for each observation," if count > 1 else "an action"
+            raise FractileError(f"This takes {wanted} of the shape {self.shape}, and got {actions!r:.80}.") from None
         slack = _ROUNDING * half + np.spacing(np.abs(middle).astype(np.float32))
         if (outside := ~((low - slack <= values) & (values <= high + slack))).any():
             row, place = np.argwhere(outside)[0]
             raise FractileError(
                 f"{self.name_of(place)} is {values[row, place]:.7g}, outside its bounds of {low[place]:.7g} and "
-                f"{high[place]:.7g}. Clip it, if the environment does so."
+                f"{high[place]:.7g}."
             )
         return np.clip((values - middle) / np.where(half > 0, half, 1), -1, 1).astype(np.float32)
 
     def legal(self, mask: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Any:
         raise FractileError("An action mask flags discrete actions, and these are continuous. Leave the mask out.")
+
+    def _is_a_row(self, actions: Any) -> bool:
+        """A pandas Series may be that, or a column."""
+        return hasattr(actions, "keys") and folded(self.names[0]) in map(folded, actions.keys())
 
     @cached_property
     def _in_float64(self) -> tuple[np.ndarray, ...]:

@@ -50,7 +50,10 @@ class Camera:
             try:
                 return Image.fromarray(np.asarray(self._env.render(), np.uint8)).convert("RGB")
             except Exception as error:
-                warn(f"The environment drew no picture ({type(error).__name__}: {error}), so its observation is shown.")
+                warn(
+                    f"The environment drew no picture ({type(error).__name__}: {error}), so its observation is shown."
+                    + " Without a display, MuJoCo needs MUJOCO_GL=egl or osmesa." * ("OpenGL" in str(error))
+                )
                 self._env = None
         return self.observation_picture(obs)
 
