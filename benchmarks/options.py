@@ -21,6 +21,7 @@ from fractile.envs.minatar import MinAtar
 from fractile.kernels import convolution, cosine, pair_sums, products, xla_options
 from fractile.networks import implicit_heads
 from fractile.runs import launch as launching
+from fractile.runs import programs
 from fractile.runs.launch import launch
 from fractile.runs.progress import Progress
 from fractile.runs.request import Request
@@ -80,7 +81,10 @@ PLAIN_FORMS = {
         "The same, with XLA's own cosine": UNSHARED | plainly(implicit_heads, "cos_pi", cosine.plain_cos_pi),
     },
     "pong-qr": {"Optax's Adam": plainly(learners, "scale_by_adam", lambda epsilon: optax.scale_by_adam(eps=epsilon))},
-    "cartpole-qr": {"Threads for a small network": plainly(xla_options, "_WORK_FOR_THREADS", 0)},
+    "cartpole-qr": {
+        "Threads for a small network": plainly(xla_options, "_WORK_FOR_THREADS", 0),
+        "Calls handed to JAX's own thread": plainly(launching, "inline_device", lambda: None),
+    },
 }
 TABLES = {"options": OPTIONS, "plain": PLAIN_FORMS}
 
@@ -88,6 +92,7 @@ TABLES = {"options": OPTIONS, "plain": PLAIN_FORMS}
 def running_loop(workload, changes, stack):
     settings = workload_settings(workload) | changes
     env, agent, skipped = settings.pop("env"), settings.pop("agent"), settings.pop("skipped_steps", 0)
+    programs._known.cache_clear()  # A patch changes no setting, so the last run's code would serve again.
     with settings.pop("patch", contextlib.nullcontext()):
         loop = launch(Request.of(env, agent, settings), Progress(), stack).loop
         loop.advance(settings["warmup_steps"] + skipped + 8)

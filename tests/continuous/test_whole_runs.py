@@ -49,7 +49,7 @@ def test_a_run_with_many_parts_resumes_exactly_and_exports(tmp_path):
     action, _, quantiles = onnxruntime.InferenceSession("policy.onnx").run(None, feed)
     assert VALVES.contains(action[0]) and VALVES.contains(policy.act(obs))
     np.testing.assert_allclose(action[0], policy.act(obs), rtol=1e-3, atol=1e-2)
-    np.testing.assert_allclose(quantiles[0], policy.quantiles(obs, LEVELS[1:4], policy.act(obs)), atol=1e-3)
+    np.testing.assert_allclose(quantiles[0], policy.quantiles(obs, LEVELS[1:4]), atol=1e-3)
 
 
 def test_the_quantiles_are_true_and_cvar_changes_the_action():

@@ -146,10 +146,10 @@ def test_a_request_that_does_not_fit_is_refused(logs, tmp_path, capsys, words, m
     assert not (tmp_path / "run").exists()
 
 
-def test_continuous_actions_are_refused():
-    record(gymnasium.make("Pendulum-v1"), [(None, [np.float32([0])])])
-    with pytest.raises(FractileError, match="actions"):
-        Dataset("logs-v0").check_fits(Task.of(BOX, spaces.Discrete(2)))
+def test_continuous_actions_do_not_fit_discrete_ones():
+    record(env := gymnasium.make("Pendulum-v1"), [(None, [np.float32([0])])])
+    with pytest.raises(FractileError, match=r"it has shape \(1,\), from -2 to 2, not 2 values"):
+        Dataset("logs-v0").check_fits(Task.of(env.observation_space, spaces.Discrete(2)))
 
 
 def overwrite(name, value):

@@ -4,6 +4,8 @@ from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
 
 from fractile.maths.squashed import SquashedNormal
 from fractile.networks.architecture import Role, in_role
@@ -19,7 +21,7 @@ class Trunk(eqx.Module):
 
     dense: tuple[Dense, ...]
 
-    def __call__(self, *inputs: Features) -> Features:
+    def __call__(self, *inputs: Float[Array, "batch _input"]) -> Features:
         features = jnp.concatenate(inputs, axis=1)
         for layer in self.dense:
             features = layer(features, relu=True)
