@@ -81,10 +81,7 @@ PLAIN_FORMS = {
         "The same, with XLA's own cosine": UNSHARED | plainly(implicit_heads, "cos_pi", cosine.plain_cos_pi),
     },
     "pong-qr": {"Optax's Adam": plainly(learners, "scale_by_adam", lambda epsilon: optax.scale_by_adam(eps=epsilon))},
-    "cartpole-qr": {
-        "Threads for a small network": plainly(xla_options, "_WORK_FOR_THREADS", 0),
-        "Calls handed to JAX's own thread": plainly(launching, "inline_device", lambda: None),
-    },
+    "cartpole-qr": {"Threads for a small network": plainly(xla_options, "_WORK_FOR_THREADS", 0)},
 }
 TABLES = {"options": OPTIONS, "plain": PLAIN_FORMS}
 

@@ -1,6 +1,6 @@
 """One library's TQC on one task. `continuous.py` runs this in each library's own Python. It prints one object.
 
-Usage: tqc_racer.py LIBRARY rate ENV | tqc_racer.py LIBRARY race ENV SEED
+Usage: tqc_racer.py LIBRARY rate ENV [bare] | tqc_racer.py LIBRARY race ENV SEED
 """
 
 import contextlib
@@ -51,13 +51,14 @@ def train_ours(_, env, seed, steps, period, look, same_work):
     import fractile
 
     settings = {"recipe": "published", "warmup_steps": WARMUP} if same_work else {}
+    settings |= {"forecast_share": 1 / 256} if same_work == "bare" else {}  # The peers have no forecast.
     settings |= {"steps": steps, "seed": seed, "log_period_steps": period, "eval_episodes": 0}
     fractile.train(env, callback=lambda row, policy: look(row["step"], policy.act), progress=False, **settings)
 
 
-def rate(train, library, env):
+def rate(train, library, env, work="whole"):
     times = {}
-    train(library, env, 0, SETTLED + TIMED, SETTLED, lambda step, _: times.update({step: time.perf_counter()}), True)
+    train(library, env, 0, SETTLED + TIMED, SETTLED, lambda step, _: times.update({step: time.perf_counter()}), work)
     return {"steps_per_second": round(TIMED / (times[SETTLED + TIMED] - times[SETTLED]), 1)}
 
 

@@ -38,6 +38,17 @@ def test_other_numbers_compile_nothing_and_give_what_a_fresh_process_would(tmp_p
     assert_same_arrays(reused.folder, fractile.train("CartPole-v1", out=tmp_path / "fresh", **SECOND).folder)
 
 
+def test_a_users_risk_measure_is_read_again():
+    def risk(tau):
+        return level + 0 * tau
+
+    found = []
+    for level in (0.0, 1.0):  # noqa: B007
+        record = fractile.train("CartPole-v1", **FIRST).policy._record
+        found.append(float(record.risk(risk).distort(jax.numpy.float32(0.5))))
+    assert found == [0, 1]
+
+
 def test_a_part_that_is_switched_off_is_gone():
     fractile.train("CartPole-v1", **FIRST)
     assert "loss/cql" not in fractile.train("CartPole-v1", **FIRST | {"cql": 0}).metrics[-1]

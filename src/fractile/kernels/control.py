@@ -28,9 +28,8 @@ def when(condition: Bool[Array, ""], change: Callable[[State], State], state: St
     """
 
     def by_loop(condition: Array, state: State) -> State:
-        return lax.while_loop(lambda carry: carry[0], lambda carry: (~carry[0], change(carry[1])), (condition, state))[
-            1
-        ]
+        turned = lax.while_loop(lambda carry: carry[0], lambda carry: (~carry[0], change(carry[1])), (condition, state))
+        return turned[1]
 
     def by_selection(condition: Array, state: State) -> State:
         return jax.tree.map(partial(lax.select, condition), change(state), state)

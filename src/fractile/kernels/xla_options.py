@@ -3,7 +3,6 @@
 from functools import cache
 
 import jax
-from jaxlib.xla_client import make_cpu_client
 
 from fractile.kernels.control import materialize
 
@@ -41,12 +40,6 @@ def training_options(small: bool, precision: str) -> Options:
 def seldom_options(work: int) -> Options:
     """For code that runs a few dozen times, and would otherwise take longer to compile than to run."""
     return _those_known(_QUICK_TO_COMPILE) if jax.default_backend() == "cpu" and work <= _WORK_IN_A_BLINK else {}
-
-
-@cache
-def inline_device() -> jax.Device:
-    """A CPU whose calls run in the caller's thread. JAX's own hands each to another, which takes longer than acting."""
-    return make_cpu_client(asynchronous=False).devices()[0]
 
 
 def _those_known(options: Options) -> Options:

@@ -51,6 +51,11 @@ class PolicyFunctions:
         """Compiled functions cannot be pickled, so they are built again."""
         return PolicyFunctions, self._recipe
 
+    def for_a_new_run(self) -> "PolicyFunctions":
+        """A user's risk measure may read values that have changed since the last."""
+        self._own_risks.clear()
+        return self
+
     def risk(self, given: Any) -> Risk:
         """The same function or object gives the same measure again."""
         network = self.actor.architecture.skeleton

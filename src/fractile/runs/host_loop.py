@@ -77,7 +77,7 @@ class HostLoop(Loop):
     def start(self) -> None:
         self._first_step = self._steps
         tick = self._vector_env.reset(self._seed_of())
-        self._episodes = self.programs.placed(self.agent.start_episodes())
+        self._episodes = self.agent.start_episodes()
         self._see(tick)
         self._flush()
 
@@ -112,7 +112,7 @@ class HostLoop(Loop):
         if "first_step" not in snapshot:
             return False
         self._action, self._first_step = snapshot["action"], int(snapshot["first_step"])
-        self._episodes = self.programs.placed(with_arrays(self.agent.start_episodes(), snapshot))
+        self._episodes = with_arrays(self.agent.start_episodes(), snapshot)
         envs = {name.removeprefix("envs."): array for name, array in snapshot.items() if name.startswith("envs.")}
         return self._vector_env.restore(envs, self._seed_of())
 

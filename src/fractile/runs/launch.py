@@ -7,7 +7,7 @@ from fractile.agents.agent import AgentState, PureAgent
 from fractile.building.own_parts import Parts
 from fractile.envs.sources import JaxSource, open_source
 from fractile.errors import FractileError, warn
-from fractile.kernels.xla_options import inline_device, is_small, seldom_options, training_options
+from fractile.kernels.xla_options import is_small, seldom_options, training_options
 from fractile.networks.architecture import Params
 from fractile.runs import memory
 from fractile.runs.compiled_loop import CompiledLoop
@@ -92,13 +92,10 @@ def _programs(plan: Plan, parts: Parts) -> Programs:
     architecture = agent.learners["active"].architecture
     rows = active.batch_size * memory.rows_per_transition(architecture.skeleton.head, active)
     work = rows * sum(array.size for array in architecture.shapes.values())
-    small, run = is_small(work, bool(getattr(architecture.skeleton.torso, "images", None))), plan.settings.run
+    small = is_small(work, bool(getattr(architecture.skeleton.torso, "images", None)))
     programs = Programs(agent, training_options(small, active.precision), seldom_options(work))
-    is_jax = isinstance(plan.source, JaxSource)
-    # With several ticks for each update, little stepping could overlap it. A user's arrays are on JAX's own device.
-    inline = small and run.steps_per_update > run.envs and not (is_jax or run.dataset or parts)
-    shared = not (parts or (is_jax and not plan.source.game))
-    return programs.of_run(plan.settings, parts, shared, inline_device() if inline else None)
+    has_own_env = isinstance(plan.source, JaxSource) and not plan.source.game
+    return programs.of_run(plan.settings, parts, shared=not (parts or has_own_env))
 
 
 def _loop(plan: Plan, programs: Programs, state: AgentState) -> Loop:

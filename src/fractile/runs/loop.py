@@ -14,7 +14,7 @@ from fractile.runs.programs import Programs
 
 class Loop(abc.ABC):
     def __init__(self, programs: Programs, state: AgentState) -> None:
-        self.agent, self.programs, self.state = programs.agent, programs, programs.placed(state)
+        self.agent, self.programs, self.state = programs.agent, programs, state
 
     @property
     def steps(self) -> int:

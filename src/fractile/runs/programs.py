@@ -15,7 +15,6 @@ from fractile.building.numbers import Numbers, numbers_of, structure_of, with_nu
 from fractile.building.own_parts import Parts
 from fractile.errors import FractileWarning
 from fractile.kernels.xla_options import Options
-from fractile.networks.architecture import Tree
 from fractile.settings.flat import Settings
 from fractile.spaces.task import Task
 
@@ -30,25 +29,16 @@ class Programs:
     numbers: Numbers = field(default_factory=lambda: np.zeros(0, np.int32))
     rebuilt: Callable[[Numbers], PureAgent] | None = None  # The agent, with these in place of its own numbers.
     known: dict[Any, Any] = field(default_factory=dict)
-    device: jax.Device | None = None
 
-    def of_run(self, settings: Settings, parts: Parts, shared: bool, device: jax.Device | None) -> "Programs":
-        """A user's own code may change between runs without a sign, so a run that compiles any is not `shared`.
-
-        Every function reads the numbers, so it runs on their device, and its results stay there.
-        """
+    def of_run(self, settings: Settings, parts: Parts, shared: bool) -> "Programs":
+        """A user's own code may change between runs without a sign, so a run that compiles any is not `shared`."""
         key = structure_of(settings), self.agent.task.to_json(), self.agent.data, self.options, jax.config.values
         return replace(
             self,
-            numbers=jax.device_put(numbers_of(settings), device),
+            numbers=jax.device_put(numbers_of(settings)),
             rebuilt=partial(_rebuilt, settings, self.agent.task, parts),
             known=_known(repr(key)) if shared else {},
-            device=device,
         )
-
-    def placed(self, arrays: Tree) -> Tree:
-        """As results are. A function would be compiled again for arrays that lie elsewhere."""
-        return jax.device_put(arrays, self.device)
 
     def kept(self, key: object, make: Callable[[], Any]) -> Any:
         if key not in self.known:

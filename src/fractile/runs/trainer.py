@@ -50,7 +50,9 @@ class Trainer:
     ) -> None:
         self.settings, self.loop, self.folder, self._evaluator = settings, loop, folder, evaluator
         self._functions: dict[str, PolicyFunctions] = {
-            name: loop.programs.kept(name, partial(PolicyFunctions, settings, name, loop.agent.task, parts))
+            name: loop.programs.kept(
+                name, partial(PolicyFunctions, settings, name, loop.agent.task, parts)
+            ).for_a_new_run()
             for name in settings.learners
         }
         self._parts, self._statistics = part_descriptions(parts), loop.statistics()
@@ -213,7 +215,7 @@ class Trainer:
             with self.folder.writing(step):
                 self._logs.append(row, histograms)
         self.rows.append(row)
-        self.loop.state = state._replace(episode_stats=self.loop.programs.placed(state.episode_stats.cleared()))
+        self.loop.state = state._replace(episode_stats=state.episode_stats.cleared())
         self._status.logged_step, self._rate_since = step, (step, time.monotonic())
         return row
 
