@@ -99,6 +99,7 @@ def main(python, *tasks):
             *(text(result(task, seeds, name)) for name in (*PEERS["CartPole"], "fractile")),
         )
         for seeds, task in itertools.product(PATIENCE, TASKS)
+        if result(task, seeds, "fractile")
     ]
     write_table("speed.md", "jax-peers", ("Task", "Seeds", "DQN", "IQN", "PQN", "fractile"), rows)
 

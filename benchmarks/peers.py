@@ -9,8 +9,6 @@ import json
 import subprocess
 from pathlib import Path
 
-from pages import read_results, record_result, write_table
-
 from fractile.bench.measure import measured_in_new_process
 from fractile.bench.workloads import WORKLOADS, workload_settings
 
@@ -20,13 +18,6 @@ def peer_rate(python, peer, settings, seconds):
     script = Path(__file__).with_name("peer_rate.py")
     commands = ([python, script, peer, threads, str(seconds), json.dumps(settings)] for threads in "12")
     return round(max(float(subprocess.check_output(command).split()[-1]) for command in commands), 1)
-
-
-def table_row(result):
-    ours, peers = result["steps_per_second"], [result.get(peer) for peer in ("sb3-contrib", "tianshou")]
-    rates = [f"{rate:,.0f}" if rate else "" for rate in (*peers, ours)]
-    ratio = f"**{ours / max(filter(None, peers)):.1f}**"
-    return f"`{result['workload']}`", *rates, ratio, f"{result['matmul_share']:.0%}", f"{result['peak_memory_mb']:,}"
 
 
 if __name__ == "__main__":
@@ -40,7 +31,8 @@ if __name__ == "__main__":
         peers = ("sb3-contrib", "tianshou") if settings["agent"] == "qrdqn" else ("tianshou",)
         rates = {peer: peer_rate(arguments.python, peer, settings, arguments.seconds) for peer in peers}
         ours = measured_in_new_process(settings, arguments.seconds)
-        record_result("peers", ["workload"], {"workload": name} | rates | ours)
-    results = sorted(read_results("peers"), key=lambda result: list(WORKLOADS).index(result["workload"]))
-    header = "Workload", "sb3-contrib", "Tianshou", "fractile", "Ratio", "Of the matmul rate", "Peak memory, MB"
-    write_table("speed.md", "peers", header, map(table_row, results))
+        print(
+            json.dumps(
+                {"workload": name} | rates | ours | {"ratio": round(ours["steps_per_second"] / max(rates.values()), 2)}
+            )
+        )
