@@ -39,7 +39,8 @@ def description(log: Shadowed, timed: bool) -> Float[np.ndarray, "row input"]:
         return np.column_stack([numbers, log.chosen[:, None] == usual]).astype(np.float32)
     logged = log.chosen.copy()
     logged[log.steps] = log.logged[log.steps]
-    actions, changes = (np.concatenate([log.chosen, logged]) - own for own in (0, np.tile(log.chosen, (2, 1))))
+    actions = np.concatenate([log.chosen, logged])
+    changes = actions - np.tile(log.chosen, (2, 1))
     return np.column_stack([np.tile(numbers, (2, 1)), standardized(actions), standardized(changes)]).astype(np.float32)
 
 

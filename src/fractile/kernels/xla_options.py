@@ -27,7 +27,7 @@ _WORK_IN_A_BLINK = 50_000_000
 
 def is_small(work: int, convolves: bool) -> bool:
     """Whether an update is better left to one thread of a CPU. `work` is its rows times the network's weights."""
-    return jax.default_backend() == "cpu" and not convolves and work <= _WORK_FOR_THREADS
+    return not convolves and work <= _WORK_FOR_THREADS
 
 
 def training_options(small: bool, precision: str) -> Options:

@@ -19,7 +19,7 @@ def pooled(distributions: Sequence[Atoms]) -> Atoms:
 def truncated(atoms: Atoms, share: Float[Array, ""] | float) -> Atoms:
     """Without the top share of the probability, for atoms with the axes (batch, atom).
 
-    Each atom counts the probability above it, which on a CPU is several times faster than a sort.
+    Each atom counts the probability above it, so none need be sorted, and ties lose alike.
     """
 
     def terms(own: Array, other: Array, probability: Array) -> tuple[Array, Array]:

@@ -40,10 +40,6 @@ class LearnedActor(eqx.Module):
     output: Dense
     log_temperature: Any  # Of the entropy bonus, in rewards as learned.
 
-    @property
-    def dimensions(self) -> int:
-        return self.output.weight.shape[1] // 2
-
     def __call__(self, features: Features) -> SquashedNormal:
         mean, spread = jnp.split(self.output(self.trunk(features)), 2, axis=1)
         low, high = _LOG_SPREADS
