@@ -71,6 +71,7 @@ def _measured(settings: dict[str, Any], seconds: float, launch_time: float) -> d
         "seconds_to_first_step": round(stopwatch.first_step_time - launch_time, 2),
         "peak_memory_mb": round(stopwatch.peak_bytes / 1e6),
         "shared_levels": trainer.settings.learners["active"].shared_levels,
+        "overlap": trainer.settings.run.overlap,
         "device": jax.devices()[0].device_kind,
     }
 

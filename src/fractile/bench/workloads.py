@@ -26,9 +26,9 @@ _COMMON = {
     "eval_period_steps": 0,
     "checkpoint_period_steps": 0,
     **dict.fromkeys(("double", "dueling", "noisy", "prioritized", "munchausen", "layer_norm", "shared_levels"), False),
-    **dict.fromkeys(("normalize_observations", "normalize_rewards", "stratified_levels"), False),
+    **dict.fromkeys(("normalize_observations", "normalize_rewards", "stratified_levels", "overlap"), False),
 }
-_CARTPOLE = {"env": "CartPole-v1", "envs": 1, "hidden": (128, 128), "batch_size": 64}
+_CARTPOLE = {"env": "CartPole-v1", "envs": 1, "hidden": (128, 128), "batch_size": 64, "overlap": True}
 _MINATAR = {"env": "MinAtar/Breakout-v1", "envs": 4, "torso": "minatar", "hidden": (128,), "batch_size": 32}
 _PONG = {"env": "ALE/Pong-v5", "envs": 4, "torso": "nature", "hidden": (512,), "batch_size": 32}
 _PONG |= {"frame_size": 84, "frame_stack": 4}

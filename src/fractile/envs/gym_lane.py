@@ -24,6 +24,7 @@ class Lane:
     def __init__(self, env: gymnasium.Env[Any, Any], reader: Reader, life_loss_terminal: bool) -> None:
         self.env, self._reader, self._life_loss_terminal = env, reader, life_loss_terminal
         self._mask_method = mask_method(env)
+        self._masked = reader.task.masked or self._mask_method is not None
         self.episode = 0
         self._spec = reader.task.actions
         self._record: array[Any] = array("f" if reader.task.is_continuous else "h")
@@ -79,7 +80,7 @@ class Lane:
         self.fingerprint = zlib.crc32(_REWARD.pack(reward), self.fingerprint)
         for leaf in self.obs:
             self.fingerprint = zlib.crc32(leaf.tobytes(), self.fingerprint)
-        self.mask = self._reader.legal(self.obs, info, ended, self._mask_method)
+        self.mask = self._reader.legal(self.obs, info, ended, self._mask_method) if info or self._masked else None
         self._lives = int(info.get("lives", 0)) if self._life_loss_terminal else 0
 
 

@@ -27,6 +27,7 @@ class SerialEnvs(GymEnvs):
         super().__init__(task, len(envs), envs)
         reader = Reader(task, info_keys)
         self._lanes = [Lane(env, reader, life_loss_terminal) for env in envs]
+        self._all = np.ones(len(envs), bool)
         for env in envs if owned else ():
             self._on_close.callback(env.close)
 
@@ -38,7 +39,7 @@ class SerialEnvs(GymEnvs):
         return first_tick(*self._view())
 
     def step(self, actions: Actions, live: Flags | None = None) -> Tick:
-        stepped = np.ones(self.lanes, bool) if live is None else live.copy()
+        stepped = (self._all if live is None else live).copy()
         moves = zip(self._lanes, actions.tolist(), stepped.tolist())
         rewards, cuts, ends = zip(
             *[lane.step(action) if moving else (0, False, False) for lane, action, moving in moves]

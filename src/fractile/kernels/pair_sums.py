@@ -31,4 +31,4 @@ def _by_loop(terms: Terms, predictions: Predictions, targets: Targets) -> Predic
 
     zeros: Predictions = (jnp.zeros_like(predictions[0]),) * 2
     by_atom = tuple(array.T[:, :, None] for array in targets)
-    return lax.scan(add, zeros, by_atom, unroll=8)[0]
+    return lax.scan(add, zeros, by_atom, unroll=4)[0]

@@ -27,19 +27,18 @@ def transposed(array: Array, *axes: int) -> Array:
 
 
 @jax.custom_vjp
-def biased(rows: Matrix, bias: Float[Array, " columns"]) -> Matrix:
+def biased(rows: Float[Array, "*batch columns"], bias: Float[Array, " columns"]) -> Float[Array, "*batch columns"]:
     """Its gradient sums the rows by a product, which a CPU does several times faster than XLA's own sum."""
-    return rows + bias[None, :]
+    return rows + lax.expand_dims(bias, range(rows.ndim - 1))
 
 
 biased.defvjp(lambda rows, bias: (biased(rows, bias), None), lambda _, outer: (outer, _column_sums(outer)))
 
 
-def _column_sums(matrix: Matrix) -> Float[Array, " columns"]:
+def _column_sums(rows: Float[Array, "*batch columns"]) -> Float[Array, " columns"]:
     """A GPU gets plain sums, since it would round a product's operands to TF32."""
-    return lax.platform_dependent(
-        matrix, cpu=lambda own: _ones(len(own)) @ materialize(own), default=partial(jnp.sum, axis=0)
-    )
+    matrix = materialize(rows).reshape(-1, rows.shape[-1])
+    return lax.platform_dependent(matrix, cpu=lambda own: _ones(len(own)) @ own, default=partial(jnp.sum, axis=0))
 
 
 def row_means(matrix: Matrix) -> Float[Array, " rows"]:

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
+from fractile.kernels.clipping import quick_clip
 from fractile.kernels.pair_sums import pair_sums
 from fractile.maths.atoms import Atoms
 
@@ -12,14 +13,19 @@ PerQuantile = Float[Array, "batch quantile"]
 Threshold = Float[Array, ""] | float
 
 
-def _slope(error: Float[Array, "*shape"], kappa: Threshold) -> Float[Array, "*shape"]:
-    return jnp.clip(error * (1 / jnp.maximum(kappa, 1e-20)), -1, 1)  # At 0 it is the sign.
+def _width(kappa: Threshold) -> Float[Array, ""]:
+    return jnp.maximum(kappa, 1e-20)  # So narrow a parabola leaves the absolute error.
+
+
+def _held(error: Float[Array, "*shape"], width: Threshold) -> Float[Array, "*shape"]:
+    """The slope of Huber's loss."""
+    return quick_clip(error, -width, width)
 
 
 def huber(error: Float[Array, "*shape"], kappa: Threshold = 1.0) -> Float[Array, "*shape"]:
     """Huber's loss divided by kappa, which is the form that tends to |error| as kappa goes to 0."""
-    slope = lax.stop_gradient(_slope(error, kappa))
-    return slope * (error - kappa / 2 * slope)
+    held = lax.stop_gradient(_held(error, _width(kappa)))
+    return held / _width(kappa) * (error - held / 2)
 
 
 def quantile_loss(
@@ -36,13 +42,17 @@ def quantile_loss(
 def _loss_and_gradient(
     predicted: PerQuantile, taus: PerQuantile, target: Atoms, kappa: Threshold
 ) -> tuple[Float[Array, " batch"], PerQuantile]:
-    def terms(predicted: Array, taus: Array, values: Array, probabilities: Array) -> tuple[Array, Array]:
-        error = values - predicted
-        weight = probabilities * jnp.where(error < 0, 1 - taus, taus)
-        return weight * huber(error, kappa), -weight * _slope(error, kappa)
+    width = _width(kappa)
 
-    loss, gradient = pair_sums(terms, (predicted, taus), tuple(target))
-    return loss.sum(axis=1), gradient
+    def terms(predicted: Array, tilts: Array, values: Array, shares: Array) -> tuple[Array, Array]:
+        """The level's weight is (1 + tilt) / 2 above the prediction, and (1 - tilt) / 2 below it."""
+        error = values - predicted
+        held = _held(error, width)
+        pull = shares * (held + tilts * jnp.abs(held))
+        return pull * (error - held / 2), pull
+
+    loss, pull = pair_sums(terms, (predicted, 2 * taus - 1), (target.values, target.probabilities / (2 * width)))
+    return loss.sum(axis=1), -pull
 
 
 @jax.custom_vjp

@@ -57,6 +57,10 @@ class Dense(eqx.Module):
             y = biased(standard * self.gain[None, :], self.shift)
         return materialize(jax.nn.relu(y) if relu else y).reshape(*x.shape[:-1], y.shape[1])
 
+    def linear(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        """The linear map alone. Whatever reads it adds the bias as it goes, which saves a pass over a large result."""
+        return biased(materialize(product(x, self.weight, self.precision)), self._full_bias())
+
     def restarted(self, weight_factor: float, bias: float) -> "Dense":
         start = self.weight * np.float32(weight_factor), np.full_like(self.bias, bias)
         return eqx.tree_at(lambda layer: (layer.weight, layer.bias), self, start)

@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from fractile.kernels.control import materialize
 from fractile.kernels.cosine import cos_pi
+from fractile.kernels.modulation import modulated
 from fractile.maths.atoms import Atoms, chosen, midpoints
 from fractile.maths.choice import Scores
 from fractile.maths.fractions import fraction_edges, fraction_entropy, fraction_middles, wasserstein_slope
@@ -37,8 +38,8 @@ class QuantileFunction(eqx.Module):
 
     def __call__(self, features: Features, taus: Taus) -> Float[Array, "batch action level"]:
         frequencies = self.first_cosine + np.arange(self.embedding.weight.shape[0], dtype=np.float32)
-        embedded = self.embedding(materialize(cos_pi(taus[:, :, None] * frequencies[None, None, :])), relu=True)
-        return self.readout(materialize(features[:, None, :] * embedded))[..., 0].swapaxes(1, 2)
+        embedded = self.embedding.linear(materialize(cos_pi(taus[:, :, None] * frequencies[None, None, :])))
+        return self.readout(materialize(modulated(features, jax.nn.relu(embedded))))[..., 0].swapaxes(1, 2)
 
 
 class ImplicitHead(QuantileHead):

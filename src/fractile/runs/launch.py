@@ -7,7 +7,7 @@ from fractile.agents.agent import AgentState, PureAgent
 from fractile.building.own_parts import Parts
 from fractile.envs.sources import JaxSource, open_source
 from fractile.errors import FractileError, warn
-from fractile.kernels.xla_options import is_small, seldom_options, training_options
+from fractile.kernels.xla_options import Update, seldom_options, training_options
 from fractile.networks.architecture import Params
 from fractile.runs import memory
 from fractile.runs.compiled_loop import CompiledLoop
@@ -88,12 +88,14 @@ def _announce(plan: Plan, unsaved: RunFolder | None, progress: Progress) -> None
 
 def _programs(plan: Plan, parts: Parts) -> Programs:
     """XLA's options follow from the active learner alone, so that adding a passive one changes none of its bits."""
-    agent, active = plan.agent, plan.settings.learners["active"]
+    agent, run, active = plan.agent, plan.settings.run, plan.settings.learners["active"]
     architecture = agent.learners["active"].architecture
     rows = active.batch_size * memory.rows_per_transition(architecture.skeleton.head, active)
     work = rows * sum(array.size for array in architecture.shapes.values())
-    small = is_small(work, bool(getattr(architecture.skeleton.torso, "images", None)))
-    programs = Programs(agent, training_options(small, active.precision), seldom_options(work))
+    convolves = bool(getattr(architecture.skeleton.torso, "images", None))
+    beside_play = run.overlap and not (run.dataset or isinstance(plan.source, JaxSource))
+    update = Update(work, convolves, rows > active.batch_size, beside_play, active.precision)
+    programs = Programs(agent, training_options(update), seldom_options(work))
     has_own_env = isinstance(plan.source, JaxSource) and not plan.source.game
     return programs.of_run(plan.settings, parts, shared=not (parts or has_own_env))
 
@@ -104,7 +106,7 @@ def _loop(plan: Plan, programs: Programs, state: AgentState) -> Loop:
         return DatasetLoop(programs, state, plan.dataset, run.held_out)
     if isinstance(plan.source, JaxSource):
         return CompiledLoop(programs, state, plan.source.envs(run))
-    return HostLoop(programs, state, plan.source.vector_env(plan.agent.lanes, run), run.info_keys)
+    return HostLoop(programs, state, plan.source.vector_env(plan.agent.lanes, run), run.info_keys, run.overlap)
 
 
 def _resume(loop: Loop, checkpoint: Checkpoint, steps: int, progress: Progress) -> None:

@@ -29,6 +29,7 @@ class Programs:
     numbers: Numbers = field(default_factory=lambda: np.zeros(0, np.int32))
     rebuilt: Callable[[Numbers], PureAgent] | None = None  # The agent, with these in place of its own numbers.
     known: dict[Any, Any] = field(default_factory=dict)
+    device: jax.Device | None = None  # None: JAX's default.
 
     def of_run(self, settings: Settings, parts: Parts, shared: bool) -> "Programs":
         """A user's own code may change between runs without a sign, so a run that compiles any is not `shared`."""
@@ -39,6 +40,9 @@ class Programs:
             rebuilt=partial(_rebuilt, settings, self.agent.task, parts),
             known=_known(repr(key)) if shared else {},
         )
+
+    def on(self, device: jax.Device) -> "Programs":
+        return replace(self, numbers=jax.device_put(np.asarray(self.numbers), device), device=device)
 
     def kept(self, key: object, make: Callable[[], Any]) -> Any:
         if key not in self.known:
@@ -54,11 +58,15 @@ class Programs:
         def program(numbers: Numbers, *arguments: Any) -> Any:
             return function(rebuilt(numbers) if rebuilt else agent, *fixed, *arguments)
 
-        program.__name__, donation = function.__name__, range(1, 1 + donated)
+        program.__name__ = function.__name__
         jit = partial(
-            jax.jit, program, donate_argnums=donation, compiler_options=self.seldom_options if seldom else self.options
+            jax.jit,
+            program,
+            donate_argnums=range(1, 1 + donated),
+            out_shardings=self.device and jax.sharding.SingleDeviceSharding(self.device),
+            compiler_options=self.seldom_options if seldom else self.options,
         )
-        return partial(self.kept((function, *fixed), jit), self.numbers)
+        return partial(self.kept((function, self.device, *fixed), jit), self.numbers)
 
 
 @lru_cache(_KEPT)

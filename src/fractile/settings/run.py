@@ -39,6 +39,9 @@ class EnvironmentSettings:
     )
     envs: int = setting(1, "Environments that step side by side.", 1, 16_384)
     workers: int = setting(0, "Processes that step them, for slow environments.", 0, 256, affects_learning=False)
+    overlap: bool = setting(
+        False, "Play on during an update, with the weights from before it. A JAX environment never does."
+    )
     frame_stack: int = setting(1, "Observations that the agent sees at once.", 1, 64)
     frame_padding: str = setting("repeat", "What fills a stack at an episode's start.", choices=("repeat", "zeros"))
     channels: str = setting("auto", "Where images have their channel axis.", choices=tuple(CHANNELS_FIRST))

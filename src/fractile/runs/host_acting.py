@@ -1,0 +1,162 @@
+"""How the host loop chooses actions: after each update, or beside it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import UInt32
+
+from fractile.agents.actor import EpisodeState
+from fractile.agents.agent import AgentState, PureAgent
+from fractile.agents.faults import fault_error
+from fractile.envs.vector_env import Actions, Snapshot, first_tick
+from fractile.kernels.inline import inline_device, mirrored
+from fractile.kernels.packing import Packed, Packing
+from fractile.kernels.xla_options import packed_size
+from fractile.maths.randomness import Stream
+from fractile.networks.architecture import Params, named_arrays, with_arrays
+from fractile.runs.programs import Programs
+from fractile.storage.state_files import host_copy
+from fractile.timestep import Played, Tick
+
+Clock = UInt32[np.ndarray | Array, "2"]  # The seed and the step count, as one argument.
+
+
+@dataclass(frozen=True)
+class Passing:
+    """The form in which the state goes from one compiled call to the next: here, as it is."""
+
+    def passed(self, state: AgentState, xp: Any = np) -> Any:
+        return state
+
+    def state(self, passed: Any, xp: Any = np) -> AgentState:
+        return passed
+
+    def handed_over(self, params: dict[str, Params]) -> Any:
+        """What the call gives to `HostActing.updated`."""
+        return None
+
+
+@dataclass(frozen=True)
+class _PassingPacked(Passing):
+    whole: Packing
+    weights: Packing
+
+    def passed(self, state: AgentState, xp: Any = np) -> Packed:
+        return self.whole.packed(state, xp)
+
+    def state(self, passed: Packed, xp: Any = np) -> AgentState:
+        return self.whole.unpacked(passed, xp)
+
+    def handed_over(self, params: dict[str, Params]) -> dict[str, Array]:
+        return self.weights.packed(params, jnp).vectors
+
+
+class HostActing:
+    """With the newest weights, so it waits for each update to end."""
+
+    passing = Passing()
+
+    def __init__(self, programs: Programs, state: AgentState) -> None:
+        self._agent, self._device, self._seed = programs.agent, programs.device, int(state.seed)
+        self._act, self._last_action = programs.compiled(_acted), programs.compiled(_last_action)
+        agent, actions = self._agent, self._agent.task.actions
+        self._needs_last_actions, self._no_action = agent.needs_last_actions, actions.unknown
+        self._unknown = np.full((agent.lanes, *actions.number_shape), actions.unknown, actions.number_type)
+        self._remembers = any(actor.stacking.size > 1 or actor.state_size for actor in agent.actors.values())
+
+    def start(self) -> None:
+        self._episodes = jax.device_put(self._first_episodes(), self._device)
+
+    def chosen(self, passed: Any, tick: Tick, steps: int) -> tuple[Actions, Actions]:
+        """The actions to play, and those at the last observations of the episodes that ended."""
+        if tick.mask is not None and (~tick.mask.any(axis=1) & (tick.restarted | ~tick.ended)).any():
+            raise fault_error("mask", steps)  # At once, or the environment would be sent an illegal action.
+        (params, shown, clock), last_action = self._inputs(passed, tick, steps), self._unknown
+        if self._needs_last_actions and tick.ended.any():
+            last_action = np.asarray(self._last_action(params, self._episodes, tick._replace(infos=None), clock))
+        self._episodes, action = self._act(params, self._episodes, shown, clock)
+        action = np.asarray(action)
+        if self._no_action in action.ravel().tolist():
+            raise fault_error("exploration", steps)
+        return action, last_action
+
+    def updated(self, handed_over: Any) -> None:
+        pass
+
+    def snapshot(self) -> Snapshot:
+        return host_copy(named_arrays(self._episodes))
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self._episodes = jax.device_put(with_arrays(self._first_episodes(), snapshot), self._device)
+
+    def _first_episodes(self) -> EpisodeState | None:
+        """None where the actors remember nothing, so that no call passes it."""
+        return self._agent.start_episodes() if self._remembers else None
+
+    def _shown_of(self, tick: Tick) -> Tick:
+        return Tick.showing(tick.obs, tick.mask, *((tick.restarted, tick.reward) if self._remembers else ()))
+
+    def _inputs(self, passed: Any, tick: Tick, steps: int) -> tuple[dict[str, Params], Tick, Clock]:
+        return self._agent.acting_params(passed), self._shown_of(tick), np.array([self._seed, steps], np.uint32)
+
+
+class OverlappedActing(HostActing):
+    """With the weights from before the latest updates, however soon those end. So a run repeats exactly."""
+
+    def __init__(self, programs: Programs, state: AgentState) -> None:
+        super().__init__(programs.on(inline_device()), state)
+        agent, params = self._agent, jax.device_get(self._agent.acting_params(state))
+        lanes, task = agent.lanes, agent.task
+        obs = tuple(np.zeros((lanes, *leaf.shape), leaf.dtype) for leaf in task.observations.leaves)
+        mask = np.zeros((lanes, task.actions.count), bool) if task.masked else None
+        shown = self._shown_of(first_tick(obs, mask))
+        clock = np.array([self._seed, 0], np.uint32)
+        (self._params, self._shown, self._clock), self._mirror = mirrored((params, shown, clock))
+        weights = Packing.of(params)
+        self._places = [(array, place) for array, place in zip(jax.tree.leaves(self._params), weights.places) if place]
+        self._coming = weights.packed(params).vectors
+        self.passing = _PassingPacked(Packing.of(state, packed_size()), weights)
+
+    def updated(self, handed_over: dict[str, Array]) -> None:
+        ready, self._coming = {name: np.asarray(vector) for name, vector in self._coming.items()}, handed_over
+        for array, place in self._places:
+            array[...] = place.of(ready)
+
+    def snapshot(self) -> Snapshot:
+        return super().snapshot() | host_copy(named_arrays(self._params, "acting."))
+
+    def restore(self, snapshot: Snapshot) -> None:
+        super().restore(snapshot)
+        for name, array in named_arrays(self._params, "acting.").items():
+            array[...] = snapshot[name]
+
+    def _inputs(self, passed: Any, tick: Tick, steps: int) -> tuple[dict[str, Params], Tick, Clock]:
+        shown, self._clock[1] = self._shown, steps
+        if self._remembers:
+            shown.restarted[...], shown.reward[...] = tick.restarted, tick.reward
+        for kept, frames in zip(shown.obs, tick.obs):
+            kept[...] = frames
+        if shown.mask is not None:
+            shown.mask[...] = tick.mask
+        return self._mirror
+
+
+def _acted(
+    agent: PureAgent, params: dict[str, Params], episodes: EpisodeState | None, tick: Tick, clock: Clock
+) -> tuple[EpisodeState | None, Played]:
+    after, action = agent.act(params, episodes or agent.start_episodes(), tick, _stream(clock))
+    return episodes and after, action
+
+
+def _last_action(
+    agent: PureAgent, params: dict[str, Params], episodes: EpisodeState | None, tick: Tick, clock: Clock
+) -> Played:
+    return agent.last_action(params, episodes or agent.start_episodes(), tick, _stream(clock))
+
+
+def _stream(clock: Clock) -> Stream:
+    return Stream(jnp.asarray(clock[0]), jnp.asarray(clock[1], jnp.int32))
