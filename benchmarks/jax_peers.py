@@ -20,18 +20,33 @@ TASKS = {
     "CartPole": (475, "CartPole-v1", {"log_period_steps": 2_000}),
     "Breakout": (10, "MinAtar/Breakout-v1", _GAME),
     "Asterix": (10, "MinAtar/Asterix-v1", _GAME),
+    "SpaceInvaders": (40, "MinAtar/SpaceInvaders-v1", _GAME),
 }
-PEERS = {"CartPole": ("dqn", "iqn", "pqn"), "Breakout": ("dqn", "pqn"), "Asterix": ("dqn", "pqn")}
+_QUICK = {"config": Path(__file__).resolve().parents[1] / "examples" / "quick-minatar.toml"}
+# On the games. "no replay" keeps PQN's 4,096 newest steps, and reuses each twice, as PQN does.
+OURS = {"fractile": _QUICK, "no replay": _QUICK | {"replay_capacity": 4_096}, "default": {}}
+COLUMNS = {"dqn": "DQN", "iqn": "IQN", "pqn": "PQN", "fractile": "fractile"}
+COLUMNS |= {"no replay": "With no replay", "default": "With the default recipe"}
 SAME_WORK = {"torso": "mlp", "hidden": (64, 64), "double": True, "shared_levels": False, "acting_quantiles": 32}
-PATIENCE = {1: 3, 16: 1.2}  # By the number of seeds. A peer is stopped at so many times fractile's time.
+PATIENCE = 3  # A peer is stopped at so many times fractile's time.
 COLD = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
 
 
-def train_ours(task, seeds):
+def entrants(task, seeds):
+    """fractile comes first, since its time limits the peers'. Space Invaders had no part in any tuning."""
+    if task == "CartPole":
+        return "fractile", "dqn", "iqn", "pqn"
+    if seeds == 1:
+        return "fractile", "dqn", "pqn", "no replay", "default"
+    return () if task == "SpaceInvaders" else ("fractile", "dqn", "pqn", "no replay")
+
+
+def train_ours(name, task, seeds):
     """One seed after another, each until it has the score. The clock stands still during evaluations."""
     import fractile
 
     (goal, env, settings), excluded, reached = TASKS[task], 0, 0
+    settings = settings | ({} if task == "CartPole" else OURS[name])
 
     def has_score(_, policy):
         nonlocal excluded
@@ -75,9 +90,10 @@ def main(python, *tasks):
         return next((row for row in read_results("jax-peers") if tuple(row.values())[:3] == cell), None)
 
     def measured(task, seeds, name):
-        if name == "fractile":
-            return json.loads(subprocess.check_output([sys.executable, __file__, "ours", task, str(seeds)], env=COLD))
-        return race_peer(python, name, task, seeds, PATIENCE[seeds] * result(task, seeds, "fractile")["seconds"])
+        if name in OURS:
+            command = [sys.executable, __file__, "ours", name, task, str(seeds)]
+            return json.loads(subprocess.check_output(command, env=COLD))
+        return race_peer(python, name, task, seeds, PATIENCE * result(task, seeds, "fractile")["seconds"])
 
     def text(row):
         if row is None or row["reached"] == row["seeds"]:
@@ -90,19 +106,16 @@ def main(python, *tasks):
         for row in read_results("jax-rates")
     ]
     write_table("speed.md", "jax-rates", ("Agent", "rejax", "fractile", "Ratio"), rows)
-    cells = [(task, n, name) for n in PATIENCE for task in tasks or TASKS for name in ("fractile", *PEERS[task])]
+    races = list(itertools.product(tasks or TASKS, (1, 16)))
+    cells = [(*race, name) for race in races for name in entrants(*race)]
     measure_missing("jax-peers", ("task", "seeds", "name"), cells, measured)
     rows = [
-        (
-            f"{task} to {TASKS[task][0]}",
-            seeds,
-            *(text(result(task, seeds, name)) for name in (*PEERS["CartPole"], "fractile")),
-        )
-        for seeds, task in itertools.product(PATIENCE, TASKS)
+        (f"{task} to {TASKS[task][0]}", seeds, *(text(result(task, seeds, name)) for name in COLUMNS))
+        for seeds, task in itertools.product((1, 16), TASKS)
         if result(task, seeds, "fractile")
     ]
-    write_table("speed.md", "jax-peers", ("Task", "Seeds", "DQN", "IQN", "PQN", "fractile"), rows)
+    write_table("speed.md", "jax-peers", ("Task", "Seeds", *COLUMNS.values()), rows)
 
 
 if __name__ == "__main__":
-    train_ours(sys.argv[2], int(sys.argv[3])) if sys.argv[1] == "ours" else main(*sys.argv[1:])
+    train_ours(*sys.argv[2:4], int(sys.argv[4])) if sys.argv[1] == "ours" else main(*sys.argv[1:])

@@ -6,6 +6,7 @@ Variants take turns in short slices, so that a machine's changing speed affects 
 """
 
 import contextlib
+import math
 import statistics
 import sys
 import time
@@ -19,9 +20,10 @@ from fractile.bench.workloads import workload_settings
 from fractile.building import learners
 from fractile.envs.minatar import MinAtar
 from fractile.kernels import convolution, cosine, pair_sums, products, xla_options
+from fractile.kernels.modulation import plain_modulated
 from fractile.networks import implicit_heads
+from fractile.runs import host_acting, programs
 from fractile.runs import launch as launching
-from fractile.runs import programs
 from fractile.runs.launch import launch
 from fractile.runs.progress import Progress
 from fractile.runs.request import Request
@@ -46,7 +48,7 @@ class MaskedBreakout(MinAtar):
 
 
 BFLOAT16 = {"bfloat16 products": {"precision": "bfloat16"}}
-UNSHARED = {"shared_levels": False}
+UNSHARED, NO_OVERLAP = {"shared_levels": False}, {"overlap": False}
 OPTIONS = {
     "minatar-qr": {
         "Priorities": {"prioritized": True},
@@ -77,11 +79,20 @@ PLAIN_FORMS = {
         "XLA's default options": plainly(launching, "training_options", lambda *_: {}),
     },
     "cartpole-iqn": {
+        "Play waits for each update": NO_OVERLAP,
         "Levels for each transition": UNSHARED,
         "The same, with XLA's own cosine": UNSHARED | plainly(implicit_heads, "cos_pi", cosine.plain_cos_pi),
     },
     "pong-qr": {"Optax's Adam": plainly(learners, "scale_by_adam", lambda epsilon: optax.scale_by_adam(eps=epsilon))},
-    "cartpole-qr": {"Threads for a small network": plainly(xla_options, "_WORK_FOR_THREADS", 0)},
+    "minatar-fqf": {
+        "Eigen's products in place of YNNPACK's": plainly(xla_options, "_WORK_FOR_YNNPACK", math.inf),
+        "XLA's own gradient of features times embedding": plainly(implicit_heads, "modulated", plain_modulated),
+    },
+    "cartpole-qr": {
+        "Play waits for each update": NO_OVERLAP,
+        "The state's arrays passed one by one": plainly(host_acting, "packed_size", lambda: 0),
+        "Threads for a small network": plainly(xla_options, "_WORK_FOR_BUSY_THREADS", 0),
+    },
 }
 TABLES = {"options": OPTIONS, "plain": PLAIN_FORMS}
 

@@ -4,35 +4,24 @@ Usage: peer_rate.py {sb3-contrib,tianshou} THREADS SECONDS SETTINGS_AS_JSON
 """
 
 import itertools
-import json
 import sys
-import time
-from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
 import torch
 from gymnasium import wrappers
+from peer_work import CONVOLUTIONS, WORK, Clock, single_frames
 
-PEER, THREADS, SECONDS = sys.argv[1], int(sys.argv[2]), float(sys.argv[3])
-WORK = SimpleNamespace(**{"torso": "mlp"} | json.loads(sys.argv[4]))
-CONVOLUTIONS = {"mlp": [], "minatar": [(16, 3, 1)], "nature": [(32, 8, 4), (64, 4, 2), (64, 3, 1)]}[WORK.torso]
+PEER, THREADS = sys.argv[1], int(sys.argv[2])
 
 
 def environment():
     """Images have their channels first, as PyTorch wants."""
-    if WORK.env.startswith("ALE/"):
-        game = gymnasium.make(f"ale_py:{WORK.env}", frameskip=1)
-        return wrappers.FrameStackObservation(wrappers.AtariPreprocessing(game), WORK.frame_stack)
-    if WORK.env.startswith("MinAtar/"):
-        import minatar.gym
-
-        if WORK.env not in gymnasium.registry:
-            minatar.gym.register_envs()
-        game = gymnasium.make(WORK.env, disable_env_checker=True)
-        planes = gymnasium.spaces.Box(0, 1, np.roll(game.observation_space.shape, 1).tolist(), np.uint8)
-        return wrappers.TransformObservation(game, lambda obs: np.moveaxis(obs, 2, 0).astype(np.uint8), planes)
-    return gymnasium.make(WORK.env)
+    env = single_frames()
+    if WORK.torso == "minatar":
+        planes = gymnasium.spaces.Box(0, 1, np.roll(env.observation_space.shape, 1).tolist(), np.uint8)
+        return wrappers.TransformObservation(env, lambda obs: np.moveaxis(obs, 2, 0).astype(np.uint8), planes)
+    return wrappers.FrameStackObservation(env, WORK.frame_stack) if WORK.torso == "nature" else env
 
 
 def appended(network, shape, widths, last_relu=True):
@@ -134,20 +123,6 @@ def tianshou_rate():
             collector.collect(n_step=int(WORK.steps_per_update))
             algorithm.update(buffer=replay, sample_size=WORK.batch_size)
     return clock.rate
-
-
-class Clock:
-    """Starts a few updates after warm-up."""
-
-    start = None
-
-    def goes_on(self, steps):
-        now = time.perf_counter()
-        if self.start is None:
-            self.start = (steps, now) if steps >= WORK.warmup_steps + 4 * WORK.steps_per_update else None
-            return True
-        self.rate = (steps - self.start[0]) / (now - self.start[1])
-        return now - self.start[1] < SECONDS or steps % WORK.steps_per_update != 0
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ MINATAR = {
 SAME_WORK = {"env": "Breakout-MinAtar", "batch_size": 32, "num_envs": 4, "fill_buffer": 1_000, "buffer_size": 20_000}
 SAME_WORK |= {"target_update_freq": 1_000, "polyak": 0.0, "total_timesteps": 10**9}
 LEVELS = {"num_tau_samples": 8, "num_tau_prime_samples": 8}
-PERIODS, EPISODES = {"CartPole": 2_000, "Breakout": 20_000, "Asterix": 20_000}, 20
+EPISODES = 20
 
 
 def chunks(algorithm, seeds, period):
@@ -62,7 +62,7 @@ def race(name, task, seeds):
         return evaluate(algorithm.make_act(state), state.rng, algorithm.env, algorithm.env_params, EPISODES)[1].mean()
 
     scores = jax.jit(jax.vmap(score) if seeds > 1 else score)
-    for state in chunks(algorithm, seeds, PERIODS[task]):
+    for state in chunks(algorithm, seeds, 2_000 if task == "CartPole" else 20_000):
         now = time.perf_counter()
         print(
             json.dumps({"seconds": round(now - BEGAN - excluded, 1), "scores": scores(state).ravel().tolist()}),

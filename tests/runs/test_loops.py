@@ -42,7 +42,14 @@ class HostWalk(gymnasium.Env):
 
 
 def test_both_loops_store_the_same_transitions_and_learn_the_same(tmp_path):
-    settings = TINY | {"overlap": False, "envs": 3, "frame_stack": 2, "n_step": 2, "loss": "sarsa", "replay_capacity": 128}
+    settings = TINY | {
+        "overlap": False,
+        "envs": 3,
+        "frame_stack": 2,
+        "n_step": 2,
+        "loss": "sarsa",
+        "replay_capacity": 128,
+    }
     settings |= {"epsilon_end": 1, "steps_per_update": 7}  # Random play, so that rounding cannot change an action.
     host, compiled = (fractile.train(env, out=tmp_path / env.__name__, **settings).folder for env in (HostWalk, Walk))
     assert_same_arrays(host, compiled, leaving_out=("episodes", "policy", "learner"))

@@ -28,6 +28,7 @@ from fractile.storage import state_files
 
 pytestmark = pytest.mark.filterwarnings("error::fractile.errors.FractileWarning")
 POLE = TINY | {"steps": 2_000, "envs": 3, "n_step": 3, "frame_stack": 2, "prioritized": True, "log_period_steps": 100}
+POLE |= {"overlap": True}
 POLE |= {"normalize_observations": True, "eval_episodes": 2, "eval_period_steps": 700, "checkpoint_period_steps": 300}
 
 

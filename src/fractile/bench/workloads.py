@@ -12,7 +12,6 @@ _COMMON = {
     "target_period_steps": 1_000,
     "n_step": 1,
     "kappa": 1,
-    "cosines": 64,
     "precision": "float32",
     "optimizer": "adam",
     "learning_rate": 1e-4,
@@ -21,7 +20,6 @@ _COMMON = {
     "epsilon_end": 0.05,
     "epsilon_decay_steps": 1_000,
     "filters": (),
-    "padding": "valid",
     "log_period_steps": 0,
     "eval_period_steps": 0,
     "checkpoint_period_steps": 0,
@@ -31,11 +29,13 @@ _COMMON = {
 _CARTPOLE = {"env": "CartPole-v1", "envs": 1, "hidden": (128, 128), "batch_size": 64, "overlap": True}
 _MINATAR = {"env": "MinAtar/Breakout-v1", "envs": 4, "torso": "minatar", "hidden": (128,), "batch_size": 32}
 _PONG = {"env": "ALE/Pong-v5", "envs": 4, "torso": "nature", "hidden": (512,), "batch_size": 32}
-_PONG |= {"frame_size": 84, "frame_stack": 4}
+_MINATAR |= {"padding": "valid"}
+_PONG |= {"padding": "valid", "frame_size": 84, "frame_stack": 4}
 
 
 def _iqn(levels: int, acting_levels: int) -> dict[str, Any]:
-    return {"agent": "iqn", "quantiles": levels, "target_quantiles": levels, "acting_quantiles": acting_levels}
+    counts = {"quantiles": levels, "target_quantiles": levels, "acting_quantiles": acting_levels}
+    return {"agent": "iqn", "cosines": 64, **counts}
 
 
 _SHARED = {"shared_levels": True}
@@ -44,7 +44,7 @@ WORKLOADS: dict[str, dict[str, Any]] = {
     "cartpole-iqn": _CARTPOLE | _iqn(8, 8) | _SHARED,
     "minatar-qr": _MINATAR | {"agent": "qrdqn", "quantiles": 200},
     "minatar-iqn": _MINATAR | _iqn(8, 8) | _SHARED,
-    "minatar-fqf": _MINATAR | {"agent": "fqf", "quantiles": 32},
+    "minatar-fqf": _MINATAR | {"agent": "fqf", "quantiles": 32, "cosines": 64},
     "pong-qr": _PONG | {"agent": "qrdqn", "quantiles": 200},
     "pong-iqn": _PONG | _iqn(64, 32) | _SHARED,
 }

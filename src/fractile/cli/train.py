@@ -1,8 +1,11 @@
 """`fractile train`."""
 
 import argparse
+import contextlib
+import gc
 import re
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +33,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     settings = cleaned(given_settings(arguments))
 
-    from dataclasses import replace
+    with _lasting_objects():
+        from dataclasses import replace
 
-    from fractile.runs.progress import ProgressBar
-    from fractile.runs.request import Request
-    from fractile.training import train_as_requested
+        from fractile.runs.progress import ProgressBar
+        from fractile.runs.request import Request
+        from fractile.training import train_as_requested
 
     request = Request.of(arguments.environment, settings.pop("agent", None), settings, arguments.config)
     finished = train_as_requested(
@@ -49,6 +53,17 @@ def run(arguments: argparse.Namespace) -> None:
         if name.endswith("eval/objective"):
             aim = finished.settings["passive_" * name.startswith("passive") + "episode_risk"]
             print(f"{name}: {value:.6g}, their {aim}")
+
+
+@contextlib.contextmanager
+def _lasting_objects() -> Iterator[None]:
+    """What imports make is never garbage. To search it again and again would cost half a second."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _default_folder(given: dict[str, Any]) -> Path:
