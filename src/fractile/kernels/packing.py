@@ -2,11 +2,15 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import Array, lax
+
+from fractile.kernels.control import materialize
 
 
 class Packed(NamedTuple):
@@ -55,4 +59,13 @@ class Packing:
     def unpacked(self, packed: Packed, xp: Any = np) -> Any:
         """With NumPy, the small arrays are views of the vectors."""
         vectors, others = {name: xp.asarray(vector) for name, vector in packed.vectors.items()}, iter(packed.others)
-        return self.structure.unflatten([place.of(vectors) if place else next(others) for place in self.places])
+        places = [place for place in self.places if place]
+        small = iter([place.of(vectors) for place in places] if xp is np else _sliced(vectors, places))
+        return self.structure.unflatten([next(small if place else others) for place in self.places])
+
+
+def _sliced(vectors: dict[str, Array], places: list[Place]) -> Iterator[Array]:
+    """The compiler does not see the starts, so arrays of one shape share a kernel. That saves a second."""
+    for place, start in zip(places, materialize([np.int32(place.start) for place in places])):
+        vector, size = vectors[place.vector], place.end - place.start
+        yield lax.dynamic_slice(vector, [start], [size], allow_negative_indices=False).reshape(place.shape)

@@ -88,7 +88,7 @@ class HostActing:
         pass
 
     def snapshot(self) -> Snapshot:
-        return host_copy(named_arrays(self._episodes))
+        return host_copy(named_arrays(self._episodes or self._agent.start_episodes()))
 
     def restore(self, snapshot: Snapshot) -> None:
         self._episodes = jax.device_put(with_arrays(self._first_episodes(), snapshot), self._device)
