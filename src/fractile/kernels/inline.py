@@ -1,7 +1,7 @@
 """A CPU device whose calls run at once, in the caller's thread. JAX's own would queue them behind an update."""
 
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -13,7 +13,8 @@ _ALIGNMENT = 64  # In bytes. XLA copies an array that starts anywhere else.
 
 @cache
 def inline_device() -> jax.Device:
-    return make_cpu_client(asynchronous=False).devices()[0]
+    client: Any = make_cpu_client(asynchronous=False)
+    return client.devices()[0]
 
 
 def mirrored(arrays: Tree) -> tuple[Tree, Tree]:

@@ -1,6 +1,5 @@
 """How the host loop chooses actions: after each update, or beside it."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -14,45 +13,16 @@ from fractile.agents.agent import AgentState, PureAgent
 from fractile.agents.faults import fault_error
 from fractile.envs.vector_env import Actions, Snapshot, first_tick
 from fractile.kernels.inline import inline_device, mirrored
-from fractile.kernels.packing import Packed, Packing
+from fractile.kernels.packing import Packing
 from fractile.kernels.xla_options import packed_size
 from fractile.maths.randomness import Stream
 from fractile.networks.architecture import Params, named_arrays, with_arrays
+from fractile.runs.passing import PackedPassing, Passing
 from fractile.runs.programs import Programs
 from fractile.storage.state_files import host_copy
 from fractile.timestep import Played, Tick
 
 Clock = UInt32[np.ndarray | Array, "2"]  # The seed and the step count, as one argument.
-
-
-@dataclass(frozen=True)
-class Passing:
-    """The form in which the state goes from one compiled call to the next: here, as it is."""
-
-    def passed(self, state: AgentState, xp: Any = np) -> Any:
-        return state
-
-    def state(self, passed: Any, xp: Any = np) -> AgentState:
-        return passed
-
-    def handed_over(self, params: dict[str, Params]) -> Any:
-        """What the call gives to `HostActing.updated`."""
-        return None
-
-
-@dataclass(frozen=True)
-class _PassingPacked(Passing):
-    whole: Packing
-    weights: Packing
-
-    def passed(self, state: AgentState, xp: Any = np) -> Packed:
-        return self.whole.packed(state, xp)
-
-    def state(self, passed: Packed, xp: Any = np) -> AgentState:
-        return self.whole.unpacked(passed, xp)
-
-    def handed_over(self, params: dict[str, Params]) -> dict[str, Array]:
-        return self.weights.packed(params, jnp).vectors
 
 
 class HostActing:
@@ -119,7 +89,7 @@ class OverlappedActing(HostActing):
         weights = Packing.of(params)
         self._places = [(array, place) for array, place in zip(jax.tree.leaves(self._params), weights.places) if place]
         self._coming = weights.packed(params).vectors
-        self.passing = _PassingPacked(Packing.of(state, packed_size()), weights)
+        self.passing = PackedPassing(Packing.of(state, packed_size()), weights)
 
     def updated(self, handed_over: dict[str, Array]) -> None:
         ready, self._coming = {name: np.asarray(vector) for name, vector in self._coming.items()}, handed_over
@@ -132,7 +102,7 @@ class OverlappedActing(HostActing):
     def restore(self, snapshot: Snapshot) -> None:
         super().restore(snapshot)
         for name, array in named_arrays(self._params, "acting.").items():
-            array[...] = snapshot[name]
+            array[...] = snapshot.get(name, array)
 
     def _inputs(self, passed: Any, tick: Tick, steps: int) -> tuple[dict[str, Params], Tick, Clock]:
         shown, self._clock[1] = self._shown, steps

@@ -5,9 +5,8 @@ few packed arrays until an update is due. That call returns at once, and the env
 or with `overlap` until the next update.
 """
 
-import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,9 +19,10 @@ from fractile.agents.agent import AgentState, PureAgent
 from fractile.envs.vector_env import Actions, SeedOf, Snapshot, VectorEnv
 from fractile.envs.wrappers import Statistics
 from fractile.errors import FractileError
-from fractile.runs.host_acting import HostActing, OverlappedActing, Passing
+from fractile.runs.host_acting import HostActing, OverlappedActing
 from fractile.runs.info_means import InfoMeans
 from fractile.runs.loop import Loop
+from fractile.runs.passing import Passing
 from fractile.runs.programs import Programs
 from fractile.seeds import derived_seed
 from fractile.timestep import Leaves, Played, Tick
@@ -66,34 +66,48 @@ class HostLoop(Loop):
         self._acting = acting = (OverlappedActing if overlap else HostActing)(programs, state)
         self._absorb = programs.compiled(_absorbed, acting.passing, donated=1)
 
+    @property
+    def state(self) -> AgentState:
+        """Between compiled calls it is `_passed`, in the form that they take, until someone asks for it."""
+        if self._state is None:
+            self._state = self._acting.passing.state(self._passed)
+        return self._state
+
+    @state.setter
+    def state(self, state: AgentState) -> None:
+        self._state: AgentState | None = state
+
     def start(self) -> None:
         self._first_step = self._steps
         tick = self._vector_env.reset(self._seed_of())
         self._acting.start()
-        with self._playing():
-            self._see(tick)
+        self._passed = self._acting.passing.passed(self.state)
+        self._see(tick)
+        self._flush()
 
     def advance(self, until_steps: int) -> None:
         envs, updates_due = self.agent.envs, self.agent.schedule.updates_due
         updates = updates_due(self._steps)
-        with self._playing():
-            while self._steps < until_steps:
-                try:
-                    tick = self._vector_env.step(self._action)
-                except FractileError as error:
-                    raise FractileError(f"At step {self._steps + 1}: {error}") from None
-                except Exception as error:
-                    error.add_note(f"The environment raised this at step {self._steps + 1} of training.")
-                    raise
-                self._steps += tick.stepped.tolist()[:envs].count(True)
-                if tick.infos is not None:
-                    self._infos.add(tick.infos[:envs])
-                self._see(tick)
-                if (due := updates_due(self._steps)) > updates:
-                    updates = due
-                    self._acting.updated(self._flush())
-                elif len(self._ticks) == self._room:
-                    self._flush()
+        self._passed = self._acting.passing.passed(self.state)
+        while self._steps < until_steps:
+            try:
+                tick = self._vector_env.step(self._action)
+            except FractileError as error:
+                raise FractileError(f"At step {self._steps + 1}: {error}") from None
+            except Exception as error:
+                error.add_note(f"The environment raised this at step {self._steps + 1} of training.")
+                raise
+            self._steps += tick.stepped.tolist()[:envs].count(True)
+            if tick.infos is not None:
+                self._infos.add(tick.infos[:envs])
+            self._see(tick)
+            if (due := updates_due(self._steps)) > updates:
+                updates = due
+                self._acting.updated(self._flush())
+            elif len(self._ticks) == self._room:
+                self._flush()
+        if self._ticks:
+            self._flush()
 
     def snapshot(self) -> Snapshot:
         own = self._acting.snapshot() | self._infos.snapshot()
@@ -125,17 +139,6 @@ class HostLoop(Loop):
         """A seed for each episode. It includes the step of the last `start`, which counts episodes from 0 again."""
         return partial(derived_seed, self._seed, self._first_step)
 
-    @contextlib.contextmanager
-    def _playing(self) -> Iterator[None]:
-        """Meanwhile the state is `_passed`, in the form that compiled calls take."""
-        self._passed = self._acting.passing.passed(self.state)
-        try:
-            yield
-            if self._ticks:
-                self._flush()
-        finally:
-            self.state = self._acting.passing.state(self._passed)
-
     def _see(self, tick: Tick) -> None:
         actions = self._acting.chosen(self._passed, tick, self._steps)
         self._action = actions[0]
@@ -145,11 +148,8 @@ class HostLoop(Loop):
     def _flush(self) -> Any:
         ticks, actions, spare = self._ticks, self._actions, self._room - len(self._ticks)
         waiting = Waiting.of(ticks + ticks[:1] * spare, actions + actions[:1] * spare)
-        (self._passed, handed_over), self._ticks, self._actions = (
-            self._absorb(self._passed, waiting, len(ticks)),
-            [],
-            [],
-        )
+        self._passed, handed_over = self._absorb(self._passed, waiting, len(ticks))
+        self._state, self._ticks, self._actions = None, [], []
         return handed_over
 
 
