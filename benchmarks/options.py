@@ -79,7 +79,7 @@ PLAIN_FORMS = {
         "XLA's default options": plainly(launching, "training_options", lambda *_: {}),
     },
     "cartpole-iqn": {
-        "Play waits for each update": NO_OVERLAP,
+        "No `overlap`: play waits for each update": NO_OVERLAP,
         "Levels for each transition": UNSHARED,
         "The same, with XLA's own cosine": UNSHARED | plainly(implicit_heads, "cos_pi", cosine.plain_cos_pi),
     },
@@ -89,7 +89,7 @@ PLAIN_FORMS = {
         "XLA's own gradient of features times embedding": plainly(implicit_heads, "modulated", plain_modulated),
     },
     "cartpole-qr": {
-        "Play waits for each update": NO_OVERLAP,
+        "No `overlap`: play waits for each update": NO_OVERLAP,
         "The state's arrays passed one by one": plainly(host_acting, "packed_size", lambda: 0),
         "Threads for a small network": plainly(xla_options, "_WORK_FOR_BUSY_THREADS", 0),
     },

@@ -63,7 +63,7 @@ class Programs:
             jax.jit,
             program,
             donate_argnums=range(1, 1 + donated),
-            out_shardings=self.device and jax.sharding.SingleDeviceSharding(self.device),
+            out_shardings=self.numbers.sharding if self.device else None,  # type: ignore[union-attr]
             compiler_options=self.seldom_options if seldom else self.options,
         )
         return partial(self.kept((function, self.device, *fixed), jit), self.numbers)
