@@ -32,8 +32,8 @@ class Network(nn.Module):
     inputs_preprocessed: bool = False
 
     @nn.compact
-    def __call__(self, stack, num_quantiles=None, rng=None):
-        x = stack.reshape(*stack.shape[:2], -1) / np.float32(255 if WORK.torso == "nature" else 1)
+    def __call__(self, x, num_quantiles=None, rng=None):
+        x = x.reshape(*x.shape[:2], -1) / np.float32(255 if WORK.torso == "nature" else 1)
         for filters, side, stride in CONVOLUTIONS:
             x = nn.relu(nn.Conv(filters, (side, side), stride, "VALID")(x))
         x = x.ravel()
@@ -65,12 +65,13 @@ def agent_for(env, dtype):
 
 
 def rate():
-    env, dtype, clock, steps = single_frames(), np.uint8 if CONVOLUTIONS else np.float32, Clock(), itertools.count()
+    env, dtype, clock = single_frames(), np.uint8 if CONVOLUTIONS else np.float32, Clock()
+    steps = itertools.count(WORK.warmup_steps - 16)  # The first updates compile.
     agent = agent_for(env, dtype)
     while True:
         action, ended = agent.begin_episode(env.reset()[0].astype(dtype)), False
         while not ended:
-            if not clock.goes_on(next(steps)):
+            if agent._replay.add_count > WORK.warmup_steps and not clock.goes_on(next(steps)):
                 return clock.rate
             obs, reward, terminated, truncated, _ = env.step(int(action))
             ended = terminated or truncated
