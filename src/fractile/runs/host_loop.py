@@ -55,6 +55,8 @@ class Waiting(NamedTuple):
 
 
 class HostLoop(Loop):
+    _state: AgentState | None
+
     def __init__(
         self, programs: Programs, state: AgentState, vector_env: VectorEnv, info_keys: Sequence[str], overlap: bool
     ) -> None:
@@ -75,7 +77,7 @@ class HostLoop(Loop):
 
     @state.setter
     def state(self, state: AgentState) -> None:
-        self._state: AgentState | None = state
+        self._state = state
 
     def start(self) -> None:
         self._first_step = self._steps
