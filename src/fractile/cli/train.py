@@ -57,7 +57,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 @contextlib.contextmanager
 def _lasting_objects() -> Iterator[None]:
-    """What imports make is never garbage. To search it again and again would cost half a second."""
+    """What imports make is never garbage. So the collector need not search it, now or later."""
     gc.disable()
     try:
         yield
