@@ -51,14 +51,13 @@ def train_ours(_, env, seed, steps, period, look, same_work):
     import fractile
 
     settings = {"recipe": "published", "warmup_steps": WARMUP} if same_work else {}
-    settings |= {"forecast_share": 1 / 256} if same_work == "bare" else {}  # The peers have no forecast.
-    settings |= {"steps": steps, "seed": seed, "log_period_steps": period, "eval_episodes": 0}
+    settings |= {"steps": steps, "seed": seed, "log_period_steps": period, "eval_episodes": 0, "forecast_steps": 0}
     fractile.train(env, callback=lambda row, policy: look(row["step"], policy.act), progress=False, **settings)
 
 
-def rate(train, library, env, work="whole"):
+def rate(train, library, env):
     times = {}
-    train(library, env, 0, SETTLED + TIMED, SETTLED, lambda step, _: times.update({step: time.perf_counter()}), work)
+    train(library, env, 0, SETTLED + TIMED, SETTLED, lambda step, _: times.update({step: time.perf_counter()}), True)
     return {"steps_per_second": round(TIMED / (times[SETTLED + TIMED] - times[SETTLED]), 1)}
 
 

@@ -30,6 +30,7 @@ TINY = {name: default_of(field) for name, field in LEARNER_FIELDS.items()} | {
     "eval_period_steps": 0,
     "checkpoint_period_steps": 0,
     "eval_episodes": 0,
+    "forecast_steps": 0,
 }
 
 

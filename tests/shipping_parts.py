@@ -29,6 +29,7 @@ SMALL = {name: default_of(field) for name, field in LEARNER_FIELDS.items() if na
     "eval_period_steps": 0,
     "checkpoint_period_steps": 0,
     "eval_episodes": 0,
+    "forecast_steps": 0,
 }
 
 

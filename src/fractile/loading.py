@@ -1,10 +1,13 @@
 """`fractile.load`."""
 
+from dataclasses import replace
+
 import jax
 
 from fractile.agent_spec import Agent, named_agent, own_parts
 from fractile.building.own_parts import reaches
 from fractile.errors import FractileError, Location, suggestion
+from fractile.policies.forecaster import forecaster_from
 from fractile.policies.policy import Policy
 from fractile.policies.record import ROLES_IN_A_POLICY, PolicyFunctions, PolicyRecord
 from fractile.storage.checkpoint import Checkpoint, stored_policy
@@ -28,6 +31,8 @@ def load(run: Location, *, learner: str = "active", best: bool = False, agent: A
         raise FractileError(f"{folder.path} has no learner {learner!r}. {suggestion(learner, settings.learners)}")
     folder.check_parts(parts, [role for role in ROLES_IN_A_POLICY if reaches(role, learner, settings)])
     functions = PolicyFunctions(settings, learner, folder.task(), parts)
-    params, statistics, step = stored_policy(folder, learner, best, functions.actor.architecture.shapes)
+    params, statistics, step, arrays = stored_policy(folder, learner, best, functions.actor.architecture.shapes)
+    with folder.reading("checkpoints"):
+        forecaster = forecaster_from(arrays, functions.actor.architecture.skeleton)
     record = PolicyRecord(functions, jax.device_put(params), settings, learner, step, folder.parts(), statistics, True)
-    return Policy(record)
+    return Policy(replace(record, forecaster=forecaster))

@@ -62,7 +62,16 @@ def train(
     """
     callbacks = checked_callbacks(callback)
     request = Request.of(env, agent, settings, config, out, eval_env)
-    return train_as_requested(request, callbacks, ProgressBar() if progress else Progress())
+    shown = ProgressBar() if progress else Progress()
+    run = train_as_requested(request, callbacks, shown)
+    for line in calibration_lines(run):
+        shown.note(line)
+    return run
+
+
+def calibration_lines(run: Run) -> list[str]:
+    checks = {name: policy.calibration for name, policy in run.policies.items()}
+    return [f"The {name} learner: " * (len(checks) > 1) + str(check) for name, check in checks.items() if check]
 
 
 def train_as_requested(request: Request, callbacks: Sequence[Callback], progress: Progress) -> Run:

@@ -13,7 +13,7 @@ from fractile.maths.randomness import Stream
 from fractile.spaces.task import Task
 
 TASK = Task.of(spaces.Box(-1, 1, (3,)), spaces.Box(0, 5, (2,)))
-SETTINGS = {"agent": "tqc", "critics": 2, "hidden": (8, 8), "quantiles": 5, "temperature": 0.5, "forecast_share": 0.5}
+SETTINGS = {"agent": "tqc", "critics": 2, "hidden": (8, 8), "quantiles": 5, "temperature": 0.5}
 BATCH = random_batch(3, 2)._replace(action=jnp.asarray(np.random.default_rng(0).uniform(-1, 1, (6, 2)), jnp.float32))
 
 
@@ -29,19 +29,18 @@ def on_context(function, **settings):
 
 
 @pytest.mark.parametrize(("head", "kept"), [("table", 8), ("scalar", 1)])
-def test_the_critics_target_is_tqcs_or_sacs_and_the_forecasts_is_plain(head, kept):
+def test_the_critics_target_is_tqcs_or_sacs(head, kept):
     def pieces(context, _):
         following, target = context.online_next, context.target_next
         action, log_density = following.drawn(following.choice())
         atoms = jnp.concatenate([critic.atoms().values[:, 0] for critic in target.critics(action)], axis=1)
-        return context.target_atoms.mean(), context.head_target.values, atoms, log_density, target.atoms().values
+        return context.target_atoms.mean(), atoms, log_density
 
     of, params = on_context(pieces, head=head, dropped_share=0.2)
-    soft, plain, atoms, log_density, forecast = jax.device_get(jax.jit(of)(params))
+    soft, atoms, log_density = jax.device_get(jax.jit(of)(params))
     reward, discount = np.asarray(BATCH.reward), np.asarray(BATCH.discount)
     expected = reward + discount * (np.sort(atoms)[:, :kept].mean(axis=1) - 0.5 * log_density)
     np.testing.assert_allclose(soft, expected, atol=1e-5)
-    np.testing.assert_allclose(plain, (reward[:, None] + discount[:, None] * forecast[:, 0])[:3], atol=1e-5)
 
 
 def test_each_loss_moves_its_own_weights_alone():
@@ -53,7 +52,6 @@ def test_each_loss_moves_its_own_weights_alone():
     actor = {"control.actor.trunk", "control.actor.output"}
     assert moved == {
         "quantile": {"control.critics.0", "control.critics.1"},
-        "forecast_quantile": {"control.forecast.dense", "head.readout.advantage"},
         "actor": actor,
         "cloning": actor,
         "entropy": {"control.actor.log_temperature"},

@@ -55,7 +55,7 @@ def test_a_run_with_many_parts_resumes_exactly_and_exports(tmp_path):
 def test_the_quantiles_are_true_and_cvar_changes_the_action():
     small = {"steps": 8_000, "hidden": (16, 16), "eval_episodes": 0, "log_period_steps": 0, "temperature": 0.1}
     small |= {"steps_per_update": 4, "envs": 16, "batch_size": 64, "quantiles": 8, "learning_rate": 0.01}
-    policy = fractile.train(Stake(), risk="cvar:0.25", forecast_share=1, progress=False, **small).policy
+    policy = fractile.train(Stake(), risk="cvar:0.25", forecast_steps=8_000, progress=False, **small).policy
     (stake,) = policy.act(0)
     assert stake == pytest.approx(Stake.best(0.25), abs=12) and Stake.best(1) == pytest.approx(100)
     for action, found in ((stake, policy.quantiles(0, LEVELS)), (90, policy.quantiles(0, LEVELS, action=[90]))):

@@ -38,7 +38,9 @@ gymnasium.register("Cue-v0", Cue, kwargs={"length": 3})
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    return train(ENV, "qrdqn", out=tmp_path_factory.mktemp("runs") / "cue", **MEMORY | annealed(1_600, 0.02))
+    return train(
+        ENV, "qrdqn", out=tmp_path_factory.mktemp("runs") / "cue", forecast_steps=800, **MEMORY | annealed(1_600, 0.02)
+    )
 
 
 def episode_of(cue):
@@ -55,7 +57,7 @@ def test_a_cue_is_recalled_by_the_actor_and_by_the_onnx_file(run, tmp_path):
             ["action", "next_state"], {"obs": obs, "reward": np.zeros(2, np.float32), "state": state}
         )
         assert action.tolist() == [actor.act(own, reward=0) for actor, own in zip(actors, obs)]
-    assert action.tolist() == [0, 1] and actors[0].forecast([0.5]) == pytest.approx(0.9**3, abs=0.1)
+    assert action.tolist() == [0, 1] and actors[0].forecast([0.5]) == pytest.approx(1, abs=0.1)
     with pytest.raises(fractile.FractileError, match="with memory depends on the episode"):
         run.policy.act(obs[0])
     with pytest.raises(fractile.FractileError, match="reward=reward"):

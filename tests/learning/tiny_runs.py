@@ -34,6 +34,7 @@ PLAIN = dataclasses.asdict(LearnerSettings()) | {
     "eval_period_steps": 0,
     "checkpoint_period_steps": 0,
     "eval_episodes": 0,
+    "forecast_steps": 0,
     "eval_epsilon": 0,
 }
 RANDOM_PLAY = {"epsilon_start": 1, "epsilon_end": 1}

@@ -1,4 +1,4 @@
-"""Runs that format 1 stored must open in every release. If a test here fails, change the code, never the runs."""
+"""Stored runs must open in every later release. If a test here fails, change the code, never the runs."""
 
 import json
 import re
@@ -9,7 +9,7 @@ import tomllib
 import gymnasium
 import numpy as np
 import pytest
-from fixtures.make_runs import OWN, RUNS, outputs
+from fixtures.make_runs import OWN, RUNS, RUNS_OF_FORMAT_2, outputs
 from hardy import FIXTURES, copy_of, log_without_timings, stored_arrays
 
 import fractile
@@ -24,10 +24,12 @@ KNOWN = json.loads((FIXTURES / "outputs.json").read_text())
 
 @pytest.mark.parametrize(("name", "learner"), [(name, learner) for name in KNOWN for learner in KNOWN[name]])
 def test_a_stored_policy_gives_the_outputs_that_it_gave(name, learner):
-    for key, value in outputs(
-        name, fractile.load(FIXTURES / name, learner=learner, agent=OWN if name == "parts" else None)
-    ).items():
-        np.testing.assert_allclose(value, KNOWN[name][learner][key], rtol=1e-4, atol=1e-5)
+    known = dict(KNOWN[name][learner])
+    if name == "memory":  # Its forecast discounted the second step, although a total is not discounted from the start.
+        known["forecast"] = 1 + (np.array(known["forecast"]) - 1) / 0.99
+    policy = fractile.load(FIXTURES / name, learner=learner, agent=OWN if name == "parts" else None)
+    for key, value in outputs(name, policy).items():
+        np.testing.assert_allclose(value, known[key], rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.filterwarnings("error::fractile.errors.FractileWarning")
@@ -38,13 +40,32 @@ def test_a_stored_run_resumes_and_extends(name, tmp_path):
     before, after = stored_arrays(FIXTURES / name), stored_arrays(folder)
     assert (run.steps, run.metrics[-1]["updates"]) == (52, before["counters", "updates"] + 1)
     assert log_without_timings(folder)[:-1] == log_without_timings(FIXTURES / name)
-    assert before.keys() <= after.keys()
+    # The critic that forecast for continuous actions described a policy that has now moved on.
+    retired = {key for key in before if re.search(r"(^|mu\.|nu\.|target\.)(head|control\.forecast)\.", key[1])}
+    assert before.keys() - after.keys() == (retired if name in ("actor", "amounts") else set())
     assert after["learner-active", "optimizers.values.count"] == before["learner-active", "optimizers.values.count"] + 1
     # One step of Adam moves a weight by little more than the learning rate.
-    moves = [np.abs(after[key] - before[key]).max() for key in before if re.match("policy-active/head", "/".join(key))]
+    heads = [key for key in after if re.match(r"policy-active/(control.critics.\d.)?head", "/".join(key))]
+    moves = [np.abs(after[key] - before[key]).max() for key in heads]
     assert 0 < max(moves) < 0.1
     old, new = (arrays["replay-active-0", "obs.1" if name == "depot" else "obs.0"] for arrays in (before, after))
     assert np.any(old != new[: len(old)], axis=1).sum() <= 8  # Two steps in two lanes write at most so many slots.
+
+
+@pytest.mark.parametrize("name", RUNS_OF_FORMAT_2)
+def test_a_stored_forecaster_gives_the_outputs_that_it_gave_and_its_run_extends(name, tmp_path):
+    stored = FIXTURES.with_name("format-2")
+    known = json.loads((stored / "outputs.json").read_text())[name]["active"]
+    found = outputs(name, fractile.load(stored / name))
+    for key in known:
+        np.testing.assert_allclose(found[key], known[key], rtol=1e-3, atol=1e-3)
+    run = fractile.train(out=copy_of(stored / name, tmp_path), steps=52, forecast_steps=0)
+    assert (run.steps, run.policy.calibration) == (52, None)
+
+
+def test_a_stored_run_with_continuous_actions_gets_a_fitted_forecaster_when_it_is_extended(tmp_path):
+    run = fractile.train(out=copy_of(FIXTURES / "actor", tmp_path), steps=500)
+    assert run.policy.calibration.steps == 100 and run.settings["one_step_share"] == 0.25
 
 
 def test_weights_that_a_stored_run_left_untrained_are_trained_from_its_resumption(tmp_path):

@@ -13,7 +13,7 @@ from fractile.agents.context import Context
 from fractile.agents.control_pass import ControlPass
 from fractile.agents.forward import Pass
 from fractile.agents.targets import Target
-from fractile.maths.atoms import Atoms, backup
+from fractile.maths.atoms import Atoms
 from fractile.maths.loss import Loss
 from fractile.maths.schedules import is_on
 from fractile.maths.truncation import pooled, truncated
@@ -43,29 +43,6 @@ def critic_difference(context: Context) -> dict[str, Loss]:
 
 
 @dataclass(frozen=True)
-class PlainBootstrap:
-    """The forecast's target, for a share of the batch. It follows the action that the policy would really play."""
-
-    share: float
-
-    def __call__(self, context: Context) -> Atoms:
-        batch, rows = context.batch, _rows(context, self.share)
-        action = cast(ControlPass, context.online_next).best_action()[:rows]
-        following = _atoms(cast(ControlPass, context.target_next).forecast(action))
-        return backup(batch.reward[:rows], batch.discount[:rows], following)
-
-
-def forecast_difference(context: Context) -> dict[str, Loss]:
-    """It sets no priority, since nothing that the agent does depends on it."""
-    rows, weight = len(context.head_target.values), context.batch.weight
-    losses = _fitted(cast(ControlPass, context.online).forecast(context.batch.action[:rows]), context.head_target)
-    return {
-        f"forecast_{name}": Loss(loss.values * weight[:rows] if loss.td else loss.values, loss.weight)
-        for name, loss in losses.items()
-    }
-
-
-@dataclass(frozen=True)
 class ActorObjective:
     """Raises the critics' score of the actor's draws, and moves the temperature towards a wanted entropy.
 
@@ -78,7 +55,7 @@ class ActorObjective:
     cloning: float = 0.0
 
     def __call__(self, context: Context) -> dict[str, Loss]:
-        online, rows = cast(ControlPass, context.online), _rows(context, self.share)
+        online, rows = cast(ControlPass, context.online), math.ceil(self.share * len(context.batch.action))
         action, log_density = online.drawn(choice := online.choice(rows))
         scores = jnp.concatenate([critic.scores() for critic in online.critics(action, held=True)], axis=1)
         score = scores.min(axis=1) if self.by_lowest else scores.mean(axis=1)
@@ -92,10 +69,6 @@ class ActorObjective:
             distance = (choice.median() - context.batch.action[:rows]) ** 2
             losses["cloning"] = Loss(distance, self.cloning * stop_gradient(jnp.abs(score).mean()))
         return losses
-
-
-def _rows(context: Context, share: float) -> int:
-    return math.ceil(share * len(context.batch.action))
 
 
 def _atoms(critic: Pass) -> Atoms:

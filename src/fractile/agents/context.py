@@ -39,7 +39,6 @@ class Context:
     _clock: Clock
     _target_rule: Callable[["Context"], Atoms]
     _unrolled: Unrolled | None = None  # The online network's memory along the batch.
-    _forecast_rule: Callable[["Context"], Atoms] | None = None
 
     @property
     def risk(self) -> Risk:
@@ -59,11 +58,6 @@ class Context:
     def target_atoms(self) -> Atoms:
         """What the head is fitted to, or with continuous actions each critic, with the axes (batch, atom)."""
         return stop_gradient(self._target_rule(self))
-
-    @cached_property
-    def head_target(self) -> Atoms:
-        """What the network's own head is fitted to."""
-        return self.target_atoms if self._forecast_rule is None else stop_gradient(self._forecast_rule(self))
 
     def key(self, name: str) -> Array:
         """A random key, which differs for each name, update, learner and seed."""

@@ -14,13 +14,14 @@ from fractile.maths.choice import Scores
 from fractile.maths.randomness import normal
 from fractile.maths.risk import Risk
 from fractile.maths.squashed import SquashedNormal, Vectors
+from fractile.maths.truncation import pooled
 from fractile.networks.control import Control, Critic
 from fractile.networks.network import Network
 from fractile.networks.torsos import Features
 
 
 class ControlPass(Pass):
-    """Its atoms, means and scores are the forecast's, for one action: the policy's own, unless one ends `obs`.
+    """Its atoms, means and scores are the critics', pooled, for one action: the policy's own, unless one ends `obs`.
 
     A method that is given fewer actions than there are observations judges the first ones. Only the critics' gradient
     reaches the torso (Yarats et al. 2021).
@@ -50,33 +51,36 @@ class ControlPass(Pass):
         """Each critic's pass on these actions. Where they are `held`, the gradient reaches the actions alone."""
         critics, rows = self.control.critics, len(action)
         critics, features = (stop_gradient(critics), self._held(rows)) if held else (critics, self.features[:rows])
-        return [self._of(critic, features, action, f"critic {place} {held}") for place, critic in enumerate(critics)]
+        return [
+            self.of_critic(critic, features, action, f"critic {place} {held}") for place, critic in enumerate(critics)
+        ]
 
-    def forecast(self, action: Vectors) -> Pass:
-        return self._of(Critic(self.control.forecast, self.network.head), self._held(len(action)), action, "forecast")
+    @property
+    def judged_action(self) -> Vectors:
+        is_given = len(self.obs) > len(self.network.encoder.spec.leaves)
+        return self.obs[-1][:, 0] if is_given else self.best_action()
 
     def atoms(self, purpose: str = "predict") -> Atoms:
-        return self._forecast.atoms(purpose)
+        return pooled([critic.atoms(purpose) for critic in self._judges])
 
     def means(self, purpose: str = "predict") -> Scores:
-        return self._forecast.means(purpose)
+        return jnp.stack([critic.means(purpose) for critic in self._judges]).mean(axis=0)
 
     def scores(self, risk: Risk | None = None) -> Scores:
-        return self._forecast.scores(risk)
+        return jnp.stack([critic.scores(risk) for critic in self._judges]).mean(axis=0)
 
     @cached_property
     def _whole_choice(self) -> SquashedNormal:
         return self.control.actor(self._held(None))
 
     @cached_property
-    def _forecast(self) -> Pass:
-        is_given = len(self.obs) > len(self.network.encoder.spec.leaves)
-        return self.forecast(self.obs[-1][:, 0] if is_given else self.best_action())
+    def _judges(self) -> list[Pass]:
+        return self.critics(self.judged_action)
 
     def _held(self, rows: int | None) -> Features:
         return stop_gradient(self.features[:rows])
 
-    def _of(self, critic: Critic, features: Features, action: Vectors, name: str) -> Pass:
+    def of_critic(self, critic: Critic, features: Features, action: Vectors, name: str) -> Pass:
         network, stream = replace(self.network, head=critic.head), self.stream and self.stream.within(name)
         return Pass(network, self.obs, None, self.risk, stream, features_from=lambda: critic.trunk(features, action))
 

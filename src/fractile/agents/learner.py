@@ -59,7 +59,6 @@ class Learner:
     # From the online passes, now and next, to those whose levels the target network's two passes use.
     proposers: Callable[[Pass, Pass], tuple[Pass | None, Pass | None]] = lambda *_: (None, None)
     memory_column: str = ""  # Where the replay has its core's states.
-    forecast_target: Callable[[Context], Atoms] | None = None  # For continuous actions.
 
     def init(self, params: Params, terms: Params) -> LearnerState:
         shared = self.architecture.having(params, Role.SCALES, Role.ACTOR)
@@ -79,25 +78,24 @@ class Learner:
         state = state._replace(params=named_arrays(with_stock_observed(network, batch)))
 
         # 2. Compute the target, and the losses against it.
-        def objective(weights: Weights) -> tuple[Array, tuple[tuple[Atoms, Atoms], Array, Array | None]]:
+        def objective(weights: Weights) -> tuple[Array, tuple[Atoms, Array, Array | None]]:
             trial = self._with_weights(state, weights)
             context = self.context(trial, batch, clock, other)
             losses = self.losses(trial, context)
             return losses.total, (
-                (context.head_target, context.target_atoms),
+                context.target_atoms,
                 losses.priorities,
                 context._unrolled.states if context._unrolled else None,
             )
 
         differentiated = jax.value_and_grad(objective, has_aux=True)
-        (loss, (targets, priorities, states)), gradients = differentiated(self._weights(state))
+        (loss, (target_atoms, priorities, states)), gradients = differentiated(self._weights(state))
 
         # 3. Step the weights. Then the arrays that follow rules of their own catch up.
         state = self._stepped(state, gradients, clock, loss, lambda weights: objective(weights)[0])
         usable = self.target.usable(batch)
         network = self.architecture.bind(state.params).with_heads(
-            lambda head: head.after_update(targets[0], None if self.forecast_target else usable, clock.elapsed_steps),
-            lambda head: head.after_update(targets[1], usable, clock.elapsed_steps),
+            lambda head: head.after_update(target_atoms, usable, clock.elapsed_steps)
         )
         params = named_arrays(network.settled()) | (tied or {})
 
@@ -108,7 +106,7 @@ class Learner:
     def context(self, state: LearnerState, batch: Batch, clock: Clock, other: Context | None = None) -> Context:
         stream, bind = clock.stream, self.architecture.bind
         online = with_noise(bind(state.params), stream.key("online noise"))
-        online = online.with_heads(*[lambda head: head.at_step(clock.elapsed_steps)] * 2)
+        online = online.with_heads(lambda head: head.at_step(clock.elapsed_steps))
         target = with_noise(bind(stop_gradient(state.params | state.target)), stream.key("target noise"))
         if online.stock is not None:
             batch = at_fresh_stocks(online.stock, batch, stream.key("stocks"))
@@ -130,7 +128,7 @@ class Learner:
 
         now, following, unrolled = passes_of(online, "online", None, None)
         targets = passes_of(target, "target", *self.proposers(now, following))[:2]
-        return Context(batch, now, following, *targets, other, clock, self.target, unrolled, self.forecast_target)
+        return Context(batch, now, following, *targets, other, clock, self.target, unrolled)
 
     def losses(self, state: LearnerState, context: Context) -> Losses:
         terms = self.terms.bind(state.terms).values()

@@ -23,6 +23,7 @@ _COMMON = {
     "log_period_steps": 0,
     "eval_period_steps": 0,
     "checkpoint_period_steps": 0,
+    "forecast_steps": 0,
     **dict.fromkeys(("double", "dueling", "noisy", "prioritized", "munchausen", "layer_norm", "shared_levels"), False),
     **dict.fromkeys(("normalize_observations", "normalize_rewards", "stratified_levels", "overlap"), False),
 }

@@ -7,7 +7,7 @@ from dataclasses import replace
 import optax
 
 from fractile.agents.actor import Actor
-from fractile.agents.actor_critic import PlainBootstrap, SoftBootstrap
+from fractile.agents.actor_critic import SoftBootstrap
 from fractile.agents.exploration import ActorNoise, EpsilonGreedy, Exploration, InformationDirected
 from fractile.agents.learner import Learner
 from fractile.agents.optimizers import Optimizer
@@ -96,7 +96,6 @@ def build_learner(
         td_weight=1 if settings.representation == "none" else 1 - settings.representation_weight,
         proposers=_PROPOSERS[settings.fraction_proposal if isinstance(head, ProposedHead) else "target"],
         memory_column=f"memory.{name}",
-        forecast_target=PlainBootstrap(settings.forecast_share) if actor.task.is_continuous else None,
     )
 
 
@@ -109,7 +108,7 @@ def _reader(name: str, settings: LearnerSettings, actors: Mapping[str, Actor]) -
         return_column=f"return.{name}" if settings.loss == "mc_return" else None,
         so_far_column=f"so_far.{name}" if any(network.stock for network in networks.values()) else None,
         td_lambda=settings.td_lambda if settings.n_step > 1 else 1,
-        one_step_share=settings.forecast_share if settings.critics else 0,
+        one_step_share=settings.one_step_share if settings.critics else 0,
     )
     if not (columns := tuple((f"memory.{own}", net.memory.width) for own, net in networks.items() if net.memory)):
         return reader

@@ -122,7 +122,7 @@ def _network(settings: LearnerSettings, encoder: Encoder, task: Task, parts: Par
 def _control(
     settings: LearnerSettings, initializer: Initializer, features: int, dimensions: int, parts: Parts
 ) -> tuple[Control, Head]:
-    """Also gives the forecast's head."""
+    """Also gives a head of the critics' kind, without arrays."""
     if not settings.hidden:
         raise FractileError("A critic needs a layer in which the action meets the observation. Give hidden a width.")
 
@@ -132,11 +132,11 @@ def _control(
             Trunk(_dense_layers(settings, initializer, widths)), _any_head(settings, initializer, widths[-1], 1, parts)
         )
 
-    forecast, *critics = (critic() for _ in range(1 + settings.critics))
+    template, *critics = (critic() for _ in range(1 + settings.critics))
     trunk = Trunk(_dense_layers(settings, initializer, (features, *settings.hidden)))
     output = Dense(settings.hidden[-1], 2 * dimensions, initializer, settings.precision).restarted(0.1, bias=0)
     actor = LearnedActor(trunk, output, np.array(math.log(settings.temperature), np.float32))
-    return Control(tuple(critics), forecast.trunk, actor), forecast.head
+    return Control(tuple(critics), actor), eqx.filter(template.head, eqx.is_array, inverse=True)
 
 
 def _any_head(settings: LearnerSettings, initializer: Initializer, features: int, actions: int, parts: Parts) -> Head:

@@ -10,7 +10,7 @@ import equinox as eqx
 import jax
 
 from fractile.agents.actor import Actor
-from fractile.agents.actor_critic import ActorObjective, critic_difference, forecast_difference
+from fractile.agents.actor_critic import ActorObjective, critic_difference
 from fractile.agents.episode_risk import WorthDifference
 from fractile.agents.targets import Bootstrap, Target
 from fractile.agents.terms import (
@@ -39,7 +39,7 @@ def build_terms(
     if network.control is not None:
         by_lowest = not network.head.offers_distribution
         objective = ActorObjective(settings.actor_share, settings.entropy, by_lowest, settings.cloning)
-        terms = {"td": critic_difference, "forecast": forecast_difference, "actor": objective}
+        terms = {"td": critic_difference, "actor": objective}
     elif "target" not in parts and settings.loss == "q_regression":
         terms = {"td": distillation}
     elif network.ensemble is not None:

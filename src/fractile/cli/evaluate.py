@@ -106,7 +106,8 @@ def _game_protocol(policy: "PolicyRecord", env: str) -> dict[str, Any]:
 
 
 def _print_first_choice(policy: "PolicyRecord", risk: "Risk", stacks: Any, mask: Any) -> None:
-    from fractile.policies.caveats import quantiles_with_caveats
+    from fractile.policies.calibration import calibration_of
+    from fractile.policies.caveats import quantiles_with_caveats, risk_caveats, source_caveats
     from fractile.spaces.boxes import BoxSpec
 
     (quantiles,), caveats = quantiles_with_caveats(policy, stacks, _LEVELS)
@@ -115,8 +116,10 @@ def _print_first_choice(policy: "PolicyRecord", risk: "Risk", stacks: Any, mask:
         print("Predicted quantiles of the discounted return:", _by_level(_LEVELS, quantiles[0]))
     else:
         _print_each_action(policy, risk, stacks, mask, quantiles)
-    for sentence in caveats.values():
+    for sentence in (source_caveats(policy) | risk_caveats(policy, risk) | caveats).values():
         print(sentence)
+    if calibration := calibration_of(policy.forecaster):
+        print(calibration)
 
 
 def _print_each_action(policy: "PolicyRecord", risk: "Risk", stacks: Any, mask: Any, quantiles: Any) -> None:
@@ -132,4 +135,4 @@ def _print_each_action(policy: "PolicyRecord", risk: "Risk", stacks: Any, mask: 
         numbers = "".join(f"{value:>10.4g}" for value in quantiles[action]) + f"{scores[action]:>12.5g}"
         row = numbers + "  chosen" * (action == chosen) if mask is None or mask[0, action] else f"{'illegal':>10}"
         print(f"{printable(names[action], 40):>{width}}{row}")
-    print(f"The policy takes the best score, which is {policy.score_meaning(risk)}.")
+    print(f"The policy takes the best score, which is {policy.score_meaning(risk)}, by the agent's own head.")

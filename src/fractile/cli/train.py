@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> None:
 
         from fractile.runs.progress import ProgressBar
         from fractile.runs.request import Request
-        from fractile.training import train_as_requested
+        from fractile.training import calibration_lines, train_as_requested
 
     request = Request.of(arguments.environment, settings.pop("agent", None), settings, arguments.config)
     finished = train_as_requested(
@@ -53,6 +53,8 @@ def run(arguments: argparse.Namespace) -> None:
         if name.endswith("eval/objective"):
             aim = finished.settings["passive_" * name.startswith("passive") + "episode_risk"]
             print(f"{name}: {value:.6g}, their {aim}")
+    for line in calibration_lines(finished):
+        print(line)
 
 
 @contextlib.contextmanager

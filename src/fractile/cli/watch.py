@@ -29,6 +29,7 @@ def run(arguments: argparse.Namespace) -> None:
     render_without_a_screen()
 
     from fractile.evaluating import protocol_for
+    from fractile.policies.caveats import risk_caveats, source_caveats
     from fractile.policies.policy import record_of
     from fractile.reports.output import checked_output
     from fractile.reports.plots.video import record_video, write_gif
@@ -37,6 +38,8 @@ def run(arguments: argparse.Namespace) -> None:
     protocol = protocol_for(policy, arguments.seed, arguments.risk, arguments.epsilon, max_steps)
     video = record_video(policy, protocol, stored.env_choice(arguments))
     write_gif(video, path)
+    for sentence in (source_caveats(policy) | risk_caveats(policy, protocol.risk)).values():
+        warn(sentence)
     if video.cut_short:
         warn(f"The episode was cut short at {max_steps:,} steps. --max-steps can be up to {_MAX_STEPS:,}.")
     print(f"Wrote {path}: {len(video.steps):,} steps, with a return of {video.score:.6g}")

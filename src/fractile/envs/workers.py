@@ -88,7 +88,8 @@ class WorkerEnvs(VectorEnv):
         return all(self._ask("restore", [(share(part), _shifted(seed_of, part.start)) for part in self._parts]))
 
     def close(self) -> None:
-        for process in self._processes:
+        while self._processes:
+            process = self._processes.pop()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.communicate(timeout=5)
             process.kill()

@@ -111,7 +111,7 @@ def _described(policy: PolicyRecord, params: dict, stacks: Leaves, action: jax.A
     inputs = [network.encoder(stacks, network.scales.obs).get(VECTOR, np.zeros((lanes, 0), np.float32))]
     inputs += [network.stepped(stacks)[0]] if network.memory else []
     inputs += [stacks[-1][:, 0, :1]] if network.stock else []
-    value = functions.q_values(params, stacks)[np.arange(lanes), action]
+    value = functions.q_values(params, stacks, policy.forecaster)[np.arange(lanes), action]
     features = _narrowed(functions.features(params, stacks), _MOST_FEATURES)
     return value, _narrowed(jax.numpy.concatenate(inputs, axis=1), _MOST_INPUTS), features
 

@@ -33,7 +33,7 @@ def check_agrees(content: bytes, policy: PolicyRecord, risk: Risk, levels: Seque
     exported = dict(zip((output.name for output in session.get_outputs()), session.run(None, feed)))
     with jax.default_matmul_precision("highest"):  # A GPU would multiply more coarsely than the runtime does.
         answer = jax.jit(partial(answers, policy, risk, levels))
-        expected = jax.device_get(answer(policy.acting_params, (stacks, legal, carried)))
+        expected = jax.device_get(answer((policy.acting_params, policy.forecaster), (stacks, legal, carried)))
     action, tolerance = exported.pop("action"), _TOLERANCE[policy.learner_settings.precision]
     exported.pop("action_name", None)
     unit = max(np.abs(expected[name]).max() for name in ("quantiles", "q_values"))

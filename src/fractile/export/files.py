@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from fractile.errors import FractileError, Location, import_extra, users_path, warn
-from fractile.policies.caveats import quantiles_with_caveats
+from fractile.policies.caveats import NOVEL, quantiles_with_caveats, risk_caveats, source_caveats
 from fractile.policies.policy import GivenRisk, Policy, record_of
 from fractile.settings.fields import Rule, checked_number
 from fractile.storage.outputs import replacing
@@ -33,7 +33,9 @@ def export(
     if not 0 < len(levels) <= MAX_LEVELS:
         raise FractileError(f"Give from 1 to {MAX_LEVELS:,} levels, not {len(levels):,}.")
     levels = [checked_number("Each level", level, float, Rule("", 0, 1)) for level in levels]
-    caveats = list(quantiles_with_caveats(policy, policy.at_start(random_inputs(policy)[0]), levels)[1].values())
+    found = quantiles_with_caveats(policy, policy.at_start(random_inputs(policy)[0]), levels)[1]
+    found.pop(NOVEL, None)  # That is about the random observations.
+    caveats = list((source_caveats(policy) | risk_caveats(policy, measure) | found).values())
     if "obs_rms.mean" in policy.statistics:
         caveats.append("The inputs are observations as NormalizeObservation gives them. The file does not normalise.")
     content = policy_model(policy, measure, levels, caveats).SerializeToString()

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -16,12 +17,16 @@ from fractile.export.tracing import translated
 from fractile.maths.risk import Risk
 from fractile.networks.architecture import Params
 from fractile.part_names import without_checksum
+from fractile.policies.calibration import calibration_of
+from fractile.policies.forecaster import AnyForecaster
 from fractile.policies.record import PolicyRecord
 from fractile.spaces.actions import ActionSpec
 from fractile.spaces.boxes import BoxSpec
 
 _IR_VERSION = 8  # The oldest that has the operator set, so that older runtimes read the file.
 _MAX_BYTES = 2_000_000_000  # Of a protocol buffer.
+
+Arrays = tuple[Params, AnyForecaster]
 
 
 class Port(NamedTuple):
@@ -68,9 +73,9 @@ def output_ports(policy: PolicyRecord, risk: Risk, levels: Sequence[float]) -> l
     ]
 
 
-def answers(policy: PolicyRecord, risk: Risk, levels: Sequence[float], params: Params, given: Any) -> dict[str, Any]:
+def answers(policy: PolicyRecord, risk: Risk, levels: Sequence[float], arrays: Arrays, given: Any) -> dict[str, Any]:
     """A batch's outputs, with each discrete action as its number."""
-    (stacks, mask, carried), functions = given, policy.functions
+    (params, forecaster), (stacks, mask, carried), functions = arrays, given, policy.functions
     legal = (
         policy.task.legal(tuple(stack[:, -1] for stack in stacks), mask, (len(stacks[0]),), jnp)
         if mask is None
@@ -79,8 +84,8 @@ def answers(policy: PolicyRecord, risk: Risk, levels: Sequence[float], params: P
     seen, next_state, action = functions.actor_with(risk).act_on_stacks(params, stacks, legal, *carried[::-1])
     found = {
         "action": action,
-        "q_values": functions.q_values(params, seen),
-        "quantiles": functions.quantiles(params, seen, jnp.asarray(levels, jnp.float32)),
+        "q_values": functions.q_values(params, seen, forecaster),
+        "quantiles": functions.quantiles(params, seen, forecaster, jnp.asarray(levels, jnp.float32)).values,
         "scores": functions.scores(params, seen, risk),
     }
     if isinstance(actions := policy.task.actions, BoxSpec):
@@ -98,14 +103,16 @@ def policy_model(
         """What the library would be given for one observation: a batch of one."""
         return Value(graph.reshape(graph.cast(port.name, carrier(dtype)), (1, *shape)), (1, *shape), np.dtype(dtype))
 
-    def declared_answers(params: Params, given: Any) -> Any:
-        found = answers(policy, risk, levels, params, given)
+    def declared_answers(arrays: Arrays, given: Any) -> Any:
+        found = answers(policy, risk, levels, arrays, given)
         return [found[port.name][0] for port in outputs if port.name in found]
 
     stacks = tuple(item(port, (policy.run.frame_stack, *leaf.shape), leaf.dtype) for port, leaf in zip(inputs, leaves))
     mask = item(inputs[-1], inputs[-1].shape, bool) if len(inputs) > len(leaves) else None
     carried = tuple(item(port, port.shape, np.float32) for port in state_ports(policy))
-    number, *others = translated(graph, declared_answers, policy.acting_params, (stacks, mask, carried))
+    number, *others = translated(
+        graph, declared_answers, (policy.acting_params, policy.forecaster), (stacks, mask, carried)
+    )
     named = {"action": number.name} if isinstance(task.actions, BoxSpec) else _looked_up(graph, task.actions, number)
     nodes, constants = graph.finished(named | {port.name: own.name for port, own in zip(outputs[1:], others)})
     if (size := sum(len(constant.raw_data) for constant in constants)) > _MAX_BYTES:
@@ -143,6 +150,7 @@ def _metadata(policy: PolicyRecord, risk: Risk, levels: Sequence[float]) -> dict
         "episode_risk": str(policy.episode_risk or "none"),
         "score": policy.score_meaning(risk),
         "levels": list(levels),
+        "calibration": (calibration := calibration_of(policy.forecaster)) and asdict(calibration),
         "gamma": policy.learner_settings.gamma,
         "actions": {"low": actions.low, "high": actions.high}
         if isinstance(actions, BoxSpec)

@@ -47,11 +47,7 @@ class LearnedActor(eqx.Module):
 
 
 class Control(eqx.Module):
-    """The critics guide the actor, so their values hold its entropy bonus and their own pessimism.
-
-    The trunk `forecast` and the network's own head are one more critic, which learns the environment's plain return.
-    """
+    """The critics guide the actor, so their values hold its entropy bonus and their own pessimism."""
 
     critics: tuple[Critic, ...]
-    forecast: Trunk
     actor: LearnedActor = in_role(Role.ACTOR)

@@ -29,7 +29,7 @@ class Network(eqx.Module):
     feature_count: int = eqx.field(static=True)
     torso: Torso | UserTorso
     memory: Memory | None
-    head: Head
+    head: Head  # With continuous actions it has no arrays, and only shows what kind the critics' heads are.
     ensemble: ScalarHead | None  # Its arrays have a leading axis of members.
     worth: WorthHead | None  # With `stock`, for the risk of the whole episode.
     control: Control | None  # For continuous actions.
@@ -75,12 +75,11 @@ class Network(eqx.Module):
         obs, reward = self.encoder.observed(self.scales.obs, stacks), self.scales.reward
         return replace(self, scales=replace(self.scales, obs=obs, reward=reward and reward.observed(rewards[:, None])))
 
-    def with_heads(self, change: Callable[[Head], Head], of_critics: Callable[[Head], Head]) -> "Network":
-        if (control := self.control) is not None:
-            control = replace(
-                control, critics=tuple(replace(own, head=of_critics(own.head)) for own in control.critics)
-            )
-        return replace(self, head=change(self.head), control=control)
+    def with_heads(self, change: Callable[[Head], Head]) -> "Network":
+        if self.control is None:
+            return replace(self, head=change(self.head))
+        critics = tuple(replace(critic, head=change(critic.head)) for critic in self.control.critics)
+        return replace(self, control=replace(self.control, critics=critics))
 
     def settled(self) -> "Network":
         """After an optimiser's step."""

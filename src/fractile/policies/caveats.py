@@ -3,11 +3,15 @@
 from collections.abc import Sequence
 
 import numpy as np
+from jax import Array
 from jaxtyping import Float
 
 from fractile.building.risks import NARROWING_KAPPA, kappa_of
+from fractile.errors import warn
+from fractile.maths.risk import Risk
 from fractile.networks.heads import CategoricalHead, QuantileHead, TableHead
 from fractile.networks.implicit_heads import ProposedHead
+from fractile.policies.forecaster import Forecaster
 from fractile.policies.record import PolicyRecord
 from fractile.timestep import Leaves
 
@@ -15,18 +19,70 @@ Caveats = dict[str, str]  # Sentences, by a label that is short enough for an ax
 
 _SLACK = 1e-4  # A level that is typed with four decimals counts as the atom's own.
 _MAX_NAMED_LEVELS = 4
+NOVEL = "novel"
+
+
+class Warnings:
+    """Warns of each topic once, at the user's line."""
+
+    def __init__(self) -> None:
+        self._given: set[str] = set()
+
+    def give(self, caveats: Caveats, depth: int = 0) -> None:
+        """`depth` counts the calls between the method that the user called and this one's caller."""
+        for topic in [topic for topic in caveats if topic not in self._given]:
+            self._given.add(topic)
+            warn(caveats[topic], stacklevel=3 + depth)
 
 
 def quantiles_with_caveats(
     policy: PolicyRecord, stacks: Leaves, levels: Sequence[float] | np.ndarray
 ) -> tuple[Float[np.ndarray, "batch action level"], Caveats]:
     taus, functions = np.asarray(levels, np.float32), policy.functions
-    quantiles, outermost = functions.compiled(functions.quantiles_and_reach)(policy.params, stacks, taus)
-    return np.array(quantiles), return_caveats(policy) | level_caveats(policy, taus.tolist(), np.asarray(outermost))
+    found = functions.compiled(functions.quantiles)(policy.params, stacks, policy.forecaster, taus)
+    caveats = return_caveats(policy) | level_caveats(policy, taus.tolist(), np.asarray(found.outermost_levels))
+    return np.array(found.values), caveats | novelty_caveats(
+        found.novelty, "so its quantiles are the agent's own head's"
+    )
+
+
+def novelty_caveats(novelty: Float[Array, "batch action"], consequence: str) -> Caveats:
+    if np.all(np.min(np.asarray(novelty), axis=1) < 0.5):
+        return {}
+    return {NOVEL: f"An observation lies far from all that the policy met in its own play, {consequence}."}
+
+
+def source_caveats(policy: PolicyRecord) -> Caveats:
+    """Why the head answers in place of a forecaster, unless the run was set up that way."""
+    run = policy.run
+    if policy.forecaster is not None:
+        return {}
+    if policy.level:
+        why = f"The forecaster was fitted at the run's own episode_risk, and not at {policy.level}"
+    elif run.forecast_steps:
+        why = "A forecaster is fitted to a run's last policy when training ends, and this policy has none"
+    elif run.dataset and not run.env:
+        why = "A run on logs alone has no play to fit a forecaster to"
+    else:
+        return {}
+    return {"uncalibrated": f"{why}. So these predictions are the agent's own head's, unchecked against real play."}
+
+
+def risk_caveats(policy: PolicyRecord, risk: Risk) -> Caveats:
+    if risk == (own := policy.risk()):
+        return {}
+    return {"other risk": f"The predictions are for later actions chosen by {own}, as in training, and not by {risk}."}
 
 
 def return_caveats(policy: PolicyRecord) -> Caveats:
+    """What the head's return is, where the head answers."""
+    if policy.forecaster is not None:
+        return {}
     settings, final_kappa, caveats = policy.learner_settings, kappa_of(policy.head), {}
+    if policy.task.is_continuous:
+        caveats["the critics' own"] = (
+            "The predictions are the critics' own, which hold the entropy bonus and leave out the highest atoms."
+        )
     if settings.clip_rewards:
         caveats["clipped rewards"] = (
             "The predictions are of rewards clipped to [-1, 1], as in training. Scores are not."
@@ -46,7 +102,7 @@ def return_caveats(policy: PolicyRecord) -> Caveats:
 
 def level_caveats(policy: PolicyRecord, levels: Sequence[float], outermost: Float[np.ndarray, "*batch 2"]) -> Caveats:
     """`outermost` has the levels of each distribution's lowest and highest atom."""
-    head = policy.head
+    head = None if isinstance(policy.forecaster, Forecaster) else policy.head
     lowest, highest = outermost[..., 0].max(), outermost[..., 1].min()
     if lowest == highest == 0.5 and not isinstance(head, QuantileHead | CategoricalHead):
         return {"the mean alone": "This agent learns the mean alone, so every level gives the mean."}

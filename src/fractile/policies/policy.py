@@ -8,15 +8,16 @@ import numpy as np
 from jaxtyping import Float
 
 from fractile.building.terms import build_metric
-from fractile.errors import FractileError, warn
+from fractile.errors import FractileError
 from fractile.maths.choice import normalized_variance
 from fractile.maths.metrics import Pairs
 from fractile.maths.risk import Risk
-from fractile.policies.caveats import quantiles_with_caveats
+from fractile.policies.actor import PolicyActor
+from fractile.policies.calibration import CalibrationSummary, calibration_of
+from fractile.policies.caveats import Warnings, quantiles_with_caveats, source_caveats
 from fractile.policies.inputs import checked_levels, checked_mask, checked_stacks
-from fractile.policies.record import Episodes, PolicyRecord
-from fractile.settings.fields import Rule, checked_number
-from fractile.timestep import Leaves, Tick
+from fractile.policies.record import PolicyRecord
+from fractile.timestep import Leaves
 
 GivenRisk = str | Callable[[np.ndarray], Any] | Risk | None  # A name, a function of the level, or an object.
 
@@ -32,8 +33,12 @@ class Policy:
     """
 
     def __init__(self, record: PolicyRecord) -> None:
-        self._record = record
-        self._warned_of: set[str] = set()
+        self._record, self._warnings = record, Warnings()
+
+    @property
+    def calibration(self) -> CalibrationSummary | None:
+        """How often the forecaster's 90% intervals held on held-out play. None where none was fitted."""
+        return calibration_of(self._record.forecaster)
 
     def act(self, obs: Any, mask: Any = None, risk: GivenRisk = None) -> Any:
         """The best legal action, in the environment's own action space. `risk` replaces the one used in training."""
@@ -48,26 +53,31 @@ class Policy:
         return record.task.actions.actions(numbers) if batched else record.task.actions.action(numbers[0])
 
     def q_values(self, obs: Any) -> Float[np.ndarray, "..."]:
-        """Each action's expected discounted return."""
-        return self._without_lone_action(self._call(self._record.functions.q_values, obs), -1)
+        """Each action's expected discounted return. For discrete actions it is the value that the agent acts on."""
+        return self._without_lone_action(self._call(self._record.functions.q_values, obs, self._record.forecaster), -1)
 
-    def quantiles(self, obs: Any, levels: Sequence[float], action: Any = None) -> Float[np.ndarray, "*batch level"]:
+    def quantiles(
+        self, obs: Any, levels: Sequence[float], action: Any = None, *, calibrated: bool = True
+    ) -> Float[np.ndarray, "*batch level"]:
         """Each action's discounted return at the given levels, which lie between 0 and 1.
 
-        A continuous `action` is played first in place of the policy's own. A batch needs one for each observation.
-        It warns, once, where these are not the plain return's quantiles, or a level lies beyond the outermost atom.
+        They come from the forecaster that was fitted to the policy's own play, or with `calibrated=False` from the
+        agent's own head. A continuous `action` is played first in place of the policy's own. A batch needs one for each
+        observation. It warns, once, where there is a reason not to take them at their word.
         """
-        taus, (stacks, batched), record = checked_levels(levels), self._stacks(obs), self._record
+        taus, (stacks, batched), record = checked_levels(levels), self._stacks(obs), self._answering(calibrated)
         if action is not None:
             if not record.task.is_continuous:
                 raise FractileError("These actions are discrete, so quantiles has a row for each. Leave out action.")
             stacks = record.with_action(stacks, record.task.actions.numbers(action, len(stacks[0])))
-        quantiles = self._without_lone_action(_warned_quantiles(record, stacks, taus, self._warned_of), 1)
+        quantiles, caveats = quantiles_with_caveats(record, stacks, taus)
+        self._warnings.give(caveats)
+        quantiles = self._without_lone_action(quantiles, 1)
         return quantiles if batched else quantiles[0]
 
-    def variance(self, obs: Any, normalized: bool = False) -> Float[np.ndarray, "..."]:
-        """The variance of each action's return. With `normalized`, it is divided by its mean over the actions."""
-        variance = self._call(self._record.functions.variance, obs)
+    def variance(self, obs: Any, normalized: bool = False, *, calibrated: bool = True) -> Float[np.ndarray, "..."]:
+        """The variance of what `quantiles` describes. With `normalized`, it is divided by its mean over the actions."""
+        variance = self._call(self._record.functions.variance, obs, self._answering(calibrated).forecaster)
         if normalized and self._record.task.is_continuous:
             raise FractileError("normalized compares a list of actions, and these are continuous. Leave it out.")
         variance = np.array(normalized_variance(jnp.asarray(variance))) if normalized else variance
@@ -88,16 +98,22 @@ class Policy:
         distances = np.array(metric.separation(Pairs.rows(*map(jnp.asarray, rows))))
         return distances if max(ours.ndim, theirs.ndim) == 2 else distances[0]
 
-    def actor(self, risk: GivenRisk = None, *, episode_risk: str | None = None) -> "PolicyActor":
+    def actor(self, risk: GivenRisk = None, *, episode_risk: str | None = None) -> PolicyActor:
         """An object that plays one episode at a time, frame by frame.
 
         `episode_risk` is any level or goal of the kind that was trained. By default it is the run's own.
         """
         return PolicyActor(self._record.aimed(episode_risk), self._record.risk(risk))
 
-    def _call(self, function: Callable[..., Any], obs: Any) -> np.ndarray:
+    def _answering(self, calibrated: bool) -> PolicyRecord:
+        if not calibrated:
+            return self._record.uncalibrated()
+        self._warnings.give(source_caveats(self._record), depth=1)
+        return self._record
+
+    def _call(self, function: Callable[..., Any], obs: Any, *others: Any) -> np.ndarray:
         stacks, batched = self._stacks(obs)
-        result = np.array(self._record.functions.compiled(function)(self._record.params, stacks))
+        result = np.array(self._record.functions.compiled(function)(self._record.params, stacks, *others))
         return result if batched else result[0]
 
     def _without_lone_action(self, results: np.ndarray, axis: int) -> np.ndarray:
@@ -113,65 +129,3 @@ def record_of(policy: Policy) -> PolicyRecord:
     if not isinstance(policy, Policy):
         raise FractileError(f"Give a policy, such as run.policy or fractile.load(folder), not {type(policy).__name__}.")
     return policy._record
-
-
-def _warned_quantiles(record: PolicyRecord, stacks: Leaves, taus: np.ndarray, warned_of: set[str]) -> np.ndarray:
-    quantiles, caveats = quantiles_with_caveats(record, stacks, taus)
-    for topic in [topic for topic in caveats if topic not in warned_of]:
-        warned_of.add(topic)
-        warn(caveats[topic], stacklevel=3)
-    return quantiles
-
-
-class PolicyActor:
-    """Plays one environment, and stacks its frames as training did. Call `reset` when an episode starts."""
-
-    def __init__(self, record: PolicyRecord, risk: Risk) -> None:
-        self._record, self._episodes = record, Episodes(record, risk, lanes=1)
-        self._warned_of: set[str] = set()
-        self.reset()
-
-    def reset(self) -> None:
-        self._steps, self._place, self._so_far = 0, 0, 0.0  # The reward so far is NaN once one was left out.
-
-    def act(self, obs: Any, mask: Any = None, *, reward: float | None = None) -> Any:
-        """`reward` is that of the step before. Memory, an episode's risk and `forecast` need it."""
-        task, gamma = self._record.task, self._record.learner_settings.gamma
-        frames, batched = checked_stacks(task, obs, frame_stack=1)
-        if batched:
-            raise FractileError(f"An actor takes one frame at a time, and this is {len(frames[0])} of them.")
-        legal, newest = checked_mask(task, frames, mask, False), tuple(frame[:, 0] for frame in frames)
-        earned = self._checked_reward(reward)
-        tick = Tick.showing(newest, legal, np.array([not self._steps]), np.array([earned], np.float32))
-        (action,) = self._episodes.act(tick)
-        self._place = task.actions.places(action)
-        self._steps, self._so_far = self._steps + 1, self._so_far + earned * gamma ** max(self._steps - 1, 0)
-        return task.actions.action(action)
-
-    def forecast(self, levels: Sequence[float]) -> Float[np.ndarray, " level"]:
-        """Quantiles of the whole episode's return as of the last `act`: the reward so far, and what is predicted.
-
-        Both are discounted by the run's gamma, from the episode's start.
-        """
-        if not self._steps or np.isnan(self._so_far):
-            raise FractileError("A forecast follows act(obs), and needs reward= at each step after an episode's first.")
-        rest = _warned_quantiles(self._record, self._episodes.state.stacks, checked_levels(levels), self._warned_of)
-        return self._so_far + self._record.learner_settings.gamma ** (self._steps - 1) * rest[0, self._place]
-
-    def _checked_reward(self, reward: Any) -> float:
-        if reward is None:
-            if self._steps and self._record.has_state:
-                raise FractileError(
-                    "This policy depends on the rewards so far. Give the last step's as act(obs, reward=reward), or "
-                    "call reset() if an episode starts here."
-                )
-            return np.nan if self._steps else 0.0
-        if np.size(reward) != 1:
-            raise FractileError(f"reward must be one number, and this is {np.size(reward)} of them.")
-        number = np.asarray(reward).item()
-        earned = checked_number(
-            "reward", int(number) if isinstance(number, bool) else number, float, Rule("", -1e30, 1e30)
-        )
-        if earned and not self._steps:
-            raise FractileError(f"No step comes before an episode's first, so leave out its reward of {earned:g}.")
-        return earned

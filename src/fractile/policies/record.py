@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
+from fractile.agents.actor import EpisodeState
 from fractile.agents.control_pass import pass_type
 from fractile.agents.forward import Pass
 from fractile.building.learners import build_actor
@@ -24,6 +25,7 @@ from fractile.maths.risk import MEAN, Risk
 from fractile.networks.architecture import Params
 from fractile.networks.heads import Head, QuantileHead
 from fractile.policies.aiming import Aim, aim_for, filled
+from fractile.policies.forecaster import AnyForecaster, Forecaster, View, view_of
 from fractile.settings.flat import Settings
 from fractile.settings.learner import LearnerSettings
 from fractile.settings.risk import EpisodeRisk, parse_episode_risk
@@ -32,6 +34,12 @@ from fractile.spaces.task import Task
 from fractile.timestep import Leaves, Played, Tick
 
 ROLES_IN_A_POLICY = ("torso", "core", "head", "risk")  # The user's other parts act only in training.
+
+
+class Quantiles(NamedTuple):
+    values: Float[Array, "batch action level"]
+    outermost_levels: Float[Array, "batch action 2"]
+    novelty: Float[Array, "batch action"]
 
 
 class PolicyFunctions:
@@ -82,25 +90,36 @@ class PolicyFunctions:
         """What the network sees of these stacks at an episode's first step."""
         return self.actor.act_on_stacks(params, stacks, None)[0]
 
-    def atoms(self, params: Params, stacks: Leaves) -> Atoms:
+    def forecast(self, params: Params, stacks: Leaves, forecaster: AnyForecaster) -> tuple[Atoms, Scores]:
+        """Each action's discounted return, and its novelty. With no forecaster it is the agent's own head's."""
         forward = self._forward(params, stacks)
-        return forward.atoms().scaled(forward.network.scales.reward_unit())
+        if forecaster is not None:
+            return forecaster.atoms(forward)
+        atoms = forward.atoms().scaled(forward.network.scales.reward_unit())
+        return atoms, jnp.zeros(atoms.values.shape[:2])
 
-    def q_values(self, params: Params, stacks: Leaves) -> Scores:
+    def q_values(self, params: Params, stacks: Leaves, forecaster: AnyForecaster = None) -> Scores:
+        """Discrete actions are chosen by the head's. A critic's hold the entropy bonus, so they are the last resort."""
+        if self.actor.task.is_continuous and forecaster is not None:
+            return self.forecast(params, stacks, forecaster)[0].mean()
         forward = self._forward(params, stacks)
         return forward.means() * forward.network.scales.reward_unit()
 
-    def quantiles(self, params: Params, stacks: Leaves, taus: Array) -> Float[Array, "batch action level"]:
-        return self.atoms(params, stacks).quantiles(taus)
+    def quantiles(self, params: Params, stacks: Leaves, forecaster: AnyForecaster, taus: Array) -> Quantiles:
+        atoms, novelty = self.forecast(params, stacks, forecaster)
+        return Quantiles(atoms.quantiles(taus), atoms.outermost_levels(), novelty)
 
-    def quantiles_and_reach(
-        self, params: Params, stacks: Leaves, taus: Array
-    ) -> tuple[Float[Array, "batch action level"], Float[Array, "batch action 2"]]:
-        atoms = self.atoms(params, stacks)
-        return atoms.quantiles(taus), atoms.outermost_levels()
+    def variance(self, params: Params, stacks: Leaves, forecaster: AnyForecaster) -> Scores:
+        return self.forecast(params, stacks, forecaster)[0].variance()
 
-    def variance(self, params: Params, stacks: Leaves) -> Scores:
-        return self.atoms(params, stacks).variance()
+    def view(self, params: Params, stacks: Leaves, places: Array) -> View:
+        return view_of(self._forward(params, stacks), places)
+
+    def summed_quantiles(
+        self, view: View, forecaster: Forecaster, age: Array, horizon: Array, taus: Array
+    ) -> Quantiles:
+        atoms, novelty = forecaster.sums(view, age, horizon)
+        return Quantiles(atoms.quantiles(taus)[:, None], atoms.outermost_levels()[:, None], novelty[:, None])
 
     def features(self, params: Params, stacks: Leaves) -> Float[Array, "batch feature"]:
         return self._forward(params, stacks).features
@@ -128,6 +147,7 @@ class PolicyRecord:
     statistics: Statistics = field(default_factory=dict)  # Of the wrappers that its observations came through.
     is_stored: bool = False  # Its settings are a run folder's word, and not this user's.
     level: EpisodeRisk | None = None  # In place of the run's own episode_risk.
+    forecaster: AnyForecaster = None
 
     @property
     def task(self) -> Task:
@@ -158,7 +178,7 @@ class PolicyRecord:
         return None if trained == EpisodeRisk() else self.level or trained
 
     def aimed(self, spec: str | None) -> "PolicyRecord":
-        """The same network, for another level of CVaR or another goal."""
+        """The same network, for another level of CVaR or another goal. It plays otherwise, so it has no forecaster."""
         if spec is None or (level := parse_episode_risk(spec)) == (self.episode_risk or EpisodeRisk()):
             return self
         if self.episode_risk is None:
@@ -169,7 +189,11 @@ class PolicyRecord:
             raise FractileError(
                 f"This policy was trained for {self.episode_risk}. It takes any level of that kind, but not {level}."
             )
-        return replace(self, level=level)
+        return replace(self, level=level, forecaster=None)
+
+    def uncalibrated(self) -> "PolicyRecord":
+        """It answers with the agent's own head."""
+        return replace(self, forecaster=None)
 
     @cached_property
     def aim(self) -> Aim | None:
@@ -200,6 +224,10 @@ class PolicyRecord:
     def with_action(self, stacks: Leaves, action: Played) -> Leaves:
         """Stacks for the functions to answer for these actions. For discrete ones, they answer for all anyway."""
         return (*stacks, action[:, None]) if self.task.is_continuous else stacks
+
+    def view(self, stacks: Leaves, action: Played) -> View:
+        places = self.task.actions.places(action).astype(np.int32)
+        return self.functions.compiled(self.functions.view)(self.params, self.with_action(stacks, action), places)
 
     def has_own(self, role: str) -> bool:
         return role in self.parts and reaches(role, self.learner, self.settings)
@@ -249,10 +277,16 @@ class Episodes:
         )
 
     def act(self, tick: Tick) -> Played:
-        self.state, action = self._act(
-            self._params, self.state, Tick.showing(tick.obs, tick.mask, tick.restarted, tick.reward)
-        )
+        self.state, action = self._acted(tick)
         return np.asarray(action)
+
+    def peek(self, tick: Tick) -> tuple[Leaves, Played]:
+        """What the policy would see and do. The episodes stay as they are."""
+        state, action = self._acted(tick)
+        return state.stacks, np.asarray(action)
+
+    def _acted(self, tick: Tick) -> tuple[EpisodeState, Array]:
+        return self._act(self._params, self.state, Tick.showing(tick.obs, tick.mask, tick.restarted, tick.reward))
 
     def played(self, action: Played) -> None:
         """Tells a memory of the actions that were really taken, where they were not its own."""

@@ -10,6 +10,7 @@ from fractile.presets.recipes import recipe_values
 from fractile.presets.short_runs import in_time, shortened
 from fractile.settings.flat import FIELDS, LEARNER_FIELDS, PASSIVE, Settings, cleaned, learner_values
 from fractile.settings.learner import DOUBLE_LOSSES, DistributionSettings, LearnerSettings
+from fractile.settings.run import usual_forecast_steps
 
 Values = dict[str, Any]
 
@@ -32,6 +33,8 @@ def fresh_settings(given: Values, kind: str, fitting: Values, facts: Values | No
         soft |= shortened(soft, firm)
     soft |= {"eval_episodes": 0} if facts.get("logs_alone") else {}
     values = _yielding(soft | fitting, firm) | {"agent": agent}
+    if recipe == "default" and not facts.get("logs_alone"):
+        values.setdefault("forecast_steps", usual_forecast_steps(values["steps"]))
     if recipe == "default" and "warmup_steps" not in given:
         values["warmup_steps"] = min(values["warmup_steps"], values["steps"] // 2)
     values |= in_time(values, given) if recipe == "default" else {}
@@ -58,6 +61,13 @@ def resumed_settings(given: Values, stored: Settings, folder: str) -> Settings:
                 f"{folder} holds a run with {name} = {values.get(name)!r}, and {name} is now {value!r}. "
                 "Leave it out to resume that run, or choose another out folder."
             )
+    run = stored.run
+    if (
+        run.recipe == "default"
+        and run.forecast_steps == usual_forecast_steps(run.steps)
+        and (run.env or not run.dataset)
+    ):
+        values["forecast_steps"] = usual_forecast_steps(given.get("steps", run.steps))  # It grows with the run.
     return Settings.from_flat(values | given)
 
 

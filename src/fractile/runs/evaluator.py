@@ -15,14 +15,14 @@ class Evaluator:
     """`periodic` is false where the only environment is the one in training, which can be borrowed only at the end."""
 
     def __init__(self, source: Source, settings: RunSettings, periodic: bool) -> None:
-        self._source, self._settings, self.periodic = source, settings, periodic
+        self.source, self._settings, self.periodic = source, settings, periodic
         self._vector_env: VectorEnv | None = None
 
     def evaluated(self, policy: PolicyRecord, episodes: int, seed: int, interrupted: Callable[[], bool]) -> Evaluation:
         """Meaningless if it was interrupted."""
         run, step = self._settings, policy.step
         if self._vector_env is None:
-            self._vector_env = self._source.evaluation_env(run.eval_episodes, run)
+            self._vector_env = self.source.evaluation_env(run.eval_episodes, run)
         protocol = Protocol(seed, policy.risk(), run.eval_epsilon, run.eval_max_steps)
         played = takewhile(lambda _: not interrupted(), moves(policy, self._vector_env, protocol, episodes))
         try:

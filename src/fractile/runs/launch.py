@@ -5,6 +5,7 @@ from typing import Any
 
 from fractile.agents.agent import AgentState, PureAgent
 from fractile.building.own_parts import Parts
+from fractile.envs.no_env import NoEnvironment
 from fractile.envs.sources import JaxSource, open_source
 from fractile.errors import FractileError, warn
 from fractile.kernels.xla_options import Update, seldom_options, training_options
@@ -64,7 +65,8 @@ def launch(request: Request, progress: Progress, stack: contextlib.ExitStack) ->
                 folder.write_identity(agent.task, request.parts, plan.settings)
             folder.write_settings(plan.settings)
             remove_uncommitted(folder)
-    return Trainer(plan.settings, loop, evaluator, folder, checkpoint, request.parts)
+    playable = evaluator.source if isinstance(plan.source, NoEnvironment) else plan.source
+    return Trainer(plan.settings, loop, evaluator, playable, folder, checkpoint, request.parts)
 
 
 def _locked_if_there(folder: RunFolder, wait_seconds: float, stack: contextlib.ExitStack) -> bool:

@@ -44,6 +44,8 @@ def plan_run(request: Request, stored: RunFolder | None, stack: contextlib.ExitS
     _check_lanes(plan)
     if plan.settings.run.eval_episodes and _has_logs_alone(plan.source, request):
         raise FractileError(f"{NOTHING_TO_PLAY} Set eval_episodes = 0.")
+    if plan.settings.run.forecast_steps and _has_logs_alone(plan.source, request):
+        raise FractileError(f"{NOTHING_TO_PLAY} Set forecast_steps = 0.")
     run, count = plan.settings.run, plan.agent.task.actions.count
     if run.action_names and plan.agent.task.is_continuous:
         raise FractileError("action_names are for discrete actions, and these are continuous. Drop them.")

@@ -4,6 +4,7 @@ import contextlib
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -12,15 +13,19 @@ import numpy as np
 from fractile.agents.faults import Diverged, fault_error
 from fractile.agents.probe import probe
 from fractile.building.own_parts import Parts
+from fractile.envs.source import Source
+from fractile.envs.vector_env import Snapshot
 from fractile.envs.wrappers import Statistics
 from fractile.errors import FractileError
 from fractile.part_names import part_descriptions
+from fractile.policies.forecaster import AnyForecaster, forecaster_arrays, forecaster_from
 from fractile.policies.policy import Policy, record_of
 from fractile.policies.record import PolicyFunctions, PolicyRecord
 from fractile.runs.best import Best, better_of
 from fractile.runs.divergence import likely_cause
 from fractile.runs.evaluation import Evaluation
 from fractile.runs.evaluator import Evaluator
+from fractile.runs.forecasts import fitted_forecasters, needs_forecaster
 from fractile.runs.loop import Loop
 from fractile.runs.metrics import evaluation_metrics, probe_metrics
 from fractile.runs.progress import Progress
@@ -44,6 +49,7 @@ class Trainer:
         settings: Settings,
         loop: Loop,
         evaluator: Evaluator,
+        forecast_source: Source,
         folder: RunFolder | None,
         checkpoint: Checkpoint | None,
         parts: Parts,
@@ -59,12 +65,13 @@ class Trainer:
         self._probe = loop.programs.compiled(probe, seldom=True)
         self._status = checkpoint.status if checkpoint else RunStatus()
         self._best: dict[str, Best] = {}
-        for name, at in self._status.best.items() if checkpoint else ():
-            params, statistics, step = checkpoint.policy(name, best=True)  # type: ignore[union-attr]
-            self._best[name] = Best(self._record(name, params, step, statistics), at["return"], int(at["episodes"]))
+        self._forecast_source = forecast_source
+        self._forecasters: dict[tuple[str, int], AnyForecaster] = {}  # By the learner, and the step of its policy.
+        if checkpoint:
+            self._restore_policies(checkpoint)
         self.stopped = ""  # Why the run ended before its last step.
         self._saved = self._status.step, self._status.logged_step
-        self._episodes_lost = False
+        self._episodes: Snapshot | None = None  # Set once the loop can no longer give them.
         self.rows: list[Row] = []
         if folder:
             with folder.writing():
@@ -99,11 +106,23 @@ class Trainer:
                 chunk_steps = math.ceil(made * min(4, _CHUNK_SECONDS / max(seconds, 1e-6)))
                 if first < self.settings.run.warmup_steps <= loop.steps:  # Steps get slower here.
                     chunk_steps = 1
-            self.save()
+            if self.stopped and not self.finished and not signals.received:
+                progress.note(self.stopped)
+            self.finish(lambda: signals.received is not None, progress)
             if signals.received:
                 progress.note(f"Saved at step {loop.steps:,}. The same command goes on from there.")
-            elif self.stopped and not self.finished:
-                progress.note(self.stopped)
+
+    def finish(self, interrupted: Callable[[], bool], progress: Progress) -> None:
+        """Saves the training. Then it fits the forecasters that are due, and saves them too."""
+        self.save()
+        due = [policy for name in self._functions if needs_forecaster(policy := record_of(self.policy(name)))]
+        if interrupted() or not due:
+            return
+        self._episodes = self.loop.snapshot() if self.folder else {}
+        self.loop.close()  # A simulator may allow only so many copies at once.
+        fitted = fitted_forecasters(due, self._forecast_source, self.rows, self.loop.state, interrupted, progress)
+        self._forecasters |= {(name, self.loop.steps): forecaster for name, forecaster in fitted.items()}
+        self.save(again=bool(fitted))
 
     def next_pause(self) -> int:
         run, step = self.settings.run, self.loop.steps
@@ -135,9 +154,9 @@ class Trainer:
             self.save()
         return row
 
-    def save(self) -> None:
+    def save(self, again: bool = False) -> None:
         status, state = self._status, self.loop.state
-        if self.folder is None or self._saved == (self.loop.steps, status.logged_step):
+        if self.folder is None or (self._saved == (self.loop.steps, status.logged_step) and not again):
             return
         if not all(
             np.isfinite(array).all() for learner in state.learners.values() for array in learner.params.values()
@@ -163,12 +182,22 @@ class Trainer:
             if signals.received is None or signals.repeated:
                 raise
             self.loop.state.fault.check(self.loop.agent.task)
-            self._episodes_lost = True
-        return not self._episodes_lost
+            self._episodes = {}
+        return self._episodes is None
 
     def _record(self, learner: str, params: Arrays, step: int, statistics: Statistics) -> PolicyRecord:
-        functions = self._functions[learner]
-        return PolicyRecord(functions, jax.device_put(params), self.settings, learner, step, self._parts, statistics)
+        functions, forecaster = self._functions[learner], self._forecasters.get((learner, step))
+        record = PolicyRecord(functions, jax.device_put(params), self.settings, learner, step, self._parts, statistics)
+        return replace(record, forecaster=forecaster)
+
+    def _restore_policies(self, checkpoint: Checkpoint) -> None:
+        for name, functions in self._functions.items():
+            for best in (False, True) if name in self._status.best else (False,):
+                params, statistics, step, arrays = checkpoint.policy(name, best)
+                with checkpoint.folder.reading("checkpoints"):
+                    self._forecasters[name, step] = forecaster_from(arrays, functions.actor.architecture.skeleton)
+            if at := self._status.best.get(name):
+                self._best[name] = Best(self._record(name, params, step, statistics), at["return"], int(at["episodes"]))
 
     def _evaluated(self, learner: str, interrupted: Callable[[], bool]) -> tuple[Evaluation, Best]:
         run, policy = self.settings.run, record_of(self.policy(learner))
@@ -194,12 +223,17 @@ class Trainer:
             raise
 
     def _files(self) -> Iterator[tuple[str, Arrays]]:
-        yield from state_files(self.loop.agent, self.loop.state)
-        yield from ((f"best-{name}", host_copy(best.policy.params)) for name, best in self._best.items())
+        def forecaster(learner: str, step: int) -> Arrays:
+            return host_copy(forecaster_arrays(self._forecasters.get((learner, step))))
+
+        latest = {name: forecaster(name, self.loop.steps) for name in self._functions}
+        yield from state_files(self.loop.agent, self.loop.state, latest)
+        for name, best in self._best.items():
+            yield f"best-{name}", host_copy(best.policy.params) | forecaster(name, best.policy.step)
         if self._statistics:
             yield "wrappers", self._statistics
             yield from ((f"wrappers-best-{name}", best.policy.statistics) for name, best in self._best.items())
-        yield "episodes", {} if self._episodes_lost else self.loop.snapshot()
+        yield "episodes", self.loop.snapshot() if self._episodes is None else self._episodes
 
     def _logged(self, results: dict[str, Evaluation], trained_until: float) -> Row:
         state, step, (first, since) = self.loop.state, self.loop.steps, self._rate_since

@@ -13,6 +13,7 @@ from fractile.settings.fields import TypedFloat, separator_advice
 from fractile.settings.flat import cleaned
 
 MAX_FILE_BYTES = 1_000_000
+RENAMED_SINCE_FORMAT_1 = {"forecast_share": "one_step_share", "passive_forecast_share": "passive_one_step_share"}
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -40,7 +41,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def read_settings(path: Path) -> dict[str, Any]:
-    values = read_toml(path)
+    values = {RENAMED_SINCE_FORMAT_1.get(name, name): value for name, value in read_toml(path).items()}
     try:
         for name, value in values.items():
             if isinstance(value, dict) and name.lower().replace("-", "_") != "env_kwargs":

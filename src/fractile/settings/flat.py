@@ -9,7 +9,7 @@ from fractile.errors import FractileError, suggestion
 from fractile.settings.fields import checked
 from fractile.settings.learner import LEARNER_GROUPS, LOSSES_OF_TWO_LEARNERS, LearnerSettings
 from fractile.settings.risk import parse_episode_risk, parse_risk
-from fractile.settings.run import RUN_GROUPS, RunSettings
+from fractile.settings.run import MIN_FORECAST_STEPS, RUN_GROUPS, RunSettings
 
 PASSIVE = "passive_"
 RUN_FIELDS = {field.name: field for group in RUN_GROUPS for field in dataclasses.fields(group)}
@@ -90,6 +90,8 @@ class Settings:
         logged = {name + end for name in ("return", "objective") for end in ("", "_low", "_high")}
         if taken := (logged | {"length", "episodes"}) & set(run.info_keys):
             raise FractileError(f"info_keys has {taken.pop()}, and the log uses that name already. Rename it in info.")
+        if 0 < run.forecast_steps < MIN_FORECAST_STEPS:
+            raise FractileError(f"forecast_steps must be {MIN_FORECAST_STEPS} or more, or 0 for no forecaster.")
         if run.after_fork != "continue" and not run.fork_step:
             raise FractileError(f"after_fork = {run.after_fork} needs a fork. Set fork_step.")
         if run.held_out and not run.dataset:

@@ -149,8 +149,8 @@ class ContinuousSettings:
     entropy: float = setting(-1.0, "The actor's entropy that this weight steers to, for each dimension.", -4, 0.6)
     noise_steps: int = setting(1, "Steps for which every fourth environment holds the actor's noise.", 1, 4_096)
     actor_share: float = setting(1.0, "Share of each batch that the actor learns from.", 0, 1, positive=True)
-    forecast_share: float = setting(
-        0.25, "Share of each batch, in single steps, that the plain return's quantiles learn from.", 0, 1, positive=True
+    one_step_share: float = setting(
+        0.25, "Share of each batch whose targets are of one step, whatever n_step is.", 0, 1
     )
     cloning: float = setting(0.0, "Weight of the pull towards the data's actions, for learning from logs.", 0, 1e6)
 

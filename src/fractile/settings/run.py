@@ -7,6 +7,7 @@ from typing import Any
 from fractile.settings.fields import MAX_STEPS, setting
 
 MAX_SEED = 2**32 - 1
+MIN_FORECAST_STEPS = 100
 CHANNELS_FIRST = {"auto": None, "first": True, "last": False}
 
 
@@ -84,7 +85,7 @@ def _period(help: str) -> Any:
 
 @dataclass(frozen=True)
 class RecordSettings:
-    """Logs, evaluation and checkpoints (these never affect learning)"""
+    """Logs, evaluation, forecasts and checkpoints (these never affect learning)"""
 
     log_period_steps: int = _period("rows of the log")
     eval_period_steps: int = _period("evaluations")
@@ -93,6 +94,13 @@ class RecordSettings:
     eval_epsilon: float = setting(0.0, "Chance of a random action in evaluation.", 0, 1, affects_learning=False)
     eval_max_steps: int = setting(
         10_000, "Steps after which an evaluation episode is cut short.", 1, MAX_STEPS, affects_learning=False
+    )
+    forecast_steps: int = setting(
+        0,
+        "Steps played after training, with the policy frozen, to fit and check its forecasts. 0: none.",
+        0,
+        2_000_000,
+        affects_learning=False,
     )
     stop_at_return: float = setting(
         math.inf, "Stop once an evaluation's mean return reaches this. inf: never.", -math.inf, affects_learning=False
@@ -128,3 +136,9 @@ RUN_GROUPS = (TrainingSettings, EnvironmentSettings, GameSettings, TandemSetting
 @dataclass(frozen=True)
 class RunSettings(RecordSettings, TandemSettings, GameSettings, EnvironmentSettings, TrainingSettings):
     pass
+
+
+def usual_forecast_steps(steps: int) -> int:
+    """A fifth of a run's steps keeps a slow environment's added time to a fifth too."""
+    share = min(steps // 5, 200_000)
+    return share if share >= MIN_FORECAST_STEPS else 0

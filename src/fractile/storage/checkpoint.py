@@ -7,13 +7,15 @@ import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
 
 from fractile.errors import FractileError
+from fractile.policies.forecaster import PREFIX
 from fractile.storage.folder import MANIFEST, RunFolder, sync_folder, write_durably
+from fractile.storage.migrations import migrated_arrays
 
 Arrays = dict[str, np.ndarray]
 
@@ -40,6 +42,13 @@ class RunStatus:
         self.lost_rows = [[int(first), int(last)] for first, last in self.lost_rows]
 
 
+class StoredPolicy(NamedTuple):
+    params: Arrays
+    statistics: Arrays  # Of its wrappers.
+    step: int
+    forecaster: Arrays  # Empty where it has none.
+
+
 class Checkpoint:
     """The folder's committed checkpoint."""
 
@@ -55,10 +64,10 @@ class Checkpoint:
         self.folder, manifest = folder, folder.read_json(MANIFEST)
         with folder.reading(MANIFEST):
             self.name, self.files = Path(manifest["folder"]).name, dict(manifest["files"])
-            self.status = RunStatus(**manifest["standing"])
+            self.status, self._format = RunStatus(**manifest["standing"]), manifest["format"]
 
-    def read(self, name: str, like: Mapping[str, Any] | None = None) -> Arrays:
-        """With `like`, the file must hold arrays of just those names, shapes and types."""
+    def read(self, name: str) -> Arrays:
+        """The file's arrays, as today's format has them."""
         path = f"checkpoints/{self.name}/{name}.safetensors"
         with self.folder.reading(path):
             with (self.folder.path / path).open("rb") as file:
@@ -69,21 +78,22 @@ class Checkpoint:
                 arrays = safetensors.numpy.load(content)
             except safetensors.SafetensorError as error:
                 raise self.folder.damaged(path, str(error)) from None
-        if like is not None:
-            self.check(name, arrays, like)
-        return arrays
+        return migrated_arrays(name, arrays) if self._format == 1 else arrays
 
     def optional(self, name: str) -> Arrays:
         return self.read(name) if name in self.files else {}
 
-    def policy(self, learner: str, best: bool = False, like: Any = None) -> tuple[Arrays, Arrays, int]:
-        """A learner's arrays, its wrappers' statistics, and the step that they are from."""
-        if not best:
-            return self.read(f"policy-{learner}", like), self.optional("wrappers"), self.status.step
-        if learner not in self.status.best:
+    def policy(self, learner: str, best: bool = False, like: Mapping[str, Any] | None = None) -> StoredPolicy:
+        """With `like`, the network must have arrays of just those names, shapes and types."""
+        if best and learner not in self.status.best:
             raise FractileError(f"{self.folder.path} has no best policy, since it was never evaluated. Use the latest.")
-        step = int(self.status.best[learner]["step"])
-        return self.read(f"best-{learner}", like), self.optional(f"wrappers-best-{learner}"), step
+        name = f"{'best' if best else 'policy'}-{learner}"
+        params = self.read(name)
+        forecaster = {key: params.pop(key) for key in list(params) if key.startswith(PREFIX)}
+        if like is not None:
+            self.check(name, params, like)
+        step = int(self.status.best[learner]["step"]) if best else self.status.step
+        return StoredPolicy(params, self.optional(f"wrappers-best-{learner}" if best else "wrappers"), step, forecaster)
 
     def check(self, name: str, arrays: Arrays, like: Mapping[str, Any]) -> None:
         if differing := first_difference(arrays, like):
@@ -96,7 +106,7 @@ class Checkpoint:
         )
 
 
-def stored_policy(folder: RunFolder, learner: str, best: bool = False, like: Any = None) -> tuple[Arrays, Arrays, int]:
+def stored_policy(folder: RunFolder, learner: str, best: bool = False, like: Any = None) -> StoredPolicy:
     """As `Checkpoint.policy`, also while the run trains."""
     while True:
         checkpoint = Checkpoint(folder)

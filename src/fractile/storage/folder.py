@@ -15,11 +15,12 @@ import jax
 
 from fractile.errors import FractileError, Location, users_path, warn
 from fractile.part_names import part_descriptions, part_names, without_checksum
-from fractile.settings.files import read_settings, settings_text
+from fractile.settings.files import RENAMED_SINCE_FORMAT_1, read_settings, settings_text
 from fractile.settings.flat import Settings
+from fractile.settings.run import usual_forecast_steps
 from fractile.spaces.task import Task
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "checkpoint.json"
 _IDENTITY, _CONFIG, _LOCK = "run.json", "config.toml", ".fractile.lock"
 _LEFT_BY_FILE_BROWSERS = {".DS_Store", "Thumbs.db", "desktop.ini"}
@@ -66,6 +67,9 @@ class RunFolder:
             if missing := self._missing_settings(values):
                 lost = missing[0] + f" and {len(missing) - 1} more" * (len(missing) > 1)
                 raise FractileError(f"{self.path / _CONFIG} is damaged: it has lost {lost}, which the run had.")
+            if values.get("critics") and (values.get("env") or not values.get("dataset")):
+                # Format 1 kept such a run's forecasts up to date, so one that is extended must get new ones.
+                values.setdefault("forecast_steps", usual_forecast_steps(values["steps"]))
             return Settings.from_flat(values)
         except FractileError as error:
             error.add_note("If a newer fractile wrote this run, upgrade. Otherwise restore its config.toml.")
@@ -75,7 +79,8 @@ class RunFolder:
         """A run lists the settings that it began with. For an early one, the file's last lines must be there."""
         last = ("new_priority", "env_kwargs", *(["passive_new_priority"] if values.get("passive_agent") else []))
         with self.reading(_IDENTITY):
-            return [name for name in self.identity().get("settings", last) if name not in _names_in(values)]
+            listed = [RENAMED_SINCE_FORMAT_1.get(name, name) for name in self.identity().get("settings", last)]
+            return [name for name in listed if name not in _names_in(values)]
 
     def parts(self) -> dict[str, str]:
         """Descriptions of the user's own parts, by their roles. Early runs have their names alone."""

@@ -30,10 +30,11 @@ def host_copy(arrays: dict[str, Array]) -> Arrays:
     return {name: np.array(array) for name, array in arrays.items()}
 
 
-def state_files(agent: PureAgent, state: AgentState) -> Iterator[tuple[str, Arrays]]:
+def state_files(agent: PureAgent, state: AgentState, forecasters: dict[str, Arrays]) -> Iterator[tuple[str, Arrays]]:
+    """A policy's file also holds its forecaster, where it has one."""
     yield "counters", host_copy(named_arrays(_counters(state)))
     for name, learner in state.learners.items():
-        yield f"policy-{name}", host_copy(learner.params)
+        yield f"policy-{name}", host_copy(learner.params) | forecasters[name]
         yield f"learner-{name}", host_copy(named_arrays(jax.tree.map(storable, _learning(learner))))
     for name, replay in agent.replays.items():
         stored, size = state.replays[name], _shard_slots(replay)
@@ -61,7 +62,10 @@ def restored_state(agent: PureAgent, fresh: AgentState, checkpoint: Checkpoint) 
 
     counters = read("counters", _counters(fresh))
     learners = {
-        name: LearnerState(read(f"policy-{name}", learner.params), **read(f"learner-{name}", _learning(learner)))
+        name: LearnerState(
+            jax.device_put(checkpoint.policy(name, like=learner.params).params, may_alias=False),
+            **read(f"learner-{name}", _learning(learner)),
+        )
         for name, learner in fresh.learners.items()
     }
     replays = {}

@@ -31,7 +31,7 @@ def train_together(trainers: Mapping[str, Trainer], progress: Mapping[str, Progr
                 try:
                     trainer.record(lambda: signals.received is not None)
                     if trainer.finished or trainer.stopped or signals.received:
-                        going.pop(name).save()
+                        going.pop(name).finish(lambda: signals.received is not None, progress[name])
                 except Exception as error:
                     errors[name] = error
                     going.pop(name, None)

@@ -10,18 +10,19 @@ from fractile.evaluating import EnvChoice
 from fractile.loading import load
 from fractile.maths.risk import MEAN
 from fractile.networks.implicit_heads import ProposedHead
-from fractile.policies.caveats import level_caveats, return_caveats
+from fractile.policies.calibration import calibration_of
+from fractile.policies.caveats import level_caveats, return_caveats, source_caveats
 from fractile.policies.policy import record_of
 from fractile.policies.record import PolicyRecord
 from fractile.reports.page.panels import Panel, curve_panel, png_uri, svg_uri
 from fractile.reports.playing.cameras import Camera, fitted, rendering_source
-from fractile.reports.playing.forecasts import CHECKED_LEVELS, MAX_SHOWN_ACTIONS, return_label
+from fractile.reports.playing.forecasts import CHECKED_LEVELS, MAX_SHOWN_ACTIONS, head_label, return_label
 from fractile.reports.playing.rollouts import KeyState, Rollouts, play_rollouts, rollout_env
 from fractile.reports.plots.calibration import draw_episodes, draw_reliability, draw_values
 from fractile.reports.plots.distributions import DistributionChart, chart_height, draw_fractions
 from fractile.reports.plots.style import MUTED, PANEL_INCHES, add_legend, counted, number_text, styled_figure
 from fractile.reports.reading.records import Record
-from fractile.reports.statistics.calibration import SLACK
+from fractile.reports.statistics.calibration import SLACK, Calibration
 from fractile.reports.statistics.curves import EVALUATION, Line
 from fractile.seeds import derived_seed
 from fractile.settings.learner import LOSSES_OF_TWO_LEARNERS
@@ -68,6 +69,9 @@ class Predictions:
     states: list[State] = field(default_factory=list)
     facts: list[tuple[str, str]] = field(default_factory=list)
     calibration: list[Panel] = field(default_factory=list)
+    fitted: str = ""  # What the run says of its forecaster.
+    comparison: list[tuple[str, ...]] = field(default_factory=list)  # The forecaster's figures, and the head's.
+    head_calibration: list[Panel] = field(default_factory=list)
     fractions: list[Panel] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -142,10 +146,15 @@ def _predictions(record: Record, learner: str, play: Play) -> Predictions:
     )
     shown = Predictions(learner, summary=summary, states=states, notes=_caveats(policy, rollouts))
     if policy.task.is_continuous:
-        shown.summary += " Each distribution is of the action taken, and of the environment's own rewards."
+        shown.summary += " Each distribution is of the action taken."
     if (actions := rollouts.key_states[0].state_forecast.actions) > MAX_SHOWN_ACTIONS:
         shown.summary += f" The best {MAX_SHOWN_ACTIONS} of its {actions:,} actions are shown at each state."
-    shown.facts, shown.calibration = _facts(rollouts), _calibration(policy, rollouts)
+    shown.facts, shown.fitted = _facts(rollouts), str(calibration_of(policy.forecaster) or "")
+    shown.calibration = _calibration(rollouts.calibration, return_label(policy), rollouts.mean_only)
+    if head := rollouts.head_calibration:
+        mean_only = len(rollouts.key_states[0].state_forecast.chosen_atoms[0]) == 1
+        shown.head_calibration = _calibration(head, head_label(policy), mean_only)
+        shown.comparison = _comparison({"The forecaster": rollouts.calibration, "The agent's own head": head})
     if isinstance(policy.head, ProposedHead):
         shown.fractions = [_fractions(policy, key_state) for key_state in rollouts.key_states]
     return shown
@@ -161,23 +170,29 @@ def _state(policy: PolicyRecord, rollouts: Rollouts, key_state: KeyState, camera
 
 def _fractions(policy: PolicyRecord, key_state: KeyState) -> Panel:
     with styled_figure(3.2, 2.4) as figure:
-        draw_fractions(figure.subplots(), key_state.state_forecast, return_label(policy))
+        draw_fractions(figure.subplots(), key_state.state_forecast, head_label(policy))
     return Panel(key_state.title, svg_uri(figure))
 
 
-def _calibration(policy: PolicyRecord, rollouts: Rollouts) -> list[Panel]:
-    calibration = rollouts.calibration
+def _comparison(calibrations: dict[str, Calibration]) -> list[tuple[str, ...]]:
+    return [
+        (name, f"{own.share_within(0.05, 0.95):.0%}", number_text(own.mean_width(0.05, 0.95)), number_text(own.loss()))
+        for name, own in calibrations.items()
+        if len(own.checked()[0])
+    ]
 
+
+def _calibration(calibration: Calibration, label: str, mean_only: bool) -> list[Panel]:
     def panel(title: str, caption: str, draw: Any, *arguments: Any) -> Panel:
         with styled_figure(PANEL_INCHES[0], PANEL_INCHES[1] + 0.5) as figure:
             add_legend(figure, draw(figure.subplots(), calibration, *arguments), columns=2)
         return Panel(title, svg_uri(figure), caption)
 
     caption = "For the action taken. A state that is left out has no dot."
-    panels = [panel("Along an episode", caption, draw_episodes, return_label(policy), rollouts.mean_only)]
+    panels = [panel("Along an episode", caption, draw_episodes, label, mean_only)]
     if len(calibration.checked()[0]):
         panels.append(panel("Means", "Below the line, the policy expected too much.", draw_values))
-        if not rollouts.mean_only:
+        if not mean_only:
             caption = "Above the line, the quantiles are too high. A flatter curve means too narrow a distribution."
             panels.append(panel("Quantiles", caption, draw_reliability))
     return panels
@@ -199,9 +214,8 @@ def _facts(rollouts: Rollouts) -> list[tuple[str, str]]:
 
 def _caveats(policy: PolicyRecord, rollouts: Rollouts) -> list[str]:
     settings, calibration = policy.learner_settings, rollouts.calibration
-    notes = list(
-        (return_caveats(policy) | level_caveats(policy, CHECKED_LEVELS.tolist(), rollouts.outermost_levels)).values()
-    )
+    of_levels = level_caveats(policy, CHECKED_LEVELS.tolist(), rollouts.outermost_levels)
+    notes = list((source_caveats(policy) | return_caveats(policy) | of_levels).values())
     if not len(calibration.checked()[0]):
         notes.append(calibration.why_nothing_counts())
     elif calibration.favours_endings:
@@ -214,8 +228,8 @@ def _caveats(policy: PolicyRecord, rollouts: Rollouts) -> list[str]:
     reach, longest = _reach(policy), max(map(len, calibration.returns))
     if reach and reach < longest and (unseen := settings.gamma**reach) > 2 * SLACK:
         notes.append(
-            f"Each target copy lets the values see {counted(settings.n_step, 'step')} further, so they now see about "
-            f"{counted(reach, 'step')} ahead. Later rewards carry {unseen:.0%} of the discount and are not in them yet."
+            f"Each target copy lets the head's values see {counted(settings.n_step, 'step')} further, so they now see "
+            f"about {counted(reach, 'step')} ahead. Later rewards carry {unseen:.0%} of the discount, and are missing."
         )
     return notes
 

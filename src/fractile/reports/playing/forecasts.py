@@ -13,7 +13,8 @@ from fractile.errors import FractileError
 from fractile.maths.atoms import Atoms, midpoints
 from fractile.maths.risk import Risk
 from fractile.networks.architecture import Params
-from fractile.policies.caveats import return_caveats
+from fractile.policies.caveats import Caveats, return_caveats, source_caveats
+from fractile.policies.forecaster import AnyForecaster
 from fractile.policies.record import PolicyFunctions, PolicyRecord
 from fractile.spaces.boxes import BoxSpec
 from fractile.timestep import Leaves, Played
@@ -34,6 +35,8 @@ class Forecast(NamedTuple):
     taken: Int[np.ndarray, " lane"]  # Its place on the axis of actions.
     outermost_levels: Float[np.ndarray, "lane action 2"]
     scores: Float[np.ndarray, "lane action"]
+    head_atoms: Atoms  # Of the action taken, by the agent's own head.
+    head_quantiles: Float[np.ndarray, "lane level"]
 
 
 @dataclass(frozen=True)
@@ -46,24 +49,23 @@ class StateForecast:
     variances: Float[np.ndarray, " row"]
     legal: Bool[np.ndarray, " row"]
     chosen: int
-    chosen_atoms: tuple[Float[np.ndarray, " atom"], Float[np.ndarray, " atom"]]
+    chosen_atoms: tuple[Float[np.ndarray, " atom"], Float[np.ndarray, " atom"]]  # By the agent's own head.
     actions: int  # Shown or not.
+    mean_only: bool
     scores: Float[np.ndarray, " row"] | None = None  # What the policy maximises, where that is not the value.
 
-    @property
-    def mean_only(self) -> bool:
-        return len(self.chosen_atoms[0]) == 1
 
-
-class Forecaster:
+class Predictor:
     def __init__(self, policy: PolicyRecord, risk: Risk) -> None:
-        self._params, self._forecast = policy.params, jax.jit(partial(_forecast, policy.functions, risk))
+        self._forecast = jax.jit(partial(_forecast, policy.functions, risk))
         self._by_value = policy.maximises_mean(risk)
         self._policy, self._names = policy, action_names(policy.run, policy.task.actions)
 
     def __call__(self, stacks: Leaves, taken: Played, live: Any = slice(None)) -> Forecast:
         stacks, places = self._policy.with_action(stacks, taken), self._policy.task.actions.places(taken)
-        forecast = jax.device_get(self._forecast(self._params, stacks, places.astype(np.int32)))
+        forecast = jax.device_get(
+            self._forecast(self._policy.params, self._policy.forecaster, stacks, places.astype(np.int32))
+        )
         if not np.isfinite(forecast.variances[live]).all():
             raise FractileError("The policy's values are not finite. Check the observations for NaN or huge numbers.")
         return forecast
@@ -88,25 +90,34 @@ class Forecaster:
             forecast.variances[lane, rows],
             legal[rows],
             chosen,
-            (np.array(atoms.values[chosen]), np.array(atoms.probabilities[chosen])),
+            (np.array(forecast.head_atoms.values[lane]), np.array(forecast.head_atoms.probabilities[lane])),
             len(values),
+            atoms.values.shape[-1] == 1,
             None if self._by_value else forecast.scores[lane, rows],
         )
 
 
-def _forecast(functions: PolicyFunctions, risk: Risk, params: Params, stacks: Leaves, taken: Any) -> tuple[Any, ...]:
-    atoms: Any = functions.atoms(params, stacks)
-    values: Any = functions.q_values(params, stacks)
-    taken_quantiles = atoms.of(taken).quantiles(jax.numpy.asarray(CHECKED_LEVELS))
+def _forecast(
+    functions: PolicyFunctions, risk: Risk, params: Params, forecaster: AnyForecaster, stacks: Leaves, taken: Any
+) -> tuple[Any, ...]:
+    atoms: Any = functions.forecast(params, stacks, forecaster)[0]
+    head: Any = functions.forecast(params, stacks, None)[0].of(taken)
+    values: Any = functions.q_values(params, stacks) if forecaster is None else atoms.mean()
     scores: Any = functions.scores(params, stacks, risk)
-    return Forecast(atoms, values, atoms.variance(), taken_quantiles, taken, atoms.outermost_levels(), scores)
+    levels = jax.numpy.asarray(CHECKED_LEVELS)
+    shown = atoms, values, atoms.variance(), atoms.of(taken).quantiles(levels), taken, atoms.outermost_levels(), scores
+    return Forecast(*shown, head, head.quantiles(levels))
 
 
 def return_label(policy: PolicyRecord) -> str:
     """What the policy's values are values of."""
-    caveats = return_caveats(policy)
-    return (
-        "discounted " * (policy.learner_settings.gamma < 1)
-        + "return"
-        + (f"\n({', '.join(caveats)})" if caveats else "")
-    )
+    return _label(policy, source_caveats(policy) | return_caveats(policy))
+
+
+def head_label(policy: PolicyRecord) -> str:
+    return _label(policy, return_caveats(policy.uncalibrated()))
+
+
+def _label(policy: PolicyRecord, caveats: Caveats) -> str:
+    name = "discounted " * (policy.learner_settings.gamma < 1) + "return"
+    return f"{name}\n({', '.join(caveats)})" if caveats else name

@@ -11,7 +11,7 @@ from fractile.envs.source import Source
 from fractile.envs.vector_env import VectorEnv
 from fractile.evaluating import protocol_for
 from fractile.policies.record import PolicyRecord
-from fractile.reports.playing.forecasts import Forecast, Forecaster, StateForecast
+from fractile.reports.playing.forecasts import Forecast, Predictor, StateForecast
 from fractile.reports.statistics.calibration import Calibration, Episode
 from fractile.runs.rollouts import Move, Protocol, moves
 from fractile.timestep import Leaves, Played
@@ -34,6 +34,7 @@ class KeyState:
 class Rollouts:
     protocol: Protocol
     calibration: Calibration
+    head_calibration: Calibration | None  # The agent's own head on the same returns, where a forecaster answered.
     key_states: list[KeyState]
     actions: dict[int, list[Played]]  # By episode.
     outermost_levels: Float[np.ndarray, "moment action 2"]
@@ -51,22 +52,27 @@ def rollout_env(policy: PolicyRecord, source: Source, episodes: int | None = Non
 def play_rollouts(policy: PolicyRecord, vector_env: VectorEnv, seed: int = 0, episodes: int | None = None) -> Rollouts:
     """Without `episodes`, it plays more where they are short."""
     protocol = protocol_for(policy, seed, max_steps=min(policy.run.eval_max_steps, MAX_EPISODE_STEPS))
-    forecaster = Forecaster(policy, protocol.risk)
-    limit_ends_return = bool(policy.episode_risk) and policy.learner_settings.gamma == 1
+    predictor = Predictor(policy, protocol.risk)
+    settings, is_fitted = policy.learner_settings, policy.forecaster is not None
+    limit_ends_return = settings.gamma == 1 and bool(is_fitted or policy.episode_risk)
     steps: dict[int, list[tuple[Any, ...]]] = defaultdict(list)
+    by_head: dict[int, list[tuple[Any, ...]]] = defaultdict(list)
     actions: dict[int, list[Played]] = defaultdict(list)
     leaders: dict[str, tuple[float, Move, Forecast, int, int]] = {}
     for count, move in enumerate(moves(policy, vector_env, protocol, episodes or _MAX_EPISODES), 1):
-        forecast = forecaster(move.stacks, move.action, move.live)
+        forecast = predictor(move.stacks, move.action, move.live)
         for title, interest in _interests(forecast, move).items():
             lane = int(np.argmax(np.where(move.live, interest, -np.inf)))
             if title not in leaders or interest[lane] > leaders[title][0]:
                 leaders[title] = interest[lane], move, forecast, lane, len(actions[move.episode[lane]])
+        cuts = move.tick.cut & move.tick.ended if is_fitted else move.tick.cut  # A forecaster counts all the lives.
+        cuts = move.tick.ended if limit_ends_return else cuts
+        head_values = np.sum(np.prod(forecast.head_atoms, axis=0), axis=1)
         for lane in np.flatnonzero(move.live).tolist():
             episode = int(move.episode[lane])
             predicted = forecast.values[lane, forecast.taken[lane]], forecast.taken_quantiles[lane]
-            cut = move.tick.ended[lane] if limit_ends_return else move.tick.cut[lane]
-            steps[episode].append((move.tick.reward[lane], cut, *predicted))
+            steps[episode].append((move.tick.reward[lane], cuts[lane], *predicted))
+            by_head[episode].append((head_values[lane], forecast.head_quantiles[lane]))
             actions[episode].append(move.action[lane])
         if episodes is None and count >= _ENOUGH_MOVES and (move.last == move.live).all():
             break
@@ -74,7 +80,7 @@ def play_rollouts(policy: PolicyRecord, vector_env: VectorEnv, seed: int = 0, ep
     key_states: dict[bytes, KeyState] = {}  # By observation, so that no state is shown twice.
     for title, (_, move, forecast, lane, step) in leaders.items():
         obs = tuple(stack[lane, -1] for stack in move.stacks)
-        state_forecast = forecaster.state_forecast(forecast, lane, move.action[lane], move.mask)
+        state_forecast = predictor.state_forecast(forecast, lane, move.action[lane], move.mask)
         key = b"".join(leaf.tobytes() for leaf in obs)
         if key in key_states:
             key_states[key] = replace(key_states[key], title=f"{key_states[key].title}; {title.lower()}")
@@ -82,11 +88,12 @@ def play_rollouts(policy: PolicyRecord, vector_env: VectorEnv, seed: int = 0, ep
             key_states[key] = KeyState(
                 title, int(move.episode[lane]), step, obs[: len(policy.task.observations.leaves)], state_forecast
             )
-    settings = policy.learner_settings
     played = [Episode(*map(np.array, zip(*rows))) for rows in steps.values()]
-    calibration = Calibration.of(played, settings.gamma, settings.clip_rewards)
+    calibration = Calibration.of(played, settings.gamma, settings.clip_rewards and not is_fitted)
+    heads = [Episode(*own[:2], *map(np.array, zip(*rows))) for own, rows in zip(played, by_head.values())]
+    head_calibration = replace(calibration, episodes=heads) if is_fitted else None
     outermost = [forecast.outermost_levels[lane] for _, _, forecast, lane, _ in leaders.values()]
-    return Rollouts(protocol, calibration, list(key_states.values()), actions, np.stack(outermost))
+    return Rollouts(protocol, calibration, head_calibration, list(key_states.values()), actions, np.stack(outermost))
 
 
 def _interests(forecast: Forecast, move: Move) -> dict[str, np.ndarray]:

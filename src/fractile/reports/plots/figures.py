@@ -13,7 +13,7 @@ from fractile.networks.implicit_heads import ProposedHead
 from fractile.policies.inputs import checked_mask, checked_stacks
 from fractile.policies.policy import GivenRisk, Policy, record_of
 from fractile.policies.record import PolicyRecord
-from fractile.reports.playing.forecasts import Forecaster, StateForecast, return_label
+from fractile.reports.playing.forecasts import Predictor, StateForecast, head_label, return_label
 from fractile.reports.playing.rollouts import play_rollouts, rollout_env
 from fractile.reports.plots.calibration import draw_episodes, draw_reliability, draw_values
 from fractile.reports.plots.curves import BY, draw_baselines, draw_curves
@@ -96,7 +96,7 @@ def plot_fractions(policy: Policy, obs: Any, mask: Any = None) -> Figure:
         head = "a head of your own" if record.has_own("head") else f"the {record.learner_settings.head} head"
         raise FractileError(f"Only FQF proposes fractions, and this policy has {head}. Train the fqf agent.")
     with styled_figure(5.2, 3.4) as figure:
-        draw_fractions(figure.subplots(), state_forecast, return_label(record))
+        draw_fractions(figure.subplots(), state_forecast, head_label(record))
     return figure
 
 
@@ -140,5 +140,5 @@ def _state_forecast(policy: PolicyRecord, obs: Any, mask: Any, risk: GivenRisk) 
     if batched:
         raise FractileError(f"A plot takes one observation, and this is a batch of {len(stacks[0])}.")
     legal = checked_mask(policy.task, stacks, mask, batched)
-    taken, forecaster = policy.choose(stacks, legal, policy.risk(risk)), Forecaster(policy, policy.risk(risk))
-    return forecaster.state_forecast(forecaster(policy.at_start(stacks), taken), 0, int(taken[0]), legal)
+    taken, predictor = policy.choose(stacks, legal, policy.risk(risk)), Predictor(policy, policy.risk(risk))
+    return predictor.state_forecast(predictor(policy.at_start(stacks), taken), 0, int(taken[0]), legal)

@@ -14,7 +14,7 @@ from fractile.errors import printable
 from fractile.evaluating import EnvChoice
 from fractile.policies.record import PolicyRecord
 from fractile.reports.playing.cameras import RecordedEnv, fitted, rendering_source
-from fractile.reports.playing.forecasts import Forecaster, StateForecast, return_label
+from fractile.reports.playing.forecasts import Predictor, StateForecast, return_label
 from fractile.reports.plots.distributions import DistributionChart, chart_height
 from fractile.reports.plots.style import MUTED, number_text, styled_figure
 from fractile.runs.rollouts import Protocol, moves
@@ -43,15 +43,13 @@ class Video:
 
 
 def record_video(policy: PolicyRecord, protocol: Protocol, choice: EnvChoice) -> Video:
-    run, forecaster, steps, score = policy.run, Forecaster(policy, protocol.risk), [], 0.0
+    run, predictor, steps, score = policy.run, Predictor(policy, protocol.risk), [], 0.0
     with (
         rendering_source(policy, choice, copies=False) as source,
         contextlib.closing(RecordedEnv(policy, source.vector_env(1, replace(run, workers=0)))) as vector_env,
     ):
         for move in moves(policy, vector_env, protocol, episodes=1):
-            state_forecast = forecaster.state_forecast(
-                forecaster(move.stacks, move.action), 0, move.action[0], move.mask
-            )
+            state_forecast = predictor.state_forecast(predictor(move.stacks, move.action), 0, move.action[0], move.mask)
             scene = io.BytesIO()
             fitted(vector_env.picture, _SCENE_WIDTH, _body_height(state_forecast) - _MARGIN).save(
                 scene, "PNG", compress_level=1

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
+from fractile.forecasting.conformal import pinball_losses
 from fractile.reports.playing.forecasts import CHECKED_LEVELS
 
 # A state counts only if no more than this share of its discount lies beyond a truncation. It is also how near, as a
-# share of the returns' scale, a return must be to a quantile to count as equal to it.
+# share of the returns' spread, a return must be to a quantile to count as equal to it.
 SLACK = 0.01
 
 
@@ -82,13 +83,21 @@ class Calibration:
             np.mean((returns >= at_level(quantiles, low) - tie) & (returns <= at_level(quantiles, high) + tie))
         )
 
+    def mean_width(self, low: float, high: float) -> float:
+        quantiles = self.checked()[2]
+        return float(np.mean(at_level(quantiles, high) - at_level(quantiles, low)))
+
+    def loss(self) -> float:
+        returns, _, quantiles = self.checked()
+        return float(pinball_losses(quantiles, CHECKED_LEVELS, returns).mean())
+
 
 def at_level(quantiles: Float[np.ndarray, "state level"], level: float) -> Float[np.ndarray, " state"]:
     return quantiles[:, np.abs(CHECKED_LEVELS - level).argmin()]
 
 
 def _tie(returns: Float[np.ndarray, " state"]) -> float:
-    return SLACK * float(np.abs(returns).mean())
+    return SLACK * float(returns.std()) + 1e-5 * float(np.abs(returns).mean())
 
 
 def _followed(episode: Episode, gamma: float, clip_rewards: bool, horizon: float) -> Float[np.ndarray, " step"]:

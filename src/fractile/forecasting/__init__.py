@@ -1,0 +1,1 @@
+"""Fits a forecaster to a frozen policy's own play."""

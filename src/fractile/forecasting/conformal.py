@@ -1,0 +1,71 @@
+"""Corrects quantiles by their errors on held-out play, and measures how often the corrected interval holds."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from fractile.networks.quantile_network import CORRECTION_GROUPS, HIGH, LEVELS, LOW, PROBABILITIES, Correction
+
+_OUTCOMES_PER_GROUP = 100
+_ALIKE = 1.25  # Groups are joined while their widths stay within this factor.
+
+
+class HeldOut(NamedTuple):
+    """Predictions by networks that never saw these steps."""
+
+    quantiles: Float[np.ndarray, "step level"]
+    returns: Float[np.ndarray, " step"]
+    outcome: Int[np.ndarray, " step"]  # Neighbouring steps share most of their return, and so this number.
+
+    def where(self, wanted: np.ndarray) -> "HeldOut":
+        return HeldOut(*(array[wanted] for array in self))
+
+
+def pinball_losses(
+    quantiles: Float[np.ndarray, "step level"], levels: Float[np.ndarray, " level"], returns: Float[np.ndarray, " step"]
+) -> Float[np.ndarray, "step level"]:
+    errors = returns[:, None] - quantiles
+    return errors * (levels - (errors < 0))
+
+
+def fitted_correction(held_out: HeldOut, resolution: float) -> Correction:
+    """Each group has enough outcomes of its own, and the last is repeated to fill the arrays."""
+    blank = np.zeros(0, np.float32)
+    correction = Correction(blank, blank, np.array(resolution, np.float32))
+    width = correction.width(held_out.quantiles)
+    errors, order = (held_out.returns[:, None] - held_out.quantiles) / width, np.argsort(width[:, 0], kind="stable")
+    count = np.clip(len(set(held_out.outcome)) // _OUTCOMES_PER_GROUP, 1, CORRECTION_GROUPS)
+    groups = np.array_split(order, count)
+    for place in reversed(range(1, count)):
+        if width[groups[place][-1], 0] < _ALIKE * width[groups[place - 1][0], 0]:
+            groups[place - 1] = np.concatenate([groups[place - 1], groups.pop(place)])
+    shifts = [_shifts(errors[group], len(set(held_out.outcome[group]))) for group in groups]
+    middles = [np.log(width[group[len(group) // 2], 0]) for group in groups]
+    places = np.minimum(np.arange(CORRECTION_GROUPS), len(groups) - 1)
+    log_widths = np.array(middles)[places] + 1e-3 * np.arange(CORRECTION_GROUPS)
+    return replace(correction, log_widths=log_widths.astype(np.float32), shifts=np.array(shifts, np.float32)[places])
+
+
+def coverage(held_out: HeldOut, fold: Int[np.ndarray, " step"], resolution: float) -> float:
+    """Of the 90% interval. Each fold is judged with a correction from the other folds alone."""
+    held = []
+    for number in np.unique(fold) if np.ptp(fold) else ():
+        own = held_out.where(fold == number)
+        quantiles = np.sort(fitted_correction(held_out.where(fold != number), resolution)(own.quantiles, np))
+        held.append((quantiles[:, LOW] <= own.returns) & (own.returns <= quantiles[:, HIGH]))
+    return float(np.concatenate(held).mean()) if held else np.nan
+
+
+def _shifts(errors: Float[np.ndarray, "step level"], outcomes: int) -> Float[np.ndarray, " level"]:
+    """Each level's own quantile of the errors, shrunk as far as chance could explain them (James and Stein 1961).
+
+    The Anderson-Darling statistic says how far: chance alone makes it 1. A tail's shift outwards is kept, to be safe.
+    """
+    levels = np.clip(0.5 + (LEVELS - 0.5) * (1 + 1 / outcomes), 0, 1)  # So that they hold for a new outcome.
+    shifts = np.sort(errors, axis=0)[np.round(levels * (len(errors) - 1)).astype(int), np.arange(len(LEVELS))]
+    misfit = outcomes * (((errors <= 0).mean(axis=0) - LEVELS) ** 2 / (LEVELS * (1 - LEVELS))) @ PROBABILITIES
+    kept = 1 - 1 / max(misfit, 1)
+    outwards = shifts * (LEVELS - 0.5) > 0
+    return shifts * (kept + (1 - kept) * outwards * (2 * LEVELS - 1) ** 4)

@@ -1,0 +1,129 @@
+"""The frozen policy's play, as the forecaster sees it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from fractile.agents.faults import check_lanes, fault_error
+from fractile.envs.vector_env import VectorEnv
+from fractile.policies.forecaster import View
+from fractile.policies.record import Episodes, PolicyRecord
+from fractile.seeds import derived_seed
+from fractile.spaces.actions import ActionSpec
+from fractile.spaces.boxes import BoxSpec
+from fractile.timestep import Leaves, Played, Tick, choose_lanes
+
+_LEAST_EPSILON = 0.1
+_CHUNK_ROWS = 256
+_NO_ROW = -1
+
+
+class Steps(NamedTuple):
+    """Environment by environment, and in each in the order of time."""
+
+    row: Int[np.ndarray, " step"]  # In the view: the state, with the action that was played.
+    next_row: Int[np.ndarray, " step"]  # The state that followed, with the policy's own action.
+    reward: Float[np.ndarray, " step"]
+    age: Int[np.ndarray, " step"]  # The episode's steps before this one.
+    terminated: Bool[np.ndarray, " step"]
+    ended: Bool[np.ndarray, " step"]  # Also by a truncation.
+    last: Bool[np.ndarray, " step"]  # The episode ended, or its play was broken off.
+    exploring: Bool[np.ndarray, " step"]  # Random actions may come from here on.
+    deviated: Bool[np.ndarray, " step"]  # This action was one.
+
+
+def play(
+    policy: PolicyRecord, envs: VectorEnv, steps: int, length: float, seed: int, pause: Callable[[], None]
+) -> tuple[View, Steps]:
+    """`length` is that of a usual episode. `pause` is called at each step, and may raise.
+
+    Random actions show what the other actions return. They come late, so that most episodes are the policy's alone.
+    """
+    lanes, ticks = envs.lanes, steps // envs.lanes
+    generator, viewer, made = np.random.default_rng(seed), _Viewer(policy), list[Steps]()
+    if policy.statistics:
+        envs.adopt(policy.statistics, frozen=True)
+    episodes, age, exploring = Episodes(policy, policy.risk(), lanes), np.zeros(lanes, int), np.zeros(lanes, bool)
+    begun, resets = 0, True
+    # Episodes that begin after the first of these ticks have random actions, and after the second all have.
+    second = (0.88 if length < 0.88 * ticks else 0.75) * ticks
+    first = np.clip(second - length, 1, 0.75 * ticks)
+    for index in range(ticks):
+        pause()
+        if resets:
+            tick = envs.reset(lambda lane, count, index=index: derived_seed(seed, index, lane, count))  # type: ignore[misc]
+            acting = np.ones(lanes, bool)
+        check_lanes(envs.task, tick, acting, f"{index * lanes} of the play for forecasts")
+        age, begun = np.where(tick.restarted, 0, age), begun + int(tick.restarted.sum())
+        exploring = exploring | (tick.restarted & (index >= first)) | (index >= second)
+
+        action, deviated = episodes.act(tick), np.zeros(lanes, bool)
+        row = own_row = viewer.add(episodes.state.stacks, action, acting)
+        if exploring.any():  # Short episodes get about one random action each.
+            deviated = acting & exploring & (generator.random(lanes) < max(_LEAST_EPSILON, begun / (index * lanes)))
+            action = choose_lanes(deviated, _other(action, tick.mask, envs.task.actions, generator), action)
+            row = np.where(deviated, viewer.add(episodes.state.stacks, action, deviated), row)
+            episodes.played(action)
+        if made and not resets:
+            made[-1].next_row[~made[-1].last] = own_row[~made[-1].last]
+
+        tick = envs.step(action)
+        if not np.isfinite(tick.reward[tick.stepped]).all():
+            raise fault_error("reward", f"{index * lanes} of the play for forecasts")
+        too_long = tick.stepped & ~tick.ended & (age + 1 >= policy.run.eval_max_steps)
+        resets, terminated = bool(too_long.any()), tick.cut & tick.ended  # A lost life ends no return.
+        last, next_row = tick.ended | resets | (index + 1 == ticks), np.full(lanes, _NO_ROW)
+        if (unfinished := tick.stepped & last & ~terminated).any():
+            reached = Tick.showing(tick.next_obs, tick.next_mask, np.zeros(lanes, bool), tick.reward)
+            next_row = viewer.add(*episodes.peek(reached), unfinished)
+        row = np.where(tick.stepped, row, _NO_ROW)
+        made.append(Steps(row, next_row, tick.reward, age, terminated, tick.ended, last, exploring, deviated))
+        age, acting = age + tick.stepped, tick.restarted | ~tick.ended
+    columns = [np.stack(column, axis=1).ravel() for column in zip(*made)]
+    played = Steps(*(column[columns[0] != _NO_ROW] for column in columns))
+    if played.ended.any() or policy.learner_settings.gamma == 1:  # Then a total stops where an evaluation would.
+        played.ended[played.age + 1 == policy.run.eval_max_steps] = True
+    return viewer.view(), played
+
+
+def _other(action: Played, mask: Any, actions: ActionSpec | BoxSpec, generator: np.random.Generator) -> Played:
+    """Another legal action, if there is one. A continuous one lies some way towards a uniform draw."""
+    if isinstance(actions, BoxSpec):
+        share = np.minimum(1, 1.5 * generator.random((len(action), 1)))
+        return (action + share * (generator.uniform(-1, 1, action.shape) - action)).astype(action.dtype)
+    draws = np.where(True if mask is None else mask, generator.random((len(action), actions.count)), -2)
+    draws[np.arange(len(action)), action] = -1
+    return draws.argmax(axis=1).astype(action.dtype)
+
+
+class _Viewer:
+    """Computes the view in chunks of one size, which compile once and keep few frames in memory."""
+
+    def __init__(self, policy: PolicyRecord) -> None:
+        self._policy, self._rows, self._viewed = policy, 0, 0
+        self._waiting: list[tuple[np.ndarray, ...]] = []
+        self._views: list[View] = []
+
+    def add(self, stacks: Leaves, action: Played, wanted: Bool[np.ndarray, " lane"]) -> Int[np.ndarray, " lane"]:
+        """Gives the row of each wanted lane."""
+        rows = np.where(wanted, self._rows + np.cumsum(wanted) - 1, _NO_ROW)
+        self._waiting.append(tuple(np.asarray(array)[wanted] for array in (*stacks, action)))
+        self._rows += len(self._waiting[-1][0])
+        if self._rows - self._viewed >= _CHUNK_ROWS:
+            self._compute((self._rows - self._viewed) // _CHUNK_ROWS)
+        return rows
+
+    def view(self) -> View:
+        self._compute(int(self._rows > self._viewed))
+        return View(*(np.concatenate(parts)[: self._rows] for parts in zip(*self._views)))
+
+    def _compute(self, chunks: int) -> None:
+        waiting = [np.concatenate(parts) for parts in zip(*self._waiting)]
+        for first in range(0, chunks * _CHUNK_ROWS, _CHUNK_ROWS):
+            *stacks, action = (array.take(range(first, first + _CHUNK_ROWS), axis=0, mode="clip") for array in waiting)
+            self._views.append(jax.device_get(self._policy.view(tuple(stacks), action)))
+        self._waiting = [tuple(array[chunks * _CHUNK_ROWS :] for array in waiting)]
+        self._viewed += chunks * _CHUNK_ROWS

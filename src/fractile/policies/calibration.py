@@ -1,0 +1,41 @@
+"""What a run says of its forecaster."""
+
+import math
+from dataclasses import dataclass
+
+from fractile.policies.forecaster import AnyForecaster, Forecaster
+
+_FEW_EPISODES = 20
+
+
+@dataclass(frozen=True)
+class CalibrationSummary:
+    """A coverage is the share of held-out steps at which the 90% interval held. None: the play could not show it."""
+
+    coverage: float | None  # Of the discounted return.
+    total_coverage: float | None  # Of the episode's total or, where no episode ended, of sums of the next rewards.
+    episodes: int  # That both are measured on.
+    steps: int  # Of all the play.
+    has_ends: bool
+
+    def __str__(self) -> str:
+        sums = "the episode's total" if self.has_ends else "sums of the next rewards"
+        shares = {"the discounted return": self.coverage, sums: self.total_coverage}
+        held = [f"{name} {share:.0%} of the time" for name, share in shares.items() if share is not None]
+        text = f"The forecasts are fitted to {self.steps:,} steps of the policy's own play."
+        if held:
+            episodes = f"{self.episodes:,} held-out episode{'s' * (self.episodes != 1)}"
+            text += f" On {episodes}, the 90% interval held {', and '.join(held)}."
+        if self.coverage is None:
+            text += " The episodes were cut off too early to check the discounted return."
+        if self.episodes < _FEW_EPISODES:
+            text += " That is few episodes, and more forecast_steps would make the forecasts surer."
+        return text
+
+
+def calibration_of(forecaster: AnyForecaster) -> CalibrationSummary | None:
+    if not isinstance(forecaster, Forecaster):
+        return None
+    shares, play = (float(model.coverage) for model in (forecaster.discounted, forecaster.summed)), forecaster.play
+    coverage, total_coverage = (None if math.isnan(share) else share for share in shares)
+    return CalibrationSummary(coverage, total_coverage, int(play.episodes), int(play.steps), bool(play.has_ends))
