@@ -41,7 +41,7 @@ CONTRASTS = (
 
 def measured(agent, game, seed):
     env, began = f"MinAtar/{game}-v0", time.perf_counter()
-    run = fractile.train(env, agent, steps=STEPS[game], seed=seed, eval_episodes=0, progress=False)
+    run = fractile.train(env, agent, steps=STEPS[game], seed=seed, eval_episodes=0, forecast_steps=0, progress=False)
     seconds = round(time.perf_counter() - began)
     score, training = fractile.evaluate(run.policy, env, EPISODES).mean, late_training_return(run.metrics)
     result = {"score": round(score, 2), "training": round(training, 2), "seconds": seconds}

@@ -29,7 +29,9 @@ ROWS = {
 def measured(row, seed):
     agent, vector, settings = ROWS[row]
     env = Lotteries(UNITS[seed], vector)
-    run = fractile.train(env, agent, steps=STEPS, seed=seed, eval_episodes=0, progress=False, **settings)
+    run = fractile.train(
+        env, agent, steps=STEPS, seed=seed, eval_episodes=0, forecast_steps=0, progress=False, **settings
+    )
     with warnings.catch_warnings(action="ignore"):  # The error is measured beyond the outermost atoms too.
         figures = calibration(run.policy, env)
     return {game: {name: round(value, 4) for name, value in own.items()} for game, own in figures.items()}

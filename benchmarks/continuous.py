@@ -26,9 +26,6 @@ from tqc_racer import RACES
 
 import fractile
 from fractile.collecting import collect
-from fractile.evaluating import EnvChoice, source_for
-from fractile.policies.policy import record_of
-from fractile.reports.playing.rollouts import play_rollouts, rollout_env
 
 SEEDS, LEVELS = range(3), np.arange(1, 20) / 20
 # The return to reach, and the steps. The last two had no part in tuning the recipe.
@@ -47,16 +44,9 @@ LIBRARIES = ("sb3_contrib", "sbx", "fractile")
 
 def score(task, seed):
     began = time.process_time()
-    policy = fractile.train(task, steps=TASKS[task][1], seed=seed, progress=False).policy
-    seconds, record = round(time.process_time() - began), record_of(policy)
-    with source_for(record, EnvChoice(kwargs={"max_episode_steps": 1_000} if task == "Pendulum-v1" else {})) as source:
-        calibration = play_rollouts(record, rollout_env(record, source)).calibration
-    returns, values, _ = calibration.checked()
-    found = {"score": round(fractile.evaluate(policy, episodes=50).mean, 1)}
-    if len(returns):
-        found |= {"predicted": round(float(values.mean()), 1), "followed": round(float(returns.mean()), 1)}
-        found["within"] = round(float(calibration.share_within(0.1, 0.9)), 2)
-    return found | {"seconds": seconds}
+    policy = fractile.train(task, steps=TASKS[task][1], seed=seed, forecast_steps=0, progress=False).policy
+    seconds = round(time.process_time() - began)
+    return {"score": round(fractile.evaluate(policy, episodes=50).mean, 1), "seconds": seconds}
 
 
 def stake(head, risk, seed):
@@ -125,11 +115,6 @@ def write_tables():
         for task, own in runs.items()
     ]
     write_table("continuous.md", "scores", ("Task", "Steps", "To reach", "Return", "CPU seconds"), rows)
-    rows = [
-        (f"`{task}`", listed(own, "predicted"), listed(own, "followed"), listed(own, "within", ".0%"))
-        for task, own in runs.items()
-    ]
-    write_table("continuous.md", "calibration", ("Task", "Predicted", "Followed", "Within 10% to 90%"), rows)
     rows = [
         (head, f"`{risk}`", f"{Stake.best(level):.0f}", listed(own, "action"), listed(own, "error", ".1%"))
         for head, (risk, level) in itertools.product(HEADS, (("mean", 1), (f"cvar:{CVAR}", CVAR)))

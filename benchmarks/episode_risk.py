@@ -28,7 +28,9 @@ def measured(name, kind, seed):
     task, specs = TASKS[name][0], [spec for spec in TASKS[name][1] if spec.startswith(kind)]
     env, seen = (stock_keeping.Stall, lambda day, crates: ([crates], [day])) if task is STALL else (task, None)
     start = time.perf_counter()
-    policy = fractile.train(env, episode_risk=exact.in_units(task, specs[0]), seed=seed, progress=False).policy
+    policy = fractile.train(
+        env, episode_risk=exact.in_units(task, specs[0]), seed=seed, forecast_steps=0, progress=False
+    ).policy
     seconds = round(time.perf_counter() - start)
     return {"seconds": seconds} | {
         spec: np.round(exact.achieved(task, policy, spec, seen)[:2], 4).tolist() for spec in specs

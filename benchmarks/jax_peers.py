@@ -56,7 +56,9 @@ def train_ours(name, task, seeds):
         return score >= goal
 
     for seed in range(seeds):
-        run = fractile.train(env, seed=seed, eval_episodes=0, callback=has_score, progress=False, **settings)
+        run = fractile.train(
+            env, seed=seed, eval_episodes=0, forecast_steps=0, callback=has_score, progress=False, **settings
+        )
         reached += bool(run.stopped) or has_score(None, run.policy)
     print(json.dumps({"seconds": round(time.perf_counter() - BEGAN - excluded, 1), "reached": reached}))
 

@@ -86,9 +86,23 @@ def folder(group, name, seed):
 def measured(group, name, seed):
     task, out = GROUPS[group][name], folder(group, name, seed)
     resumed, began = out.exists(), time.perf_counter()
-    command = ["-m", "fractile", "train", task.env, "--seed", seed, "--out", out, *task.flags.split()]
+    command = [
+        "-m",
+        "fractile",
+        "train",
+        task.env,
+        "--seed",
+        seed,
+        "--out",
+        out,
+        "--forecast-steps",
+        0,
+        *task.flags.split(),
+    ]
     if callable(task.env):
-        call = f"fractile.train(learning.GROUPS[{group!r}][{name!r}].env, seed={seed}, out={str(out)!r})"
+        call = (
+            f"fractile.train(learning.GROUPS[{group!r}][{name!r}].env, seed={seed}, out={str(out)!r}, forecast_steps=0)"
+        )
         command = ["-c", f"import fractile, learning; {call}"]
     cold = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false", "PYTHONPATH": str(ROOT / "benchmarks")}
     subprocess.run([sys.executable, *map(str, command)], env=cold, check=True, stdout=subprocess.DEVNULL)

@@ -56,25 +56,27 @@ def storm_errors(policy, env, gamma):
     """At an episode's first step and its last: the quantiles' mean error, and their spread, over the true spread."""
     found = []
     for cue, spread in enumerate(SPREADS):
-        actor, truth = policy.actor(), spread * gamma**DELAY * norm.ppf(LEVELS)
+        actor, truth = policy.actor(), spread * norm.ppf(LEVELS)
         for time_ in range(DELAY + 1):
             actor.act(env.seen(time_, cue), reward=0)
             if time_ in (0, DELAY):
-                forecast = actor.forecast(LEVELS)
-                found.append((np.abs(forecast - truth).mean() / spread, forecast.std() / truth.std()))
+                forecast = actor.forecast(LEVELS) / gamma ** (DELAY - time_)  # The head discounts what is to come.
+                found.append((gamma**DELAY * np.abs(forecast - truth).mean() / spread, forecast.std() / truth.std()))
     return np.array(found).T
 
 
 def spread(row, seed):
     in_sight, settings = SPREAD_ROWS[row]
-    policy = fractile.train(Storm(in_sight), steps=100_000, seed=seed, progress=False, **settings).policy
+    policy = fractile.train(
+        Storm(in_sight), steps=100_000, seed=seed, forecast_steps=0, progress=False, **settings
+    ).policy
     errors, spreads = storm_errors(policy, Storm(in_sight), 0.99)
     return {"error": round(errors.mean(), 4), "spread": round(spreads.mean(), 3)}
 
 
 def score(task, seed):
     began = time.perf_counter()
-    policy = fractile.train(TASKS[task][0], memory="gru", seed=seed, progress=False).policy
+    policy = fractile.train(TASKS[task][0], memory="gru", seed=seed, forecast_steps=0, progress=False).policy
     return {
         "seconds": round(time.perf_counter() - began),
         "score": round(fractile.evaluate(policy, TASKS[task][0]).mean, 3),
@@ -84,7 +86,7 @@ def score(task, seed):
 def until_score(task, seed):
     env, goal = TASKS[task]
     checks = {"eval_period_steps": RACE_PERIOD, "eval_episodes": RACE_EPISODES, "stop_at_return": goal}
-    sys.exit(not fractile.train(env, memory="gru", seed=int(seed), progress=False, **checks).stopped)
+    sys.exit(not fractile.train(env, memory="gru", seed=int(seed), forecast_steps=0, progress=False, **checks).stopped)
 
 
 def race(python, task, seed):
