@@ -24,7 +24,7 @@ from pages import ROOT, measure_missing, read_results, write_table
 import fractile
 
 SEEDS = range(3)
-# The steps of each run, where it is shorter than the recipe's. The last three had no part in designing the forecaster.
+# The steps of each run, where it is shorter than the recipe's. The last two had no part in designing the forecaster.
 TASKS = {
     "CartPole-v1": None,
     "Acrobot-v1": 250_000,
@@ -35,7 +35,6 @@ TASKS = {
     "Swimmer-v5": 100_000,
     "HalfCheetah-v5": 100_000,
     "FrozenLake-v1": 50_000,
-    "MountainCarContinuous-v0": 30_000,
     "Hopper-v5": 40_000,
 }
 

@@ -13,6 +13,7 @@ from fractile.cli.parser import Parser
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TESTED_ELSEWHERE = {"own-environment.md"}
+LONG = {"replacing-parts.md", "reports.md"}
 
 
 def blocks(page, language):
@@ -24,7 +25,12 @@ def name(page):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python") and page.name not in TESTED_ELSEWHERE], ids=name
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.long] * (page.name in LONG), id=name(page))
+        for page in PAGES
+        if blocks(page, "python") and page.name not in TESTED_ELSEWHERE
+    ],
 )
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

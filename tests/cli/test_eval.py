@@ -27,6 +27,6 @@ def test_best_reads_the_best_policy_and_a_cut_is_reported(tmp_path, capsys):
     assert out.startswith("Mean return 3 over 2 episodes")
     *table, meaning, narrowed, tails = out.splitlines()[6:]
     assert [line.split()[0] for line in table] == ["action", "left", "right"]
-    assert sum(line.endswith("chosen") for line in table) == 1 and meaning.endswith("the mean return.")
+    assert sum(line.endswith("chosen") for line in table) == 1 and "the mean return, by" in meaning
     assert narrowed.startswith("kappa = 1 narrows") and tails.startswith("The levels 0.1, 0.9 lie beyond")
     assert error == "warning: 2 of 2 episodes were cut short at max_steps = 3.\n"

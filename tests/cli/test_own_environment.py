@@ -6,11 +6,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 PAGE = (Path(__file__).parents[2] / "docs" / "own-environment.md").read_text("utf-8")
 # -P keeps the current folder off the path, as it is for the installed command.
 PROGRAMS = {"fractile": [sys.executable, "-P", "-m", "fractile"], "python": [sys.executable]}
 
 
+@pytest.mark.long
 def test_the_page_leads_to_a_policy_that_keeps_stock_well(tmp_path):
     outputs = []
     for name, kind, block in re.findall(r"(?:Save this as `(\S+)`:\n\n)?```(python|bash)\n(.*?)```", PAGE, re.DOTALL):

@@ -151,10 +151,13 @@ def test_no_quantile_lies_beyond_what_the_rewards_allow():
     assert policy.calibration.coverage is None and "cut off too early" in str(policy.calibration)
 
 
+@pytest.mark.long
 def test_a_rare_large_loss_over_300_steps():
     """100,000 steps are what the default recipe plays here."""
     settings = BRIEF | {"gamma": 0.99, "envs": 64, "steps": 128, "forecast_steps": 100_000}
-    policy = fractile.train(long_haul.LongHaul(), **settings).policy
+    env = long_haul.LongHaul()
+    env.action_space = spaces.Discrete(1)  # So the policy needs no training.
+    policy = fractile.train(env, **settings).policy
     with pytest.warns(FractileWarning):  # Of the head's faults.
         errors = long_haul.errors(policy, 0.99)
     assert errors["forecaster"] < 0.04 and errors["total"] < 0.04

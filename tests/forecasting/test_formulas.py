@@ -23,7 +23,7 @@ def test_the_written_gradient_is_that_of_the_agents_quantile_loss():
     rng = np.random.default_rng(0)
     network = QuantileNetwork.initial(9, rng)
     network = replace(network, weights=(*network.weights[:2], 0.1 * rng.standard_normal((64, 33), np.float32)))
-    inputs, targets = rng.standard_normal((20, 9), np.float32), rng.standard_normal((20, 1), np.float32)
+    inputs, targets = rng.standard_normal((20, 9), np.float32), rng.standard_normal((20, 3), np.float32)
 
     def loss(weights, biases):
         quantiles = replace(network, weights=weights, biases=biases).activations(inputs, jnp).quantiles

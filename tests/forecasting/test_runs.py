@@ -51,6 +51,7 @@ def test_it_plays_its_steps_and_changes_nothing_else(whole, tmp_path):
         settings = SHORT | {"forecast_steps": steps}
         fractile.train(with_each_step(lambda made=made: made.append(1)), out=tmp_path / str(steps), **settings)
         counts.append(len(made))
+    assert whole.policy.calibration.episodes > 0.7 * 400 / 3
     assert counts[1] - counts[0] == 400 == whole.policy.calibration.steps
     assert_same_arrays(tmp_path / "0", whole.folder, leaving_out=("policy-active/forecaster", "best-active/forecaster"))
     assert log_without_timings(tmp_path / "0") == log_without_timings(whole.folder)

@@ -66,7 +66,7 @@ def test_a_stored_run_precedes_the_recipe_and_takes_only_changes_that_leave_lear
     use_recipe(n_step=7)
     stored = fresh_settings({}, "vector", {})
     use_recipe(n_step=2)
-    changes = {"steps": 5_000, "log_period_steps": 3, "n_step": 7}
+    changes = {"steps": 5_000, "log_period_steps": 3, "forecast_steps": 300, "n_step": 7}
     assert resumed_settings(changes, stored, "run").flat() == stored.flat() | changes
     for given, cause in (({"n_step": 2}, "n_step = 7"), ({"steps": 999}, "only be extended")):
         with pytest.raises(FractileError, match=cause):

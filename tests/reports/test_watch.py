@@ -40,7 +40,8 @@ def test_each_frame_shows_the_state_in_which_the_marked_action_was_chosen(comman
     assert (video[:, 0, 0] == 255).all()
 
     # A taste for risk takes the third action, which is drawn below the second.
-    assert command("watch", die_run, "--env", LAMP, "--risk", "wang:2", "--out", "bold.gif") == (0, "")
+    status, said = command("watch", die_run, "--env", LAMP, "--risk", "wang:2", "--out", "bold.gif")
+    assert status == 0 and said.endswith("later actions chosen by mean, as in training, and not by wang:2.\n")
     assert marked_height(frames(tmp_path / "bold.gif")[0]) > marked_height(video[0]) + 0.1
 
 

@@ -82,8 +82,8 @@ def test_a_run_that_has_lost_its_manifest_is_not_started_again(run):
 @pytest.mark.parametrize(
     ("file", "old", "new", "message"),
     [
-        ("run.json", '"format": 1', '"format": 2', "format 2.*Upgrade"),
-        ("checkpoint.json", '"format": 1', '"format": 2', "format 2.*Upgrade"),
+        ("run.json", '"format": 1', '"format": 3', "format 3.*Upgrade"),
+        ("checkpoint.json", '"format": 1', '"format": 3', "format 3.*Upgrade"),
         ("config.toml", "\nseed = 0", "\nseed = 0\nmoonshot = 1", "(?s)moonshot.*newer fractile"),
         ("config.toml", "\nquantiles = 3", "\nquantiles = 4", "does not fit the run's settings"),
         ("run.json", '"float32"', '"sponge"', "damaged"),

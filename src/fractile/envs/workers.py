@@ -88,8 +88,7 @@ class WorkerEnvs(VectorEnv):
         return all(self._ask("restore", [(share(part), _shifted(seed_of, part.start)) for part in self._parts]))
 
     def close(self) -> None:
-        while self._processes:
-            process = self._processes.pop()
+        for process in (process for process in self._processes if not process.stdin.closed):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.communicate(timeout=5)
             process.kill()

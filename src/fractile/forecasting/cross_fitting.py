@@ -42,7 +42,7 @@ def cross_fitted(
         members.append(member := trained(returns, np.flatnonzero(folds != number), updates, generator))
         unseen = Examples._make(array[fold == number] for array in examples)
         quantiles[fold == number] = member(unseen.inputs, np)
-        followed[fold == number] = completed(member, unseen, generator)
+        followed[fold == number] = completed(member, unseen, generator, draws=1)[:, 0]
 
     share = np.float32(0)
     if head is not None:

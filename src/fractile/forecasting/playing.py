@@ -16,6 +16,7 @@ from fractile.spaces.actions import ActionSpec
 from fractile.spaces.boxes import BoxSpec
 from fractile.timestep import Leaves, Played, Tick, choose_lanes
 
+_LATE, _LATEST = 0.75, 0.88  # Shares of the play, between which the random actions begin.
 _LEAST_EPSILON = 0.1
 _CHUNK_ROWS = 256
 _NO_ROW = -1
@@ -35,10 +36,8 @@ class Steps(NamedTuple):
     deviated: Bool[np.ndarray, " step"]  # This action was one.
 
 
-def play(
-    policy: PolicyRecord, envs: VectorEnv, steps: int, length: float, seed: int, pause: Callable[[], None]
-) -> tuple[View, Steps]:
-    """`length` is that of a usual episode. `pause` is called at each step, and may raise.
+def play(policy: PolicyRecord, envs: VectorEnv, steps: int, seed: int, pause: Callable[[], None]) -> tuple[View, Steps]:
+    """`pause` is called at each step, and may raise.
 
     Random actions show what the other actions return. They come late, so that most episodes are the policy's alone.
     """
@@ -47,23 +46,22 @@ def play(
     if policy.statistics:
         envs.adopt(policy.statistics, frozen=True)
     episodes, age, exploring = Episodes(policy, policy.risk(), lanes), np.zeros(lanes, int), np.zeros(lanes, bool)
-    begun, resets = 0, True
-    # Episodes that begin after the first of these ticks have random actions, and after the second all have.
-    second = (0.88 if length < 0.88 * ticks else 0.75) * ticks
-    first = np.clip(second - length, 1, 0.75 * ticks)
+    ends, ended_steps, resets = 0, 0, True
     for index in range(ticks):
         pause()
         if resets:
             tick = envs.reset(lambda lane, count, index=index: derived_seed(seed, index, lane, count))  # type: ignore[misc]
             acting = np.ones(lanes, bool)
         check_lanes(envs.task, tick, acting, f"{index * lanes} of the play for forecasts")
-        age, begun = np.where(tick.restarted, 0, age), begun + int(tick.restarted.sum())
-        exploring = exploring | (tick.restarted & (index >= first)) | (index >= second)
+        age = np.where(tick.restarted, 0, age)
+        # An episode explores if it begins too late to end before all do. Where none ends, all begin earlier.
+        is_late = index >= min(_LATE * ticks, _LATEST * ticks - ended_steps / ends if ends else ticks)
+        exploring = exploring | (tick.restarted & is_late) | (index >= (_LATEST if ends else _LATE) * ticks)
 
         action, deviated = episodes.act(tick), np.zeros(lanes, bool)
         row = own_row = viewer.add(episodes.state.stacks, action, acting)
         if exploring.any():  # Short episodes get about one random action each.
-            deviated = acting & exploring & (generator.random(lanes) < max(_LEAST_EPSILON, begun / (index * lanes)))
+            deviated = acting & exploring & (generator.random(lanes) < max(_LEAST_EPSILON, ends / max(1, ended_steps)))
             action = choose_lanes(deviated, _other(action, tick.mask, envs.task.actions, generator), action)
             row = np.where(deviated, viewer.add(episodes.state.stacks, action, deviated), row)
             episodes.played(action)
@@ -82,6 +80,7 @@ def play(
         row = np.where(tick.stepped, row, _NO_ROW)
         made.append(Steps(row, next_row, tick.reward, age, terminated, tick.ended, last, exploring, deviated))
         age, acting = age + tick.stepped, tick.restarted | ~tick.ended
+        ends, ended_steps = ends + int(tick.ended.sum()), ended_steps + int(age[tick.ended].sum())
     columns = [np.stack(column, axis=1).ravel() for column in zip(*made)]
     played = Steps(*(column[columns[0] != _NO_ROW] for column in columns))
     if played.ended.any() or policy.learner_settings.gamma == 1:  # Then a total stops where an evaluation would.

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Float
 
-from fractile.forecasting.returns import Examples, Indices, Returns, Values
+from fractile.forecasting.returns import Examples, Indices, Returns
 from fractile.networks.quantile_network import (
     GAPS_TO_OFFSETS,
     LEVELS,
@@ -22,7 +22,8 @@ _BATCH_SIZE = 128
 _BLOCK_UPDATES = 25  # Their targets are computed together, as a target network would.
 _LEARNING_RATE, _WEIGHT_DECAY = 5e-3, 0.05
 _BASELINE_EXAMPLES = 20_000
-_MEAN_WINDOW_STEPS = 100
+_MEAN_WINDOW_STEPS = 8, 200
+_TARGET_ATOMS = 4
 
 
 def trained(returns: Returns, starts: Indices, updates: int, generator: np.random.Generator) -> QuantileNetwork:
@@ -34,11 +35,11 @@ def trained(returns: Returns, starts: Indices, updates: int, generator: np.rando
     flat, network = _on_one_array(network)
     mean, square = np.zeros_like(flat), np.zeros_like(flat)
     for first in range(0, updates, _BLOCK_UPDATES):
-        # Windows of random lengths give the lambda-return. Whole returns are noisier, and easily learned by heart.
-        lengths = generator.geometric(1 / _MEAN_WINDOW_STEPS, _BLOCK_UPDATES * _BATCH_SIZE)
+        # Long windows owe little to the network's own errors. Short ones are less noisy, and show sharp changes.
+        lengths = generator.geometric(1 / generator.choice(_MEAN_WINDOW_STEPS, _BLOCK_UPDATES * _BATCH_SIZE))
         examples = returns.examples(generator.choice(starts, len(lengths)), lengths, generator)
         location, scale = network.units(examples.inputs, np)
-        targets = (completed(network, examples, generator)[:, None] - location) / scale
+        targets = (completed(network, examples, generator, _TARGET_ATOMS) - location) / scale
         batches = zip(np.split(examples.inputs, _BLOCK_UPDATES), np.split(targets, _BLOCK_UPDATES))
         for count, batch in enumerate(batches, first + 1):
             slope, rate = gradient(network, *batch), _LEARNING_RATE * max(0, 1 - count / updates)
@@ -49,10 +50,11 @@ def trained(returns: Returns, starts: Indices, updates: int, generator: np.rando
     return network
 
 
-def gradient(network: QuantileNetwork, inputs: Inputs, targets: Float[np.ndarray, "batch 1"]) -> np.ndarray:
+def gradient(network: QuantileNetwork, inputs: Inputs, targets: Float[np.ndarray, "batch atom"]) -> np.ndarray:
     """Of the mean pinball loss, in the network's own units, by its weights and then its biases, as one vector."""
     layers, gaps, quantiles = network.activations(inputs, np)
-    slopes = ((targets < quantiles) - LEVELS) / np.float32(quantiles.size)
+    below = np.add.reduce(targets.T[:, :, None] < quantiles, axis=0, dtype=np.float32) / targets.shape[1]
+    slopes = (below - LEVELS) / np.float32(quantiles.size)
     by_gap = slopes @ GAPS_TO_OFFSETS.T * gaps
     slopes = np.concatenate([slopes.sum(axis=1, keepdims=True), by_gap.sum(axis=1, keepdims=True), by_gap], axis=1)
     weights, biases = list[np.ndarray](), list[np.ndarray]()
@@ -64,11 +66,15 @@ def gradient(network: QuantileNetwork, inputs: Inputs, targets: Float[np.ndarray
     return np.concatenate(weights + biases)
 
 
-def completed(network: QuantileNetwork, examples: Examples, generator: np.random.Generator) -> Values:
-    """Each return, with what follows its window drawn from the network's own distribution."""
-    returns, open_ = examples.rewards.copy(), np.flatnonzero(examples.discount)
-    atoms = np.searchsorted(np.cumsum(PROBABILITIES)[:-1], generator.random(len(open_)))
-    returns[open_] += examples.discount[open_] * network(examples.next_inputs[open_], np)[range(len(open_)), atoms]
+def completed(
+    network: QuantileNetwork, examples: Examples, generator: np.random.Generator, draws: int
+) -> Float[np.ndarray, "example draw"]:
+    """Each return, with what follows its window drawn from the network's own distribution, one from each stratum."""
+    returns, open_ = np.repeat(examples.rewards[:, None], draws, axis=1), np.flatnonzero(examples.discount)
+    levels = (np.arange(draws) + generator.random((len(open_), 1))) / draws
+    atoms = np.searchsorted(np.cumsum(PROBABILITIES)[:-1], levels)
+    following = np.take_along_axis(network(examples.next_inputs[open_], np), atoms, axis=1)
+    returns[open_] += examples.discount[open_, None] * following
     return returns
 
 

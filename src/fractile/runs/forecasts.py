@@ -12,10 +12,12 @@ from fractile.envs.source import Source
 from fractile.errors import warn
 from fractile.forecasting.fitting import fitted_forecaster
 from fractile.forecasting.playing import play
-from fractile.policies.forecaster import Forecaster
+from fractile.networks.architecture import Params
+from fractile.policies.forecaster import PREFIX, Forecaster
 from fractile.policies.record import PolicyRecord
 from fractile.runs.progress import Progress
 from fractile.seeds import derived_seed
+from fractile.settings.flat import Settings
 from fractile.settings.run import MIN_FORECAST_STEPS
 from fractile.storage.logs import Row
 
@@ -32,11 +34,10 @@ class _CannotFit(Exception):
     pass
 
 
-def needs_forecaster(policy: PolicyRecord) -> bool:
-    """Another forecast_steps fits it anew."""
-    forecaster = policy.forecaster
-    is_fitted = isinstance(forecaster, Forecaster) and forecaster.play.budget == policy.run.forecast_steps
-    return not is_fitted and _budget(policy) >= MIN_FORECAST_STEPS // len(policy.settings.learners)
+def needs_forecaster(settings: Settings, step: int, arrays: Params) -> bool:
+    """`arrays` are those of the policy's forecaster, if it has one. Another forecast_steps fits it anew."""
+    is_fitted = arrays.get(f"{PREFIX}play.budget") == settings.run.forecast_steps
+    return not is_fitted and _budget(settings, step) >= MIN_FORECAST_STEPS // len(settings.learners)
 
 
 def fitted_forecasters(
@@ -56,7 +57,8 @@ def fitted_forecasters(
     length = next((row["train/length"] for row in reversed(rows) if "train/length" in row), math.inf)
     rewards = np.concatenate([np.asarray(replay.columns["reward"]).ravel() for replay in state.replays.values()])
     rewards = rewards[rewards != 0]  # Empty slots hold 0.
-    progress.note(f"Playing {sum(map(_budget, policies)):,} more steps, to fit the forecasts.")
+    steps = sum(_budget(own.settings, own.step) for own in policies)
+    progress.note(f"Playing {steps:,} more steps, to fit the forecasts.")
     try:
         return {policy.learner: jax.device_put(_fitted(policy, source, length, rewards, pause)) for policy in policies}
     except _CannotFit as reason:
@@ -68,23 +70,23 @@ def fitted_forecasters(
     return {}
 
 
-def _budget(policy: PolicyRecord) -> int:
+def _budget(settings: Settings, step: int) -> int:
     """The learners share forecast_steps, and a run that stopped early gets its part of them."""
-    run = policy.run
-    return run.forecast_steps * min(policy.step, run.steps) // run.steps // len(policy.settings.learners)
+    run = settings.run
+    return run.forecast_steps * min(step, run.steps) // run.steps // len(settings.learners)
 
 
 def _fitted(
     policy: PolicyRecord, source: Source, length: float, rewards: np.ndarray, pause: Callable[[], None]
 ) -> Forecaster:
-    run, gamma, budget = policy.run, policy.learner_settings.gamma, _budget(policy)
+    run, gamma, budget = policy.run, policy.learner_settings.gamma, _budget(policy.settings, policy.step)
     seed = derived_seed(run.seed, "forecast", policy.learner)
     usual = max(length, _LEAST_STEPS_PER_ENV) if length < math.inf else _ENDLESS_EPISODE_STEPS
     lanes = source.fixed_lanes or int(np.clip(budget // (_EPISODES_PER_ENV * usual), 1, run.envs))
     if budget < _LEAST_STEPS_PER_ENV * lanes:
         raise _CannotFit(f"{budget:,} steps are too few for {lanes:,} environments. Raise forecast_steps.")
     with contextlib.closing(source.vector_env(lanes, run)) as envs:
-        view, steps = play(policy, envs, budget, length, seed, pause)
+        view, steps = play(policy, envs, budget, seed, pause)
     if gamma == 1 and not steps.ended.any():
         raise _CannotFit(f"no episode ended in {budget:,} steps, and at gamma = 1 a return needs an end.")
     if not all(np.isfinite(array).all() for array in view):

@@ -115,7 +115,8 @@ class Trainer:
     def finish(self, interrupted: Callable[[], bool], progress: Progress) -> None:
         """Saves the training. Then it fits the forecasters that are due, and saves them too."""
         self.save()
-        due = [policy for name in self._functions if needs_forecaster(policy := record_of(self.policy(name)))]
+        policies = (record_of(self.policy(name)) for name in self._functions)
+        due = [own for own in policies if needs_forecaster(self.settings, own.step, forecaster_arrays(own.forecaster))]
         if interrupted() or not due:
             return
         self._episodes = self.loop.snapshot() if self.folder else {}

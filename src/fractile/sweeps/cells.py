@@ -13,6 +13,7 @@ from fractile.errors import FractileError, FractileWarning
 from fractile.presets.resolve import resumed_settings
 from fractile.runs import memory
 from fractile.runs.compilation_cache import forget_if_damaged
+from fractile.runs.forecasts import needs_forecaster
 from fractile.runs.launch import launch
 from fractile.runs.plan import Plan, plan_run
 from fractile.runs.request import Request
@@ -83,9 +84,10 @@ def _checked(cell: Cell, progress_files: ProgressFiles, planned: dict[bool, Stat
     folder.check_writable()
     progress: dict[str, Any] = {}
     if stored := folder.has_checkpoint:
-        steps = resumed_settings(request.given, folder.settings(), str(folder.path)).run.steps
-        status = (checkpoint := Checkpoint(folder)).status
-        if status.logged_step >= steps:
+        settings = resumed_settings(request.given, folder.settings(), str(folder.path))
+        steps, status = settings.run.steps, (checkpoint := Checkpoint(folder)).status
+        is_trained = status.logged_step >= steps
+        if is_trained and not needs_forecaster(settings, steps, checkpoint.policy("active").forecaster):
             with _noted_warnings() as noted:
                 warn_of_lost_rows(folder, checkpoint)
             return Status(cell.name, "skipped", status.step, steps, *_scores(read_rows(folder)), warnings=tuple(noted))
