@@ -24,7 +24,7 @@ class Stopwatch(Progress):
     def __init__(self):
         self.marks = []
 
-    def update(self, step, steps, recent_return):
+    def update(self, step, steps, score):
         if STEPS / 3 <= step < STEPS:
             self.marks.append((step, time.process_time()))
 

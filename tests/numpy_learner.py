@@ -217,7 +217,7 @@ class NumpyLearner:
         for p, q in np.ndindex(len(features), len(features)):
             gap = abs(batch.reward[p] - batch.reward[q])
             immediate = 1 - gap / settings.reward_range if settings.representation == "ksme" else gap
-            discount = settings.gamma**settings.n_step
+            discount = min(batch.discount[row] or settings.gamma**settings.n_step for row in (p, q))
             if settings.representation_terminals:
                 discount = min(batch.discount[p], batch.discount[q])
             target = immediate + discount * between(following[p], following[q])

@@ -1,11 +1,15 @@
 """The errors and warnings that users see."""
 
+import contextlib
+import contextvars
 import difflib
 import os
 import re
+import shlex
+import subprocess
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from importlib import import_module, invalidate_caches
 from pathlib import Path
 from types import ModuleType
@@ -21,8 +25,28 @@ class FractileWarning(UserWarning):
     """Something that the user should know, though the work goes on."""
 
 
+_SILENT = contextvars.ContextVar("silent", default=False)
+
+
 def warn(message: str, stacklevel: int = 1) -> None:
-    warnings.warn(message, FractileWarning, stacklevel=stacklevel + 1)
+    if not _SILENT.get():
+        warnings.warn(message, FractileWarning, stacklevel=stacklevel + 1)
+
+
+@contextlib.contextmanager
+def without_warnings() -> Iterator[None]:
+    """Silences `warn` in this thread. Python's own filters are shared by all threads."""
+    before = _SILENT.set(True)
+    try:
+        yield
+    finally:
+        _SILENT.reset(before)
+
+
+def quoted(word: str) -> str:
+    """As the user's shell needs it, in advice to paste. Windows' cmd has no single quotes."""
+    word = printable(word, 1_000)
+    return subprocess.list2cmdline([word]) if sys.platform == "win32" else shlex.quote(word)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
@@ -30,8 +54,8 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     by_lowercase = {candidate.lower(): candidate for candidate in known}
     abbreviated = [candidate for candidate in by_lowercase if _initials(candidate) == name.lower().lstrip("-")]
     if nearest := abbreviated or difflib.get_close_matches(name.lower(), by_lowercase, n=1, cutoff=0.65):
-        return f"Did you mean {by_lowercase[nearest[0]]}?"
-    return f"Choose from: {', '.join(by_lowercase.values())}." if 0 < len(by_lowercase) <= 12 else ""
+        return f"Did you mean {printable(by_lowercase[nearest[0]])}?"
+    return f"Choose from: {', '.join(map(printable, by_lowercase.values()))}." if 0 < len(by_lowercase) <= 12 else ""
 
 
 def _initials(name: str) -> str:

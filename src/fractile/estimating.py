@@ -113,7 +113,10 @@ def _read(policy: PolicyRecord, data: Dataset) -> tuple[Episode, Episodes]:
     order = np.random.default_rng(0).permutation(data.episodes)
     chosen = np.isin(np.arange(data.episodes), order[np.argsort(~held_out[order], kind="stable")][:affordable])
     parts = list(data.ticks(replace(task, masked=task.masked or data.has_masks), chosen, _STRANGE))
-    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts), held_out[chosen]
+    held_out = held_out[chosen]
+    if len(parts) == len(held_out):  # Truncations may have split a stored episode into several.
+        held_out = np.repeat(held_out, [np.count_nonzero(ticks.restarted) for ticks, _ in parts])
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts), held_out
 
 
 def _logged_returns(of_logs: Fitted, gamma: float) -> Float[np.ndarray, " episode"]:

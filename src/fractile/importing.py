@@ -13,6 +13,7 @@ from fractile.envs.stored_table import StoredTable
 from fractile.errors import FractileError, import_extra, printable
 from fractile.spaces.actions import ActionSpec
 from fractile.spaces.boxes import BoxSpec
+from fractile.spaces.rows import MISSING_LABEL
 
 _MANY_CHOICES = 20
 
@@ -26,7 +27,7 @@ class Imported:
     steps: int
     columns: dict[str, str]  # Those that a policy sees, each a "number", a "flag" or a "category".
     actions: dict[Any, Any]  # How often each was taken. If continuous, each column's (lowest, highest).
-    mean_return: float  # Of the episodes that terminated, or of all if none did.
+    mean_return: float  # An episode that was cut short counts for as long as it was seen.
     _text: str = field(repr=False)
 
     def __str__(self) -> str:
@@ -42,6 +43,7 @@ def import_table(
     reward: str | None = None,
     cost: str | None = None,
     terminated: str | None = None,
+    truncated: str | None = None,
     order: str | None = None,
     ignore: Sequence[str] = (),
     numbers: Sequence[str] = (),
@@ -49,11 +51,12 @@ def import_table(
     decimal: str | None = None,
     drop_incomplete: bool = False,
     continuous: bool = False,
+    encoding: str | None = None,
 ) -> Imported:
     """Writes a table with a row for each decision as a Minari dataset. A column with no role is something seen.
 
     Args:
-        table: The path of a CSV or Parquet file, or a DataFrame.
+        table: The path of a CSV, Parquet or Excel file, or a DataFrame.
         dataset: A new id, such as "plant/march-v0".
         episode: The column that says which rows belong together, if it is not "episode". "none": each row stands alone.
         action: The column of what was decided, or a list of columns of numbers.
@@ -61,14 +64,16 @@ def import_table(
         cost: In its place, a column of which less is better. The reward is its negative.
         terminated: The column that is true where an episode ended, if it is not "terminated". Without one, each
             episode terminates at its last row.
+        truncated: The column that is true where an episode was cut short, if it is not "truncated".
         order: The column that sorts an episode's rows. By default they are in order. "none": they surely are.
         ignore: Columns to leave out.
         numbers: Columns to keep as numbers, whatever they look like.
         categories: Columns to keep as categories, whatever they look like.
         decimal: "." or ",", where the table does not make it clear.
-        drop_incomplete: Leaves out each episode with a missing value.
+        drop_incomplete: Cuts an episode short at its first missing action or reward.
         continuous: The action is an amount, which may lie between the logged ones. That holds anyway for several
             columns, and for over 256 different numbers.
+        encoding: Of a text file, such as "cp1252". By default UTF-8, or what its byte-order mark says.
     """
     minari = import_extra("minari", "data", "Importing a table")
     import_extra("pyarrow", "data", "Importing a table")
@@ -81,8 +86,8 @@ def import_table(
     actions, ignore, numbers, categories = (
         [own] if isinstance(own, str) else list(own) for own in (action or "action", ignore, numbers, categories)
     )
-    roles = episode, actions, cost or reward or "reward", terminated, order
-    reading = Reading(*roles, ignore, numbers, categories, decimal, drop_incomplete, bool(cost), continuous)
+    roles = episode, actions, cost or reward or "reward", terminated, truncated, order
+    reading = Reading(*roles, ignore, numbers, categories, decimal, drop_incomplete, bool(cost), continuous, encoding)
     with new_dataset(minari, dataset) as staged:
         stored, notes = decisions_in(table, reading)
         seen = spaces.Box(-np.inf, np.inf, stored.observations.shape[1:], np.float32)
@@ -110,9 +115,8 @@ def _described_actions(stored: StoredTable) -> tuple[dict[Any, Any], list[str]]:
 
 
 def _understood(stored: StoredTable, notes: Sequence[str], path: Path) -> Imported:
-    leaves, lengths, steps = stored.task.observations.leaves, stored.lengths, len(stored.rewards)
+    leaves, lengths, steps = stored.task.observations.named, stored.lengths, len(stored.rewards)
     actions, texts = _described_actions(stored)
-    returns = stored.returns()[stored.terminated] if stored.terminated.any() else stored.returns()
     span = f"{lengths.min():,}" + f" to {lengths.max():,}" * bool(np.ptp(lengths))
     lines = [
         f"Wrote {steps:,} decisions to {path}",
@@ -123,20 +127,21 @@ def _understood(stored: StoredTable, notes: Sequence[str], path: Path) -> Import
         len(printable(str(name), 40)) for name in (*(leaf.path[0] for leaf in leaves), *stored.task.actions.names)
     )
     for leaf, values in zip(leaves, stored.observations.T):
+        missing = np.mean(values == len(leaf.labels) - 1 if MISSING_LABEL in leaf.labels else np.isnan(values))
+        labels, gaps = list(filter(None, leaf.labels)), f"; {missing:.1%} missing" if missing else ""
         about = {
-            "number": f"from {values.min():.6g} to {values.max():.6g}",
+            "number": f"from {np.nanmin(values):.6g} to {np.nanmax(values):.6g}",
             "flag": "true or false",
-            "category": printable(f"{len(leaf.labels):,} kinds: {', '.join(leaf.labels[:20])}", 60),
+            "category": printable(f"{len(labels):,} kinds: {', '.join(labels[:20])}", 60),
         }
-        lines.append(f"  {printable(str(leaf.path[0]), 40):{width}}  {leaf.kind:8}  {about[leaf.kind]}")
+        lines.append(f"  {printable(str(leaf.path[0]), 40):{width}}  {leaf.kind:8}  {about[leaf.kind]}{gaps}")
     lines.append("Actions:")
     lines += [f"  {printable(name, 40):{width}}  {text}" for name, text in zip(stored.task.actions.names, texts)]
     if not stored.task.is_continuous and len(actions) > _MANY_CHOICES and not isinstance(next(iter(actions)), str):
         lines.append("Each of these is a choice of its own. If they are amounts, import again with --continuous.")
-    low, median, high = np.quantile(returns, [0.05, 0.5, 0.95])
-    lines.append(
-        f"Logged return, of which more is better: mean {returns.mean():.6g}, "
-        f"with {low:.6g} at 5%, {median:.6g} at 50% and {high:.6g} at 95%"
-    )
+    lines.append(f"Logged return, of which more is better: mean {(mean := stored.mean_return()):.6g}")
+    if stored.terminated.all():  # Those that have ended so far would be mostly the short ones.
+        low, median, high = np.quantile(stored.returns(), [0.05, 0.5, 0.95])
+        lines[-1] += f", with {low:.6g} at 5%, {median:.6g} at 50% and {high:.6g} at 95%"
     columns = {str(leaf.path[0]): leaf.kind for leaf in leaves}
-    return Imported(path, len(lengths), steps, columns, actions, float(returns.mean()), "\n".join([*lines, *notes]))
+    return Imported(path, len(lengths), steps, columns, actions, mean, "\n".join([*lines, *notes]))

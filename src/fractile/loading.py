@@ -1,30 +1,41 @@
 """`fractile.load`."""
 
+import os
 from dataclasses import replace
+from pathlib import Path
 
 import jax
 
 from fractile.agent_spec import Agent, named_agent, own_parts
-from fractile.building.own_parts import reaches
-from fractile.errors import FractileError, Location, suggestion
+from fractile.building.own_parts import Parts, reaches
+from fractile.errors import FractileError, Location, suggestion, users_path
+from fractile.kernels.process import check_not_forked
+from fractile.part_names import check_same_parts, name_in
 from fractile.policies.forecaster import forecaster_from
 from fractile.policies.policy import Policy
+from fractile.policies.policy_file import read_policy
 from fractile.policies.record import ROLES_IN_A_POLICY, PolicyFunctions, PolicyRecord
-from fractile.storage.checkpoint import Checkpoint, stored_policy
+from fractile.storage.checkpoint import Checkpoint, first_difference, stored_policy
 from fractile.storage.folder import RunFolder
 from fractile.storage.logs import warn_of_lost_rows
 
 
 def load(run: Location, *, learner: str = "active", best: bool = False, agent: Agent | str | None = None) -> Policy:
-    """The policy in a run folder. It needs no environment, and executes nothing from the folder.
+    """The policy in a run folder or a file. It needs no environment, and executes nothing that it reads.
 
     Args:
-        run: The folder.
+        run: The folder, or a file that `policy.save` wrote.
         learner: "active" or, in a tandem run, "passive".
         best: The best evaluated policy, in place of the latest.
         agent: The `fractile.Agent` that the run was trained with, if it had a torso, core, head or a risk of your own.
     """
-    folder, parts = RunFolder.existing(run), own_parts(named_agent(agent))
+    check_not_forked()
+    path, parts = users_path(run, "A run folder"), own_parts(named_agent(agent))
+    if os.path.isfile(path):  # noqa: PTH113  # Path's own method raises on a name that is too long.
+        if best or learner != "active":
+            raise FractileError(f"{path} holds one policy. best and learner choose among those of a run's folder.")
+        return _from_file(path, parts)
+    folder = RunFolder.existing(path)
     checkpoint, settings = Checkpoint(folder), folder.settings()
     warn_of_lost_rows(folder, checkpoint)
     if learner not in settings.learners:
@@ -36,3 +47,14 @@ def load(run: Location, *, learner: str = "active", best: bool = False, agent: A
         forecaster = forecaster_from(arrays, functions.actor.architecture.skeleton)
     record = PolicyRecord(functions, jax.device_put(params), settings, learner, step, folder.parts(), statistics, True)
     return Policy(replace(record, forecaster=forecaster))
+
+
+def _from_file(path: Path, parts: Parts) -> Policy:
+    settings, task, learner, step, described, params, arrays, statistics = read_policy(path)
+    roles = [role for role in ROLES_IN_A_POLICY if reaches(role, learner, settings)]
+    check_same_parts(str(path), {role: name_in(text) for role, text in described.items()}, described, parts, roles)
+    functions = PolicyFunctions(settings, learner, task, parts)
+    if difference := first_difference(params, functions.actor.architecture.shapes):
+        raise FractileError(f"{path} does not fit the parts that you gave: {difference}. Give those that it had.")
+    record = PolicyRecord(functions, jax.device_put(params), settings, learner, step, described, statistics, True)
+    return Policy(replace(record, forecaster=forecaster_from(arrays, functions.actor.architecture.skeleton)))

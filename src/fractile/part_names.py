@@ -3,12 +3,13 @@
 import inspect
 import sys
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from numbers import Number
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+from fractile.errors import FractileError, warn
 from fractile.seeds import derived_seed
 
 _MAX_DEPTH = 16  # Optax keeps an optimiser's numbers in closures within closures.
@@ -42,6 +43,31 @@ def part_descriptions(parts: Mapping[str, object]) -> dict[str, str]:
 
 def without_checksum(description: str) -> str:
     return description.rsplit(" #", 1)[0]
+
+
+def name_in(description: str) -> str:
+    return without_checksum(description).partition("(")[0]
+
+
+def check_same_parts(
+    where: str,
+    stored: Mapping[str, str],
+    descriptions: Mapping[str, str],
+    parts: Mapping[str, object],
+    roles: Sequence[str] | None,
+) -> None:
+    """Refuses another name than the `stored` one, and warns of another description. None: in every role."""
+    names, described = part_names(parts), part_descriptions(parts)
+    for role in sorted({*stored, *names}) if roles is None else roles:
+        if stored.get(role) != names.get(role):
+            raise FractileError(
+                f"{where} was trained with {role} = {stored.get(role, 'the built-in one')}, and you gave "
+                f"{names.get(role, 'no such part')}. Give the same fractile.Agent again, as agent=... in "
+                "Python or as --agent module:name."
+            )
+        before, now = (without_checksum(side.get(role, "")) for side in (descriptions, described))
+        if before and before != now:
+            warn(f"{where} was trained with {role} = {before}, and it is now {now}.")
 
 
 def _is_plain(value: object) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from fractile.agent_spec import Agent
 from fractile.envs.reading import warn_of_absent_keys
-from fractile.errors import Location
+from fractile.errors import Location, warn
 from fractile.policies.policy import Policy
 from fractile.runs.launch import launch
 from fractile.runs.metrics import still_improving
@@ -85,6 +85,8 @@ def train_as_requested(request: Request, callbacks: Sequence[Callback], progress
         warn_of_absent_keys(
             request.given.get("info_keys", ()), {name.partition("/")[2] for row in trainer.rows for name in row}
         )
+    if any("eval/cut_short" in row and "eval/reward_per_step" not in row for row in trainer.rows[-1:]):
+        warn(f"{trainer.rows[-1]['eval/cut_short']:.0f} episodes of the last evaluation were cut short.")
     policies = {name: trainer.policy(name) for name in trainer.settings.learners}
     folder = trainer.folder.path if trainer.folder else None
     return Run(

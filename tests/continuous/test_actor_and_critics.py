@@ -1,5 +1,7 @@
 """What an update computes where actions are continuous, and whose weights each loss moves."""
 
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,7 @@ from gymnasium import spaces
 from tiny_agents import agent_for, random_batch
 
 from fractile.agents.context import Clock
+from fractile.agents.exploration import ActorNoise
 from fractile.errors import FractileError
 from fractile.maths.randomness import Stream
 from fractile.spaces.task import Task
@@ -81,3 +84,14 @@ def test_what_needs_a_list_of_actions_is_refused_by_name(given):
 def test_critics_are_refused_for_discrete_actions():
     with pytest.raises(FractileError, match="these are discrete"):
         agent_for(Task.of(spaces.Discrete(2), spaces.Discrete(2)), **SETTINGS)
+
+
+@pytest.mark.parametrize("lanes", [1, 2, 3, 4])
+def test_the_noise_is_held_in_a_quarter_of_the_steps_with_any_number_of_environments(lanes):
+    def played(tick):
+        stream = Stream(jnp.uint32(0), tick * lanes)
+        forward = SimpleNamespace(obs=(np.zeros(lanes),), stream=stream)
+        return ActorNoise(2).in_warmup(forward, stream.key("explore"), TASK.actions)
+
+    pairs = np.array(jax.jit(jax.vmap(played))(jnp.arange(512))).reshape(256, 2, lanes, 2)
+    assert np.mean(pairs[:, 0] == pairs[:, 1]) == 0.25

@@ -19,10 +19,23 @@ def test_running_moments_are_those_of_everything_seen():
     assert_allclose(moments.variance, batches.var(axis=(0, 1)), rtol=1e-4)
 
 
-def test_observations_are_standardised_and_limited_and_a_constant_one_stays_finite():
+def test_observations_are_standardised_and_limited_and_one_that_never_varied_is_ignored():
     moments = moments_of(np.array([[[1.0, 0, 7], [5, 0, 7]]]))
-    found = jax.jit(Moments.standardized)(moments, np.array([[4.0, 0, 7], [1e6, 2, -7]]))
-    assert_allclose(found, [[0.5, 0, 0], [10, 2, -10]])
+    found = jax.jit(Moments.standardized)(moments, np.array([[4.0, 0, 7.007], [1e6, 2, -7]]))
+    assert_allclose(found, [[0.5, 0, 0], [10, 0, 0]])
+
+
+def test_rounding_does_not_make_a_constant_vary():
+    moments = moments_of(np.broadcast_to(np.float32([0.1, 9.81, 123_456.7]), (2_000, 100, 3)))
+    assert not moments.standardized(1.001 * moments.mean).any()
+
+
+def test_missing_values_are_left_out_of_the_moments():
+    batches = np.random.default_rng(0).normal(400, 3, (50, 4, 2))
+    batches[np.random.default_rng(1).random(batches.shape) < [0.8, 0]] = np.nan
+    moments = jax.lax.scan(lambda own, batch: (own.observed(batch), None), Moments.empty(2, with_gaps=True), batches)[0]
+    assert_allclose(moments.mean, np.nanmean(batches, axis=(0, 1)), rtol=1e-5)
+    assert_allclose(moments.variance, np.nanvar(batches, axis=(0, 1)), rtol=1e-3)
 
 
 @pytest.mark.parametrize(("rewards", "unit"), [((-1, 5), 3), ((-4, -4), 4), ((0, 0), 1)])

@@ -42,7 +42,14 @@ def test_a_stored_run_resumes_and_extends(name, tmp_path):
     assert log_without_timings(folder)[:-1] == log_without_timings(FIXTURES / name)
     # The critic that forecast for continuous actions described a policy that has now moved on.
     retired = {key for key in before if re.search(r"(^|mu\.|nu\.|target\.)(head|control\.forecast)\.", key[1])}
-    assert before.keys() - after.keys() == (retired if name in ("actor", "amounts") else set())
+    retired = retired if name in ("actor", "amounts") else set()
+    if name in ("table", "amounts"):  # Each column had arrays of its own, and now the row has.
+        retired |= {key for key in before if re.search(r"obs\.[12]", key[1])}
+        before["replay-active-0", "obs.0"] = np.hstack(
+            [before["replay-active-0", f"obs.{place}"] for place in range(3)]
+        )
+        assert (before["replay-active-0", "obs.0"] == after["replay-active-0", "obs.0"]).all()
+    assert before.keys() - after.keys() == retired
     assert after["learner-active", "optimizers.values.count"] == before["learner-active", "optimizers.values.count"] + 1
     # One step of Adam moves a weight by little more than the learning rate.
     heads = [key for key in after if re.match(r"policy-active/(control.critics.\d.)?head", "/".join(key))]

@@ -39,7 +39,7 @@ _NUMBERS = itertools.count()
 
 def imported(content, name="log.csv", **options):
     """What was understood, and the episodes as Minari itself reads them."""
-    if isinstance(content, str | bytes):
+    if name and isinstance(content, str | bytes):
         Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
         content = name
     result = fractile.import_table(content, dataset := f"logs/own-v{next(_NUMBERS)}", **options)
@@ -78,6 +78,7 @@ SAVED = {
     "money": CLEAN.replace("1250.5", '"$1,250.50"').replace("-1.5", "(1.5)").replace("0.25", "25%"),
     "yes and no": CLEAN.replace("true", "Yes").replace("false", "NO"),
     "interleaved": lines(HEADER, *(ROWS[index] for index in (2, 0, 3, 1, 4))),
+    "Excel's Unicode text": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
     "index": FRAME.to_csv(),
     "columns in another order": FRAME[FRAME.columns[::-1]].to_csv(index=False),
     "frame": FRAME.astype({"region": "category"}).set_axis(range(5, 0, -1)),
@@ -97,13 +98,37 @@ def test_parquet_and_gzip_do_too():
     )
 
 
+def test_parquet_under_any_name_and_in_a_folder_does_too():
+    Path("parts").mkdir()
+    FRAME[:2].to_parquet("parts/part-0.parquet"), FRAME[2:].to_parquet("parts/part-1.parquet")
+    assert imported(FRAME.to_parquet(), "log.parquet.gzip")[1] == imported("parts", None)[1] == EXPECTED
+
+
+def test_a_workbook_does_too_with_a_title_a_sheet_of_notes_and_a_number_typed_as_text():
+    with pd.ExcelWriter("log.xlsx") as book:
+        pd.DataFrame({"note": ["hello"], "by": ["us"]}).to_excel(book, sheet_name="Notes")
+        FRAME.assign(price=["1,250.50", 3, 4.25, 5, 6]).to_excel(book, sheet_name="Log", index=False, startrow=2)
+        book.sheets["Log"]["A1"] = "March"
+    assert imported("log.xlsx", None)[1] == EXPECTED
+    with pd.ExcelWriter("log.xlsx", mode="a") as book:
+        FRAME.to_excel(book, sheet_name="April")
+    with pytest.raises(fractile.FractileError, match=r"'Log' and 'April'.*both hold"):
+        imported("log.xlsx", None)
+
+
+def test_windows_1252_does_too_once_it_is_named():
+    result, episodes = imported(CLEAN.replace("south", "süd").encode("cp1252"), encoding="windows-1252")
+    assert episodes == EXPECTED and "süd" in str(result)
+
+
 DATES = [f"2024-01-0{day}" for day in (1, 2, 1, 2, 3)]
 UNCLEAR = {
     "unsorted": (lines(HEADER, *ROWS[::-1]), "row 6, column 'day'.*--order day", {"order": "day"}),
     "date": (with_column("when", DATES), "row 2, column 'when'.*a date.*--order when", {"order": "when"}),
     "id": (with_column("order_id", range(5)), "row 2, column 'order_id'.*--ignore order_id", {"ignore": "order_id"}),
     "end": (with_column("done", (0, 1, 0, 0, 1)), "column 'done'.*--terminated done", {"terminated": "done"}),
-    "gap": (with_column("my x", (1, 2, "n/a", 4, 5)), "row 4, column 'my x'.*--ignore 'my x'", {"ignore": ["MY X"]}),
+    "spaced": (with_column("my id", range(5)), "row 2, column 'my id'.*--ignore 'my id'", {"ignore": ["MY ID"]}),
+    "timeout": (with_column("timeout", [0] * 5), "column 'timeout'.*--truncated timeout", {"truncated": "timeout"}),
     "missing": (CLEAN + "\n3,0,1,west,true,wait,\n", "row 8, column 'reward'.*--drop-inc", {"drop_incomplete": True}),
     "day-first dates": (
         lines(
@@ -155,7 +180,10 @@ def test_a_number_that_reads_both_ways_needs_its_mark():
         (CLEAN + "Total,4.75\n", {}, "row 7: the header has 7 cells, and this row 2"),
         (CLEAN + ROWS[-1], {"order": "day"}, "row 7, column 'day': row 6"),
         (CLEAN.replace("open", "Day"), {}, "two columns called 'Day'"),
-        (CLEAN.replace("north", "nörd").encode("latin-1"), {}, "not UTF-8"),
+        (CLEAN.replace("north", "nörd").encode("latin-1"), {}, "not UTF-8.*--encoding.*cp1252"),
+        (CLEAN, {"encoding": "klingon"}, "no encoding"),
+        (CLEAN.replace("4.25", '"4.25').replace("6,north", '6,"a,b"'), {}, "row 4.*quote"),
+        (FRAME.assign(reward=-np.inf), {"drop_incomplete": True}, "column 'reward': it is infinite"),
         (with_column("terminated", (1, 0, 0, 0, 1)), {}, "row 2, column 'terminated'.*row 3 goes on"),
         (with_column("terminated", (0, 1, 0, 0, 2)), {}, "row 6, column 'terminated'.*not true"),
         (with_column("when", ["1/2/24"] * 5), {"order": "when"}, "no clear order"),
@@ -184,7 +212,7 @@ def test_ids_are_known_by_their_values_too():
 def test_episodes_end_as_the_columns_say():
     result, (_, unfinished) = imported(with_column("terminated", (0, 1, 0, 0, 0)))
     assert unfinished == (EXPECTED[1][0][:3], [0, 0], [0.25, 1], [False, False], [False, True])
-    assert result.mean_return == 0.5 and "do not terminate" in str(result)
+    assert result.mean_return == (-1.5 + 0.25) / 2 + (2 + 1) / 2 and "do not terminate" in str(result)
     assert imported(with_column("terminated", (0, 1, 0, 0, 1)), ignore="episode")[1] == EXPECTED
     assert imported(CLEAN, episode="none", ignore="episode")[0].episodes == 5
 

@@ -32,5 +32,9 @@ class EpisodeStats(NamedTuple):
             return {}
         return {"train/return": total / episodes, "train/length": steps / episodes, "train/episodes": int(episodes)}
 
+    def under_way(self) -> list[float]:
+        """The reward and the steps of the episodes that have not ended."""
+        return np.asarray(self.running).sum(axis=0, dtype=np.float64)[:2].tolist()
+
     def cleared(self) -> "EpisodeStats":
         return self._replace(finished=jnp.asarray(np.zeros(self.finished.shape, np.float32)))

@@ -19,6 +19,7 @@ from fractile.spaces.boxes import BoxSpec
 from fractile.timestep import Played
 
 _LANES_FOR_A_SLOW_ONE = 4
+_HOLDS_IN_A_TURN = 32
 
 
 class Exploration(abc.ABC):
@@ -74,13 +75,16 @@ class ActorNoise(Exploration):
 
     def __call__(self, forward: Pass, key: Array, elapsed_steps: Count) -> Played:
         choice = cast(ControlPass, forward).choice()
-        return choice.drawn(self._noise(key, choice.mean.shape))[0]
+        return choice.drawn(self._noise(forward, key, choice.mean.shape))[0]
 
     def in_warmup(self, forward: Pass, key: Array, actions: ActionSpec | BoxSpec) -> Played:
-        return lax.erf(self._noise(key, (len(forward.obs[0]), *actions.number_shape)) * 0.5**0.5)
+        return lax.erf(self._noise(forward, key, (len(forward.obs[0]), *actions.number_shape)) * 0.5**0.5)
 
-    def _noise(self, key: Array, shape: tuple[int, ...]) -> Float[Array, "lane dimension"]:
-        is_slow = np.arange(shape[0])[:, None] % _LANES_FOR_A_SLOW_ONE == 0
+    def _noise(self, forward: Pass, key: Array, shape: tuple[int, ...]) -> Float[Array, "lane dimension"]:
+        """Lanes take turns where their number is no multiple of four, so a quarter of the steps hold it with any."""
+        assert forward.stream is not None
+        turn = forward.stream.counter // (shape[0] * self.held_steps * _HOLDS_IN_A_TURN)
+        is_slow = (np.arange(shape[0])[:, None] + turn * shape[0]) % _LANES_FOR_A_SLOW_ONE == 0
         return jnp.where(is_slow, normal(held(key, shape[0] * self.held_steps), shape), normal(key, shape))
 
 

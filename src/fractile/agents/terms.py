@@ -80,7 +80,9 @@ class Representation:
 
     def __call__(self, context: Context) -> dict[str, Loss]:
         batch, following = context.batch, context.target_next.features
-        discount = jnp.minimum(batch.discount[:, None], batch.discount[None, :]) if self.terminals else self.discount
+        # Each window has its own length. Unless terminals count, one that is cut goes on as if it were whole.
+        own = batch.discount if self.terminals else jnp.where(batch.discount > 0, batch.discount, self.discount)
+        discount = jnp.minimum(own[:, None], own[None, :])
         immediate = self.metric.immediate(jnp.abs(batch.reward[:, None] - batch.reward[None, :]))
         target = stop_gradient(immediate + discount * self.metric.between(Pairs.all(following, following)))
         predicted = self.metric.between(Pairs.all(context.online.features, context.target.features))

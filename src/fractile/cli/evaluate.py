@@ -56,6 +56,7 @@ def run(arguments: argparse.Namespace) -> None:
             "cvar": {level: result.cvar(level) for level in _CVAR_LEVELS},
         }
         record |= {"lengths": result.lengths.tolist(), "cut_short": result.cut_short, "env": env}
+        record |= {"reward_per_step": result.reward_per_step}
         record |= {"learner": arguments.learner, "policy": "best" if arguments.best else "final", "steps": policy.step}
         if result.objective:
             value, *ends = result.objective
@@ -66,6 +67,8 @@ def run(arguments: argparse.Namespace) -> None:
     extremes = f"from {returns.min():.6g} to {returns.max():.6g}"
     whose = f", by the {arguments.learner} learner" if len(policy.settings.learners) > 1 else ""
     print(f"Mean return {result.mean:.6g} over {len(returns)} episodes ({extremes}){whose}")
+    if result.cut_short == len(returns):
+        print(f"Reward per step: {result.reward_per_step:.6g}. No episode ended within {protocol.max_steps:,} steps.")
     if len(returns) > 1:
         print(
             "95% interval of the mean: {:.6g} to {:.6g}.".format(*result.interval),

@@ -1,5 +1,7 @@
 """The `fractile` command. Nothing here imports JAX until a command runs, so help and mistakes answer at once."""
 
+import errno
+import io
 import os
 import select
 import sys
@@ -18,6 +20,8 @@ COMMANDS = (train, evaluate, report, watch, export, importing, estimate, collect
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # On Windows, redirected output has a code page that lacks most names.
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = Parser(prog="fractile", description="Agents that learn the whole distribution of the return.")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND")
     for command in COMMANDS:
@@ -38,17 +42,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:
-        if not _reader_has_left():
+    except OSError as error:
+        if not _reader_has_left(error):
             raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python would flush once more as it exits.
         return 141
 
 
-def _reader_has_left() -> bool:
+def _reader_has_left(error: OSError) -> bool:
     """As `head` does. A broken pipe of the environment's own keeps its traceback."""
     if sys.platform == "win32":
-        return True
+        return error.errno in (errno.EPIPE, errno.EINVAL) and error.filename is None
+    if error.errno != errno.EPIPE:
+        return False
     poller = select.poll()
     poller.register(1, 0)
     return bool(poller.poll(0))

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="A run folder.")
+    parser.add_argument("run", metavar="RUN", help="A run folder, or a saved policy.")
     parser.add_argument("--learner", default="active", metavar="NAME", help="active or, in a tandem run, passive.")
     parser.add_argument("--best", action="store_true", help="The best evaluated policy, in place of the latest.")
     parser.add_argument(

@@ -4,12 +4,12 @@ import argparse
 import contextlib
 import gc
 import re
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from fractile.cli.setting_flags import add_setting_flags, given_settings
+from fractile.errors import quoted
 from fractile.settings.flat import cleaned
 
 NAME = "train"
@@ -46,9 +46,11 @@ def run(arguments: argparse.Namespace) -> None:
     )
     print(f"Trained for {finished.steps:,} steps. The run is in {finished.folder}")
     if finished.settings["held_out"]:
-        print(f"To see what its policy is worth: fractile estimate {shlex.quote(str(finished.folder))}")
+        print(f"To see what its policy is worth: fractile estimate {quoted(str(finished.folder))}")
     for name, value in finished.metrics[-1].items() if finished.metrics else ():
-        if name.endswith("eval/return"):
+        if name.endswith("eval/reward_per_step"):
+            print(f"{name}: {value:.6g}, in {finished.settings['eval_episodes']} episodes that were all cut short")
+        if name.endswith("eval/return") and name.replace("return", "reward_per_step") not in finished.metrics[-1]:
             print(f"{name}: {value:.6g}, the mean of {finished.settings['eval_episodes']} episodes")
         if name.endswith("eval/objective"):
             aim = finished.settings["passive_" * name.startswith("passive") + "episode_risk"]

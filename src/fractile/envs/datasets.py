@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Bool
 
+from fractile.envs.clipping import Clipping
 from fractile.envs.reading import Reader, mask_in
 from fractile.envs.source import Spaces
 from fractile.envs.stored_table import METADATA_KEY, StoredTable
@@ -44,6 +45,11 @@ class Dataset:
             self.transitions, self.episodes = int(self._data.total_steps), int(self._data.total_episodes)
             described = self._data.storage.metadata.get(METADATA_KEY)
             self._table_task = Task.from_json(described) if described else None
+            if not described and (tables := _tables_within(minari, self._data)):
+                raise FractileError(
+                    f"Minari combined {dataset_id} from {tables[0]}, which is an imported table, and so lost the names "
+                    "of its columns, categories and actions. Join the tables themselves, and import that."
+                )
         if self.transitions < 1:
             raise FractileError(f"There are no steps in {self.name}. Use another.")
 
@@ -64,10 +70,10 @@ class Dataset:
         """Where no environment gives one."""
         if (task := self._table_task) is None:
             return Task.of(without_keys(self.spaces[0], ignore_obs), self.spaces[1], self.has_masks)
-        columns = spaces.Dict({str(leaf.path[0]): spaces.Discrete(1) for leaf in task.observations.leaves})
+        columns = spaces.Dict({str(leaf.path[0]): spaces.Discrete(1) for leaf in task.observations.named})
         kept = cast(spaces.Dict, without_keys(columns, ignore_obs)).spaces
-        leaves = tuple(leaf for leaf in task.observations.leaves if leaf.path[0] in kept)
-        return replace(task, observations=ObservationSpec(leaves))
+        leaves = [leaf for leaf in task.observations.named if leaf.path[0] in kept]
+        return replace(task, observations=ObservationSpec.of_columns(leaves))
 
     def check_fits(self, task: Task, whose: str = "the environment") -> None:
         """The dataset's observations may have further keys, which are not read. A table is checked as it is read."""
@@ -84,20 +90,26 @@ class Dataset:
     ) -> Iterator[Episode]:
         """One or more of the chosen episodes at a time. A table's action that `task` lacks is `strange`, or refused."""
         chosen = np.ones(self.episodes, bool) if chosen is None else chosen
+        clip = Clipping()
         with self._reading():
             if self._table_task:
                 table = StoredTable.read(self._data.storage.data_path, self._table_task)
-                self._check_count(len(table.rewards), all_read=True)
-                yield table.ticks(task, chosen, strange)
-                return
-            transitions, reader = 0, Reader(task)
-            for episode in self._data.iterate_episodes(np.flatnonzero(chosen).tolist()):
-                transitions += len(episode.rewards)
-                try:
-                    yield _ticks(reader, episode)
-                except FractileError as error:
-                    raise FractileError(f"In episode {episode.id} of {self.name}: {error}") from None
-        self._check_count(transitions, bool(chosen.all()))
+                if len(table.rewards) != self.transitions:
+                    raise FractileError(
+                        f"{self.name.capitalize()} was imported with {len(table.rewards):,} steps, and has changed "
+                        "since. To add episodes, add them to the table, and import it under a new id."
+                    )
+                yield table.ticks(task, chosen, strange, clip)
+            else:
+                transitions, reader = 0, Reader(task)
+                for episode in self._data.iterate_episodes(np.flatnonzero(chosen).tolist()):
+                    transitions += len(episode.rewards)
+                    try:
+                        yield _split_at_truncations(_ticks(reader, episode, clip), episode, task.actions.unknown)
+                    except FractileError as error:
+                        raise FractileError(f"In episode {episode.id} of {self.name}: {error}") from None
+                self._check_count(transitions, bool(chosen.all()))
+        clip.report(self.name)
 
     def _check_count(self, transitions: int, all_read: bool) -> None:
         """A replay is sized by the metadata."""
@@ -132,7 +144,7 @@ def _keys_of(space: spaces.Space[Any], task: Task, path: KeyPath = ()) -> spaces
     return spaces.Dict(kept) if kept else space
 
 
-def _ticks(reader: Reader, episode: Any) -> Episode:
+def _ticks(reader: Reader, episode: Any, clip: Clipping) -> Episode:
     """The first tick only restarts the lane. An episode that did not terminate counts as truncated."""
     task, steps = reader.task, len(episode.rewards)
     if {len(episode.terminations), *map(len, jax.tree.leaves(episode.actions))} != {steps}:
@@ -143,7 +155,7 @@ def _ticks(reader: Reader, episode: Any) -> Episode:
     if invalid := task.observations.first_invalid(obs):
         raise FractileError(f"{invalid.invalidity}. Correct or remove that episode.")
     actions = np.full((steps + 1, *task.actions.number_shape), task.actions.unknown, task.actions.number_type)
-    actions[:-1] = task.actions.numbers(episode.actions, steps)
+    actions[:-1] = clip.numbers(task.actions, episode.actions, steps)
     order, reward = np.arange(steps + 1), np.append(np.float32(0), reward)
     cut = np.append(False, checked_flags("terminations", episode.terminations, (steps,)))
     if not task.masked and mask_in(episode.infos or {}) is not None:
@@ -152,6 +164,24 @@ def _ticks(reader: Reader, episode: Any) -> Episode:
     obs = tuple(leaf[:, None] for leaf in obs)
     stepped, ended, restarted = (flags[:, None] for flags in (order > 0, order == steps, order == 0))
     return Tick(stepped, reward[:, None], cut[:, None], ended, obs, mask, restarted, obs, mask), actions[:, None]
+
+
+def _split_at_truncations(whole: Episode, episode: Any, no_action: int) -> Episode:
+    """A flat log may be stored as one episode. A truncated step within it leads to a restart, so it is left out."""
+    (tick, actions), steps = whole, len(episode.rewards)
+    truncated = checked_flags("truncations", episode.truncations, (steps,)) & ~tick.cut[1:, 0]
+    if not truncated[:-1].any():
+        return whole
+    restarted = np.concatenate([[True], truncated[:-1], [False]])[:, None]
+    ended = np.append(restarted[1:], True)[:, None]
+    tick = tick._replace(stepped=~restarted, restarted=restarted, ended=ended, reward=tick.reward * ~restarted)
+    actions[ended[:, 0]] = no_action
+    return jax.tree.map(lambda array: array[~(restarted & ended)[:, 0]], (tick, actions))
+
+
+def _tables_within(minari: Any, data: Any) -> list[str]:
+    local = minari.list_local_datasets() if (parts := data.storage.metadata.get("combined_datasets")) else {}
+    return [part for part in parts or () if METADATA_KEY in local.get(part, {})]
 
 
 def _masks(task: Task, episode: Any, obs: Leaves) -> Bool[np.ndarray, "tick action"]:

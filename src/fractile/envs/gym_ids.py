@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import threading
 import warnings
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -13,6 +14,8 @@ from gymnasium.envs import registration
 from fractile.errors import FractileError, import_extra, import_users_module, suggestion
 
 _READ_BY_MAKE = ("max_episode_steps", "disable_env_checker")
+
+_FILTERS = threading.Lock()
 
 
 def gym_factory(env_id: str, kwargs: dict[str, Any]) -> Callable[[], gymnasium.Env[Any, Any]]:
@@ -27,7 +30,8 @@ def gym_factory(env_id: str, kwargs: dict[str, Any]) -> Callable[[], gymnasium.E
     spec = _spec(name)
     built_in = str(spec.entry_point).startswith("gymnasium.")
     if "box2d" in str(spec.entry_point):
-        with warnings.catch_warnings(action="ignore"):  # SWIG's warnings crash Python where they are errors.
+        # SWIG's warnings crash Python where they are errors. Threads would restore each other's filters.
+        with _FILTERS, warnings.catch_warnings(action="ignore"):
             import_extra("Box2D", "box2d", name)
 
     def make() -> gymnasium.Env[Any, Any]:

@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from fractile.envs.global_random import GlobalRandom
 from fractile.envs.reading import MASK_METHOD, Reader
 from fractile.errors import FractileError
 from fractile.spaces.values import checked_flags, checked_rewards
@@ -29,7 +30,7 @@ class Lane:
         self._spec = reader.task.actions
         self._record: array[Any] = array("f" if reader.task.is_continuous else "h")
         self._add = self._record.extend if reader.task.is_continuous else self._record.append
-        self._steps = 0
+        self._steps, self._random = 0, GlobalRandom()
 
     @property
     def actions(self) -> np.ndarray:
@@ -37,14 +38,19 @@ class Lane:
         return np.array(self._record).reshape(-1, *self._spec.number_shape)
 
     def reset(self, seed: int) -> None:
-        obs, info = reset_result(self.env.reset(seed=seed))
+        if is_global := self._random.is_needed:
+            self._random.seed(seed)
+        obs, info = reset_result(
+            self._random.call(self.env.reset, seed=seed) if is_global else self.env.reset(seed=seed)
+        )
         del self._record[:]
         self._steps = self.fingerprint = 0
         self._see(obs, info, 0.0, ended=False)
 
     def step(self, action: Any) -> tuple[float, bool, bool]:
         """The reward, whether the discount is cut, and whether the episode ended."""
-        result = self.env.step(self._spec.action(action))
+        own = self._spec.action(action)
+        result = self._random.call(self.env.step, own) if self._random.is_needed else self.env.step(own)
         if not (isinstance(result, tuple | list) and len(result) == 5 and isinstance(result[4], dict)):
             raise FractileError(
                 "The environment's step must return (obs, reward, terminated, truncated, info), where info is a dict."

@@ -12,6 +12,7 @@ import numpy as np
 import safetensors.numpy
 from jaxtyping import Bool, Float, Int, Num
 
+from fractile.envs.clipping import Clipping
 from fractile.envs.episode_groups import Field, write_episode_groups
 from fractile.errors import FractileError, printable
 from fractile.spaces.actions import ActionSpec
@@ -44,7 +45,7 @@ class StoredTable:
 
     def write(self, folder: Path) -> dict[str, Any]:
         """Gives what belongs in Minari's metadata."""
-        safetensors.numpy.save_file({name: getattr(self, name) for name in _ARRAYS}, folder / _ROWS)
+        (folder / _ROWS).write_bytes(safetensors.numpy.save({name: getattr(self, name) for name in _ARRAYS}))
         write_episode_groups(folder / "main_data.hdf5", self._minari_fields(), self.lengths)
         totals = {"total_steps": len(self.rewards), "total_episodes": len(self.lengths)}
         return totals | {METADATA_KEY: self.task.to_json()}
@@ -52,7 +53,19 @@ class StoredTable:
     def returns(self) -> Float[np.ndarray, " episode"]:
         return np.add.reduceat(self.rewards, np.cumsum(self.lengths) - self.lengths)
 
-    def ticks(self, task: Task, chosen: Bool[np.ndarray, " episode"], strange: int | None) -> tuple[Tick, np.ndarray]:
+    def mean_return(self) -> float:
+        """Each step's mean reward counts by the chance of getting that far (Kaplan and Meier 1958).
+
+        Leaving out the episodes that were cut short would favour those that end early.
+        """
+        age = np.arange(len(self.rewards)) - np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
+        alive = np.bincount(age)
+        goes_on = 1 - np.bincount(self.lengths - 1, self.terminated) / alive
+        return float(np.append(1, np.cumprod(goes_on[:-1])) @ (np.bincount(age, self.rewards) / alive))
+
+    def ticks(
+        self, task: Task, chosen: Bool[np.ndarray, " episode"], strange: int | None, clip: Clipping
+    ) -> tuple[Tick, np.ndarray]:
         """Of the chosen episodes, one after another. An action that `task` lacks is `strange`, or else refused."""
         lengths, steps = self.lengths[chosen], np.repeat(chosen, self.lengths)
         ends = np.cumsum(lengths + 1) - 1
@@ -60,24 +73,25 @@ class StoredTable:
         ended[ends], restarted[ends - lengths], cut[ends, 0] = True, True, self.terminated[chosen]
         spec, reward = task.actions, np.zeros(ended.shape, np.float32)
         action = np.full((*ended.shape, *spec.number_shape), spec.unknown, spec.number_type)
-        reward[~restarted], action[~ended] = self.rewards[steps], self._played(spec, self.actions[steps], strange)
+        reward[~restarted], action[~ended] = self.rewards[steps], self._played(spec, self.actions[steps], strange, clip)
         obs = self._leaves(task, np.repeat(chosen, self.lengths + 1))
         return Tick(~restarted, reward, cut, ended, obs, None, restarted, obs, None), action
 
     def _leaves(self, task: Task, rows: Bool[np.ndarray, " tick"]) -> Leaves:
         """By name, since the task may be another table's, with other categories."""
-        own, columns = self.task.observations.leaves, {}
+        own, columns = self.task.observations.named, {}
         names, places = {folded(leaf.path[0]): leaf.path[0] for leaf in own}, [leaf.path[0] for leaf in own]
-        for leaf in task.observations.leaves:
+        for leaf in task.observations.named:
             place = places.index(key_for(leaf, names, "the dataset"))
             values, labels = self.observations[rows, place], own[place].labels
             columns[leaf.path[0]] = coded(leaf, labels)[values.astype(int)] if labels else coded(leaf, values)
-        leaves = task.observations.flatten(columns, (int(rows.sum()),))
+        spec = task.observations
+        leaves = spec.packed([*columns.values()]) if task.is_of_a_table else spec.flatten(columns, (int(rows.sum()),))
         if invalid := task.observations.first_invalid(leaves):
             raise FractileError(f"{invalid.invalidity}. Correct the table, and import it again.")
         return tuple(leaf[:, None] for leaf in leaves)
 
-    def _played(self, spec: ActionSpec | BoxSpec, logged: np.ndarray, strange: int | None) -> Played:
+    def _played(self, spec: ActionSpec | BoxSpec, logged: np.ndarray, strange: int | None, clip: Clipping) -> Played:
         own = self.task.actions
         if isinstance(spec, ActionSpec) and isinstance(own, ActionSpec):
             return self._numbers(own, spec, strange)[logged]
@@ -88,7 +102,7 @@ class StoredTable:
         amounts = dict(zip(own.names, logged.T)) if spec.names else logged
         if strange is not None and spec.names == own.names:  # Other logs may go a little further than a policy's own.
             amounts = np.clip(logged, spec.low, spec.high)
-        return spec.numbers(amounts, len(logged))
+        return clip.numbers(spec, amounts, len(logged))
 
     @staticmethod
     def _numbers(own: ActionSpec, spec: ActionSpec, strange: int | None) -> Int[np.ndarray, " action"]:

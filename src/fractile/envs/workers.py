@@ -100,7 +100,7 @@ class WorkerEnvs(VectorEnv):
                 cloudpickle.dump((method, own), process.stdin)
                 process.stdin.flush()
             answers = [pickle.load(process.stdout) for process in self._processes]
-        except (EOFError, BrokenPipeError):
+        except (EOFError, OSError):  # Windows reports a closed pipe as an invalid argument.
             raise RuntimeError("An environment's worker process died. With workers = 0 the cause shows.") from None
         if errors := [answer for answer in answers if isinstance(answer, Exception)]:
             raise errors[0]

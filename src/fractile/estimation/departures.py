@@ -40,7 +40,7 @@ def departures(log: Shadowed, task: Task, obs: Leaves, names: Sequence[str]) -> 
     changed = ~log.agrees
     groups = [
         (changed[among].mean(), where, among)
-        for leaf, values in zip(task.observations.leaves, obs)
+        for leaf, values in zip(task.observations.named, task.observations.unpacked(obs))
         for where, among in _groups(leaf, values[log.steps].reshape(len(changed), -1))
         if _LEAST_SHARE <= among.mean() < 1 and changed[among].mean() > changed.mean() + 0.05
     ]
@@ -53,12 +53,17 @@ def departures(log: Shadowed, task: Task, obs: Leaves, names: Sequence[str]) -> 
 def _groups(leaf: Leaf, values: np.ndarray) -> Iterator[tuple[str, Bool[np.ndarray, " step"]]]:
     name = printable(".".join(map(str, leaf.path)) or "obs")
     for place, column in enumerate(values.T if values.shape[1] <= _MOST_COMPONENTS else ()):
-        own, (distinct, counts) = f"{name}[{place}]" if leaf.shape else name, np.unique(column, return_counts=True)
+        own, missing = f"{name}[{place}]" if leaf.shape else name, np.isnan(column)
+        distinct, counts = np.unique(column[~missing], return_counts=True)
+        yield f"{own} is missing", missing
         if leaf.kind == "category" or len(distinct) <= _MOST_VALUES:
             labels = leaf.labels or (("false", "true") if leaf.kind == "flag" else ())
             for value in distinct[counts >= _LEAST_SHARE * len(column)].tolist():
-                yield f"{own} is {printable(labels[value]) if labels else f'{value:.6g}'}", column == value
+                yield (
+                    f"{own} is {printable(labels[int(value)] or 'missing') if labels else f'{value:.6g}'}",
+                    column == value,
+                )
         else:
-            edges = np.unique(np.quantile(column, np.linspace(0, 1, _BINS + 1), method="nearest"))
+            edges = np.unique(np.quantile(column[~missing], np.linspace(0, 1, _BINS + 1), method="nearest"))
             for low, high in pairwise(edges):
                 yield f"{own} is from {low:.4g} to {high:.4g}", (low <= column) & (column <= high)

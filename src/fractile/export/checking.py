@@ -1,5 +1,6 @@
 """Compares an exported model, under onnxruntime, with the policy that it came from."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -12,6 +13,8 @@ from fractile.errors import FractileError
 from fractile.export.model import answers, input_ports, state_ports
 from fractile.maths.choice import best_score
 from fractile.maths.risk import Risk
+from fractile.networks.encoder import Encoder, channel_axis
+from fractile.networks.scales import Moments
 from fractile.policies.record import PolicyRecord
 from fractile.spaces.actions import ActionSpec
 from fractile.spaces.boxes import BoxSpec
@@ -27,7 +30,10 @@ _SHARE_OF_QUANTILES = 0.99
 
 def check_agrees(content: bytes, policy: PolicyRecord, risk: Risk, levels: Sequence[float]) -> None:
     (stacks, legal), carried = random_inputs(policy), _random_carried(policy)
-    given = [*zip(input_ports(policy), (*stacks, legal)), *zip(state_ports(policy), carried)]
+    given = [
+        *zip(input_ports(policy), (*policy.task.observations.unpacked(stacks), legal)),
+        *zip(state_ports(policy), carried),
+    ]
     feed = {name: array.reshape(-1, *shape).astype(dtype) for (name, dtype, shape), array in given}
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     exported = dict(zip((output.name for output in session.get_outputs()), session.run(None, feed)))
@@ -60,13 +66,24 @@ def _is_as_good(actions: ActionSpec | BoxSpec, action: np.ndarray, expected: Any
 
 
 def random_inputs(policy: PolicyRecord) -> tuple[Leaves, Any]:
+    """Numbers are drawn around the policy's own scales. Others might all be clipped to one point."""
     task, generator = policy.task, np.random.default_rng(0)
-    stacks = tuple(
-        _random(leaf, (OBSERVATIONS, policy.run.frame_stack), generator) for leaf in task.observations.leaves
-    )
+    network, batch = policy.functions.actor.architecture.bind(policy.params), (OBSERVATIONS, policy.run.frame_stack)
+    drawn = task.observations.packed([_random(leaf, batch, generator) for leaf in task.observations.named])
+    stacks = tuple(map(partial(_at_scale, network.encoder), task.observations.leaves, drawn, network.scales.obs))
     if task.masked and task.observations.mask_leaf is None:
         return stacks, generator.random((OBSERVATIONS, task.actions.count)) < 0.5
     return stacks, task.legal(tuple(stack[:, -1] for stack in stacks), None, (OBSERVATIONS,))
+
+
+def _at_scale(encoder: Encoder, leaf: Leaf, values: np.ndarray, scale: Moments | None) -> np.ndarray:
+    if scale is None or values.dtype.kind != "f" or leaf.path[:1] == (MASK_KEY,):
+        return values
+    shape = (-1, 1, 1) if channel_axis(leaf, encoder.channels_first) == 0 else leaf.shape
+    shape = shape if len(scale.mean) == math.prod(leaf.shape) or shape[:1] == (-1,) else (-1,)
+    scaled = np.asarray(scale.mean).reshape(shape) + np.sqrt(np.asarray(scale.variance)).reshape(shape) * values
+    is_number = np.array([column.kind == "number" for column in leaf.columns]) if leaf.columns else True
+    return np.where(is_number, scaled, values).astype(values.dtype)
 
 
 def _random_carried(policy: PolicyRecord) -> tuple[np.ndarray, ...]:
@@ -94,4 +111,6 @@ def _random(leaf: Leaf, batch: tuple[int, ...], generator: np.random.Generator) 
         values = generator.normal(size=batch + leaf.shape)
     else:
         values = generator.integers(256, size=batch + leaf.shape)
+    if leaf.optional:
+        values = np.where(generator.random(values.shape) < 0.2, np.nan, values)
     return values.reshape(batch + leaf.shape).astype(leaf.dtype)

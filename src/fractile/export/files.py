@@ -1,14 +1,15 @@
 """Writes a policy's ONNX file, once it has been checked."""
 
+import json
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from fractile.errors import FractileError, Location, import_extra, users_path, warn
+from fractile.outputs import replacing
 from fractile.policies.caveats import NOVEL, quantiles_with_caveats, risk_caveats, source_caveats
 from fractile.policies.policy import GivenRisk, Policy, record_of
 from fractile.settings.fields import Rule, checked_number
-from fractile.storage.outputs import replacing
 
 if TYPE_CHECKING:
     from fractile.export.model import Port
@@ -18,7 +19,7 @@ MAX_LEVELS = 1_024
 
 
 def export(
-    trained: Policy, out: Location, risk: GivenRisk = None, levels: Sequence[Any] = LEVELS
+    trained: Policy, out: Location, risk: GivenRisk = None, levels: Sequence[Any] = LEVELS, names: bool = True
 ) -> tuple[list["Port"], list["Port"]]:
     """Gives the file's inputs and outputs. An earlier file stays until the new one is whole."""
     for module in ("onnx", "onnxruntime"):
@@ -38,10 +39,12 @@ def export(
     caveats = list((source_caveats(policy) | risk_caveats(policy, measure) | found).values())
     if "obs_rms.mean" in policy.statistics:
         caveats.append("The inputs are observations as NormalizeObservation gives them. The file does not normalise.")
-    content = policy_model(policy, measure, levels, caveats).SerializeToString()
+    model = policy_model(policy, measure, levels, caveats, names)
+    content, metadata = model.SerializeToString(), {own.key: json.loads(own.value) for own in model.metadata_props}
     check_agrees(content, policy, measure, levels)
-    with replacing(path) as file:
+    with replacing(path) as file, replacing(path.with_name(f"{path.name}.json")) as beside:
         file.write(content)
+        beside.write(json.dumps(metadata, indent=1).encode())  # Some runtimes cannot read a model's own.
     for sentence in caveats:
         warn(sentence)
-    return input_ports(policy) + state_ports(policy), output_ports(policy, measure, levels)
+    return input_ports(policy) + state_ports(policy), output_ports(policy, measure, levels, names)

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from fractile.errors import FractileError
+from fractile.errors import FractileError, printable
 from fractile.export.graph import OPSET, Graph, Value, carrier, onnx_type
 from fractile.export.tracing import translated
 from fractile.maths.risk import Risk
@@ -37,14 +37,14 @@ class Port(NamedTuple):
     shape: tuple[int, ...]
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.dtype}[{', '.join(map(str, ('batch', *self.shape)))}]"
+        return f"{printable(self.name, 200)}: {self.dtype}[{', '.join(map(str, ('batch', *self.shape)))}]"
 
 
 def input_ports(policy: PolicyRecord) -> list[Port]:
     """One for each leaf of the observation, and last the mask, unless that is a leaf."""
     task, frames = policy.task, (policy.run.frame_stack,) if policy.run.frame_stack > 1 else ()
     ports: dict[str, Port] = {}
-    for leaf in task.observations.leaves:
+    for leaf in task.observations.named:
         name = ".".join(map(str, ("obs", *leaf.path)))
         while name in ports:  # A key may hold a dot.
             name += "_"
@@ -59,7 +59,7 @@ def state_ports(policy: PolicyRecord) -> list[Port]:
     return [Port("reward", "float32", ()), Port("state", "float32", (size,))] if size else []
 
 
-def output_ports(policy: PolicyRecord, risk: Risk, levels: Sequence[float]) -> list[Port]:
+def output_ports(policy: PolicyRecord, risk: Risk, levels: Sequence[float], names: bool = True) -> list[Port]:
     if isinstance(actions := policy.task.actions, BoxSpec):
         ports = ("action", actions.shape), ("q_values", ()), ("quantiles", (len(levels),))
         return [Port(name, "float32", shape) for name, shape in ports]
@@ -69,7 +69,7 @@ def output_ports(policy: PolicyRecord, risk: Risk, levels: Sequence[float]) -> l
         Port("quantiles", "float32", (actions.count, len(levels))),
         *([] if policy.maximises_mean(risk) else [Port("scores", "float32", (actions.count,))]),
         *(port._replace(name="next_state") for port in state_ports(policy)[1:]),
-        *([Port("action_name", "str", ())] if policy.task.is_of_a_table else []),
+        *([Port("action_name", "str", ())] if policy.task.is_of_a_table and names else []),
     ]
 
 
@@ -94,17 +94,17 @@ def answers(policy: PolicyRecord, risk: Risk, levels: Sequence[float], arrays: A
 
 
 def policy_model(
-    policy: PolicyRecord, risk: Risk, levels: Sequence[float], caveats: Sequence[str] = ()
+    policy: PolicyRecord, risk: Risk, levels: Sequence[float], caveats: Sequence[str] = (), names: bool = True
 ) -> onnx.ModelProto:
-    task, inputs, outputs = policy.task, input_ports(policy), output_ports(policy, risk, levels)
-    graph, leaves = Graph(inputs[0].name), task.observations.leaves
+    task, inputs, outputs = policy.task, input_ports(policy), output_ports(policy, risk, levels, names)
+    graph, leaves = Graph(inputs[0].name), task.observations.named
 
     def item(port: Port, shape: tuple[int, ...], dtype: Any) -> Value:
         """What the library would be given for one observation: a batch of one."""
         return Value(graph.reshape(graph.cast(port.name, carrier(dtype)), (1, *shape)), (1, *shape), np.dtype(dtype))
 
     def declared_answers(arrays: Arrays, given: Any) -> Any:
-        found = answers(policy, risk, levels, arrays, given)
+        found = answers(policy, risk, levels, arrays, (task.observations.packed(given[0], jnp), *given[1:]))
         return [found[port.name][0] for port in outputs if port.name in found]
 
     stacks = tuple(item(port, (policy.run.frame_stack, *leaf.shape), leaf.dtype) for port, leaf in zip(inputs, leaves))
@@ -113,7 +113,9 @@ def policy_model(
     number, *others = translated(
         graph, declared_answers, (policy.acting_params, policy.forecaster), (stacks, mask, carried)
     )
-    named = {"action": number.name} if isinstance(task.actions, BoxSpec) else _looked_up(graph, task.actions, number)
+    named = (
+        {"action": number.name} if isinstance(task.actions, BoxSpec) else _looked_up(graph, task.actions, number, names)
+    )
     nodes, constants = graph.finished(named | {port.name: own.name for port, own in zip(outputs[1:], others)})
     if (size := sum(len(constant.raw_data) for constant in constants)) > _MAX_BYTES:
         raise FractileError(f"This network takes {size / 1e9:.1f} GB, and an ONNX file holds 2. Train a smaller one.")
@@ -129,9 +131,9 @@ def policy_model(
     return model
 
 
-def _looked_up(graph: Graph, actions: ActionSpec, number: Value) -> dict[str, str]:
+def _looked_up(graph: Graph, actions: ActionSpec, number: Value, names: bool) -> dict[str, str]:
     tables = {"action": actions.table.astype(np.int64)}
-    tables |= {"action_name": np.array(actions.names)} if actions.is_of_a_table else {}
+    tables |= {"action_name": np.array(actions.names)} if actions.is_of_a_table and names else {}
     return {name: graph.node("Gather", table, number) for name, table in tables.items()}
 
 
@@ -156,9 +158,9 @@ def _metadata(policy: PolicyRecord, risk: Risk, levels: Sequence[float]) -> dict
         if isinstance(actions, BoxSpec)
         else actions.table.tolist(),
         "action_names": list(run.action_names or task.actions.names),
-        "observations": {port.name: leaf.path for port, leaf in zip(input_ports(policy), task.observations.leaves)},
+        "observations": {port.name: leaf.path for port, leaf in zip(input_ports(policy), task.observations.named)},
         "categories": {
-            port.name: leaf.labels for port, leaf in zip(input_ports(policy), task.observations.leaves) if leaf.labels
+            port.name: leaf.labels for port, leaf in zip(input_ports(policy), task.observations.named) if leaf.labels
         },
         "frame_stack": policy.run.frame_stack,
         "frame_padding": policy.run.frame_padding,

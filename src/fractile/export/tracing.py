@@ -38,7 +38,8 @@ def translated(graph: Graph, function: Callable[..., Any], params: Any, inputs: 
         results.extend(map(graph.batched, _called(graph, jaxpr, jax.tree.leaves((params, inputs)))))
         return {name: array for name, array in graph.constants.items() if name not in known and array.dtype != np.int64}
 
-    graph.constants |= jax.device_get(jax.jit(constants)(params))
+    with jax.default_matmul_precision("highest"):  # A GPU would round what it stores.
+        graph.constants |= jax.device_get(jax.jit(constants)(params))
     return results
 
 

@@ -5,7 +5,6 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jaxlib.xla_client import make_cpu_client
 
 Tree = TypeVar("Tree")
 _ALIGNMENT = 64  # In bytes. XLA copies an array that starts anywhere else.
@@ -13,7 +12,13 @@ _ALIGNMENT = 64  # In bytes. XLA copies an array that starts anywhere else.
 
 @cache
 def inline_device() -> jax.Device:
-    client: Any = make_cpu_client(asynchronous=False)
+    """JAX does not promise to keep that function. Without it, play waits for each update, and is the same."""
+    try:
+        from jaxlib.xla_client import make_cpu_client
+
+        client: Any = make_cpu_client(asynchronous=False)
+    except (ImportError, TypeError):
+        return jax.devices("cpu")[0]
     return client.devices()[0]
 
 

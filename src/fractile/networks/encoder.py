@@ -16,6 +16,7 @@ from fractile.spaces.observations import Leaf, ObservationSpec
 from fractile.timestep import Leaves
 
 VECTOR = "vector"
+_NUMBER, _FLAG, _CODE, _MISSING = range(4)
 Inputs = dict[str, Float[Array, "batch *shape"]]
 
 
@@ -53,6 +54,9 @@ class Encoder:
         def size(leaf: Leaf) -> int:
             return self._arranged(leaf, np.zeros((1, 1, *leaf.shape), leaf.dtype)).shape[-1]
 
+        if columns := self.spec.leaves[0].columns:
+            has_numbers = any(column.kind == "number" for column in columns)
+            return (Moments.empty(len(columns), with_gaps=True) if has_numbers else None,)
         return tuple(Moments.empty(size(leaf)) if leaf.kind == "number" else None for leaf in self.spec.leaves)
 
     def observed(self, moments: tuple[Moments | None, ...], stacks: Leaves) -> tuple[Moments | None, ...]:
@@ -62,6 +66,8 @@ class Encoder:
         )
 
     def __call__(self, stacks: Leaves, moments: tuple[Moments | None, ...]) -> Inputs:
+        if columns := self.spec.leaves[0].columns:
+            return {VECTOR: _row_inputs(columns, materialize(stacks[0]), moments[0])}
         inputs: Inputs = {}
         vectors = []
         for leaf, stack, scale in zip(self.spec.leaves, stacks, moments):
@@ -89,3 +95,29 @@ class Encoder:
         value = np.concatenate([start + np.arange(size) for start, size in zip(leaf.starts, leaf.sizes)])
         component = flat if len(leaf.sizes) == 1 else flat[:, :, np.repeat(np.arange(len(leaf.sizes)), leaf.sizes)]
         return component == value.astype(np.int32)[None, None, :]
+
+
+def _row_inputs(
+    columns: tuple[Leaf, ...], rows: Float[Array, "batch frame column"], scale: Moments | None
+) -> Float[Array, "batch input"]:
+    """Column by column: a number, a flag or a one-hot code. A missing value is 0, with a flag that says so."""
+    frames, width = rows.shape[1:]
+    kinds, sources, codes = np.array(
+        [
+            (kind, frame * width + place, code)
+            for place, column in enumerate(columns)
+            for frame in range(frames)
+            for code, kind in enumerate(_kinds_of_input(column))
+        ]
+    ).T
+    given = rows.reshape(-1, frames * width)[:, sources]
+    scaled = given if scale is None else scale.standardized(rows).reshape(-1, frames * width)[:, sources]
+    missing, kinds = given != given, kinds[None, :]
+    flags = jnp.where(kinds == _CODE, given == codes[None, :].astype(np.float32), missing)
+    return jnp.where(kinds >= _CODE, flags, jnp.where(missing, 0, jnp.where(kinds == _NUMBER, scaled, given)))
+
+
+def _kinds_of_input(column: Leaf) -> list[int]:
+    if column.kind == "category":
+        return [_CODE] * len(column.labels)
+    return [_NUMBER if column.kind == "number" else _FLAG] + [_MISSING] * column.optional

@@ -8,23 +8,33 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
+# As shares of the mean: the spread that float32's rounding gives a constant, and the least that is magnified in full.
+_ROUNDING, _FINEST = 1e-6, 1e-5
+
 
 class Moments(eqx.Module):
     """The mean and variance of every batch seen, for each position on the last axis."""
 
     mean: Any
     variance: Any
-    batches: Any
+    batches: Any  # Where values may be missing, each position counts its own.
 
     @classmethod
-    def empty(cls, size: int) -> "Moments":
-        return cls(np.zeros(size, np.float32), np.zeros(size, np.float32), np.zeros((), np.float32))
+    def empty(cls, size: int, with_gaps: bool = False) -> "Moments":
+        zeros = np.zeros(size, np.float32)
+        return cls(zeros, zeros.copy(), np.zeros(size if with_gaps else (), np.float32))
 
     def observed(self, values: Float[Array, "*batch size"]) -> "Moments":
         rows = values.reshape(-1, values.shape[-1])
-        share, gap = 1 / (self.batches + 1), rows.mean(axis=0) - self.mean
-        variance = (1 - share) * (self.variance + share * gap**2) + share * rows.var(axis=0)
-        return Moments(self.mean + share * gap, variance, self.batches + 1)
+        if self.batches.ndim:
+            weight: Any = jnp.mean(rows == rows, axis=0)
+            mean, variance = (jnp.nan_to_num(moment(rows, axis=0)) for moment in (jnp.nanmean, jnp.nanvar))
+            share = weight / jnp.maximum(self.batches + weight, 1e-30)
+        else:
+            weight, mean, variance, share = 1, rows.mean(axis=0), rows.var(axis=0), 1 / (self.batches + 1)
+        gap = mean - self.mean
+        variance = (1 - share) * (self.variance + share * gap**2) + share * variance
+        return Moments(self.mean + share * gap, variance, self.batches + weight)
 
     def spread(self, least_share_of_mean: float) -> Float[Array, " size"]:
         """The standard deviation, kept above a share of the mean so that constant values have a scale too."""
@@ -32,8 +42,11 @@ class Moments(eqx.Module):
         return jnp.where(spread > 0, spread, 1)
 
     def standardized(self, values: Float[Array, "*batch size"]) -> Float[Array, "*batch size"]:
+        """A position that never varied gives 0, whatever comes later: no weight has learned what it means."""
         shape = (1,) * (values.ndim - 1) + (-1,)
-        return jnp.clip((values - self.mean.reshape(shape)) / self.spread(1e-5).reshape(shape), -10, 10)
+        varies = (jnp.sqrt(self.variance) > _ROUNDING * jnp.abs(self.mean)).reshape(shape)
+        standard = (values - self.mean.reshape(shape)) / self.spread(_FINEST).reshape(shape)
+        return jnp.where(varies, jnp.clip(standard, -10, 10), 0)
 
 
 class Scales(eqx.Module):

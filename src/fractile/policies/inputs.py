@@ -23,8 +23,12 @@ def checked_stacks(task: Task, obs: Any, frame_stack: int) -> tuple[Leaves, bool
     """Checked arrays with the axes (batch, frame, ...), and whether the user gave a batch."""
     frames = (frame_stack,) if frame_stack > 1 else ()
     leaves = task.observations.leaves
+    if _is_result_of_reset(obs) and not (leaves[0].path and isinstance(leaves[0].path[0], int)):
+        raise FractileError(
+            "This is a pair (obs, info), as reset returns it. Write obs, info = env.reset(), and give obs."
+        )
     if task.is_of_a_table:
-        obs = coded_rows(leaves, obs)
+        (obs,) = task.observations.packed(_alike(coded_rows(task.observations.named, obs)))
     if isinstance(obs, list) and obs and leaves[0].path and isinstance(obs[0], dict | tuple):
         arrays = [np.stack([leaf.array(one) for one in obs]) for leaf in leaves]
     else:
@@ -60,3 +64,17 @@ def checked_levels(levels: Any) -> Float[np.ndarray, " level"]:
 def _holds_rows(obs: Any) -> bool:
     """Whether it could be either one row for each observation, or one for each part of a Tuple."""
     return isinstance(obs, np.ndarray) or (isinstance(obs, list) and not isinstance(obs[0], tuple | dict))
+
+
+def _is_result_of_reset(obs: Any) -> bool:
+    """A batch of two Dict observations has the same keys in both."""
+    is_pair = type(obs) is tuple and len(obs) == 2 and isinstance(obs[1], dict)
+    return is_pair and not (isinstance(obs[0], dict) and obs[0].keys() == obs[1].keys())
+
+
+def _alike(columns: dict[Any, np.ndarray]) -> list[np.ndarray]:
+    (first, shape), *others = ((name, values.shape) for name, values in columns.items())
+    for name, own in others:
+        if own != shape:
+            raise FractileError(f"The column {name!r} has the shape {own}, and {first!r} has {shape}. Make them agree.")
+    return list(columns.values())

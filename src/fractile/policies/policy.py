@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from fractile.building.terms import build_metric
-from fractile.errors import FractileError
+from fractile.errors import FractileError, Location, users_path
 from fractile.maths.choice import normalized_variance
 from fractile.maths.metrics import Pairs
 from fractile.maths.risk import Risk
@@ -16,6 +16,7 @@ from fractile.policies.actor import PolicyActor
 from fractile.policies.calibration import CalibrationSummary, calibration_of
 from fractile.policies.caveats import Warnings, quantiles_with_caveats, source_caveats
 from fractile.policies.inputs import checked_levels, checked_mask, checked_stacks
+from fractile.policies.policy_file import write_policy
 from fractile.policies.record import PolicyRecord
 from fractile.timestep import Leaves
 
@@ -104,6 +105,10 @@ class Policy:
         `episode_risk` is any level or goal of the kind that was trained. By default it is the run's own.
         """
         return PolicyActor(self._record.aimed(episode_risk), self._record.risk(risk))
+
+    def save(self, path: Location) -> None:
+        """Writes the policy and its forecaster as one file, which `fractile.load` opens without running code."""
+        write_policy(self._record, users_path(path, "A policy's file"))
 
     def _answering(self, calibrated: bool) -> PolicyRecord:
         if not calibrated:

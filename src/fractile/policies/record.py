@@ -1,5 +1,6 @@
 """All that a policy is. Evaluation, the reports and the export read this record."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from fractile.building.own_parts import Parts, reaches
 from fractile.building.risks import build_risk, kappa_of, warn_if_spread_is_understated
 from fractile.envs.wrappers import Statistics
 from fractile.errors import FractileError
+from fractile.kernels.process import check_not_forked
 from fractile.maths.atoms import Atoms, chosen
 from fractile.maths.choice import Mask, Scores, greedy
 from fractile.maths.risk import MEAN, Risk
@@ -51,13 +53,17 @@ class PolicyFunctions:
     def __init__(self, settings: Settings, learner: str, task: Task, parts: Parts) -> None:
         self._recipe = settings, learner, task, {role: parts[role] for role in ROLES_IN_A_POLICY if role in parts}
         self.actor = actor = build_actor(*self._recipe)
-        self.compiled = cache(jax.jit)
+        self._jit = cache(jax.jit)
         self.actor_with = cache(lambda risk: replace(actor, risk=risk))
         self._own_risks: dict[int, tuple[object, Risk]] = {}
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """Compiled functions cannot be pickled, so they are built again."""
         return PolicyFunctions, self._recipe
+
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        check_not_forked()
+        return self._jit(function)
 
     def for_a_new_run(self) -> "PolicyFunctions":
         """A user's risk measure may read values that have changed since the last."""
@@ -269,12 +275,7 @@ class Episodes:
     """Episodes side by side, in which a policy chooses the actions. In the first tick, every lane restarts."""
 
     def __init__(self, policy: PolicyRecord, risk: Risk, lanes: int) -> None:
-        actor = policy.functions.actor_with(risk)
-        self._act, self._params, self.state = (
-            policy.functions.compiled(actor.act),
-            policy.acting_params,
-            actor.start(lanes),
-        )
+        self._policy, self._risk, self.state = policy, risk, policy.functions.actor.start(lanes)
 
     def act(self, tick: Tick) -> Played:
         self.state, action = self._acted(tick)
@@ -286,7 +287,9 @@ class Episodes:
         return state.stacks, np.asarray(action)
 
     def _acted(self, tick: Tick) -> tuple[EpisodeState, Array]:
-        return self._act(self._params, self.state, Tick.showing(tick.obs, tick.mask, tick.restarted, tick.reward))
+        policy, shown = self._policy, Tick.showing(tick.obs, tick.mask, tick.restarted, tick.reward)
+        act = policy.functions.compiled(policy.functions.actor_with(self._risk).act)
+        return act(policy.acting_params, self.state, shown)
 
     def played(self, action: Played) -> None:
         """Tells a memory of the actions that were really taken, where they were not its own."""

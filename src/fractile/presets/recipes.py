@@ -26,7 +26,7 @@ _REASONS = {
 
 def kind_of(task: Task, channels: str) -> str:
     """The kind of observation, which chooses the recipe of an environment that has none of its own."""
-    leaves = [leaf for index, leaf in enumerate(task.observations.leaves) if index != task.observations.mask_leaf]
+    leaves = [leaf for index, leaf in enumerate(task.observations.named) if index != task.observations.mask_leaf]
     if images := [leaf for leaf in leaves if channel_axis(leaf, CHANNELS_FIRST[channels]) is not None]:
         return "image" if any(sorted(leaf.shape)[-2] >= _LARGE_IMAGE_SIDE for leaf in images) else "grid"
     return "vector" if any(leaf.kind == "number" for leaf in leaves) else "discrete"

@@ -35,6 +35,8 @@ def fresh_settings(given: Values, kind: str, fitting: Values, facts: Values | No
     values = _yielding(soft | fitting, firm) | {"agent": agent}
     if recipe == "default" and not facts.get("logs_alone"):
         values.setdefault("forecast_steps", usual_forecast_steps(values["steps"]))
+    if recipe == "default" and not given.keys() & {"eval_max_steps", "stop_at_return"}:  # Those fix a score's length.
+        values.setdefault("eval_share", 0.2)
     if recipe == "default" and "warmup_steps" not in given:
         values["warmup_steps"] = min(values["warmup_steps"], values["steps"] // 2)
     values |= in_time(values, given) if recipe == "default" else {}

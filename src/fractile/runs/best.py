@@ -5,7 +5,7 @@ further episodes, the same ones for every nominee, and those alone decide.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -22,6 +22,7 @@ class Best:
     policy: PolicyRecord
     score: float
     episodes: int = 0  # The further ones that `score` is from. 0: it is the logged score, which nothing has challenged.
+    max_steps: int = 0  # Where those episodes were cut short.
 
 
 def better_of(
@@ -29,16 +30,18 @@ def better_of(
     policy: PolicyRecord,
     logged: Evaluation,
     run: RunSettings,
+    max_steps: int,
     play: Callable[[PolicyRecord, int], Evaluation],
 ) -> Best:
     """`play` gives a policy's score on the first so many of the further episodes. A tie goes to the later policy."""
     if holder is None:
-        return Best(policy, judged(logged).value)
+        return Best(policy, judged(logged).value, 0, max_steps)
     affordable = max(_LEAST_STEPS, run.eval_period_steps // 2) / max(1, float(np.mean(logged.lengths)))
     episodes = int(np.clip(affordable, run.eval_episodes, _MOST_EPISODES * run.eval_episodes))
-    if not holder.episodes:
-        holder = replace(holder, score=judged(play(holder.policy, episodes)).value, episodes=episodes)
+    episodes = run.eval_episodes if max_steps < run.eval_max_steps else episodes
+    if not holder.episodes or holder.max_steps != max_steps:
+        holder = Best(holder.policy, judged(play(holder.policy, episodes)).value, episodes, max_steps)
     if judged(logged).high < holder.score:
         return holder
-    challenger = Best(policy, judged(play(policy, episodes)).value, episodes)
+    challenger = Best(policy, judged(play(policy, episodes)).value, episodes, max_steps)
     return challenger if challenger.score >= holder.score else holder

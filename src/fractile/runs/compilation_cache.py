@@ -5,20 +5,26 @@ import os
 import re
 from pathlib import Path
 
+from fractile.runs.cores import usable_cores
+
 MAX_BYTES = 1_000_000_000
+THREADS = "PJRT_NPROC"
 _FOLDER = "JAX_COMPILATION_CACHE_DIR"
 
 
 def keep_compiled_code() -> None:
-    """Turns the cache on, unless the user has set it. JAX reads these variables when it is imported."""
+    """Turns the cache on, unless the user has set it. JAX reads these variables when it is imported.
+
+    XLA splits loops by the number of cores as it compiles, and JAX's key lacks that number. So each has a folder.
+    """
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    if _FOLDER in os.environ:
+    folder, room = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fractile", MAX_BYTES
+    if _FOLDER in os.environ and Path(os.environ[_FOLDER]).parent != folder:
         return
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fractile"
-    os.environ[_FOLDER], room = str(folder), MAX_BYTES
+    os.environ[_FOLDER] = str(folder / f"{os.environ.get(THREADS) or len(usable_cores())}-cores")
     with contextlib.suppress(OSError):
         for facts, entry in sorted(
-            ((entry.stat(), entry) for entry in folder.glob("*-cache")), key=lambda pair: -pair[0].st_mtime
+            ((entry.stat(), entry) for entry in folder.rglob("*-cache")), key=lambda pair: -pair[0].st_mtime
         ):
             if (room := room - facts.st_size) < 0:
                 entry.unlink()

@@ -34,6 +34,11 @@ class Evaluation:
         return float(np.mean(self.returns))
 
     @property
+    def reward_per_step(self) -> float:
+        """The score of a task that has no end."""
+        return float(self.returns.sum() / max(1, self.lengths.sum()))
+
+    @property
     def interval(self) -> tuple[float, float]:
         """A 95% interval of the mean, by Student's t. One episode bounds nothing."""
         return mean_of(self.returns)[1:]

@@ -8,6 +8,7 @@ from fractile.building.own_parts import Parts
 from fractile.envs.no_env import NoEnvironment
 from fractile.envs.sources import JaxSource, open_source
 from fractile.errors import FractileError, warn
+from fractile.kernels.process import check_32_bits, check_not_forked
 from fractile.kernels.xla_options import Update, seldom_options, training_options
 from fractile.networks.architecture import Params
 from fractile.runs import memory
@@ -30,6 +31,8 @@ from fractile.storage.state_files import restored_state
 
 def launch(request: Request, progress: Progress, stack: contextlib.ExitStack) -> Trainer:
     """Nothing is written until the whole request has been checked. What it opens is closed with `stack`."""
+    check_not_forked()
+    check_32_bits()
     folder = None if request.out is None else RunFolder(request.out)
     is_new = folder is not None and not _locked_if_there(folder, request.lock_wait_seconds, stack)
     checkpoint = Checkpoint(folder) if folder and folder.has_checkpoint else None

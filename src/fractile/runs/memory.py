@@ -3,7 +3,6 @@
 import contextlib
 import math
 import sys
-from pathlib import Path
 
 import jax
 import psutil
@@ -13,6 +12,7 @@ from fractile.errors import FractileError
 from fractile.networks.heads import Head
 from fractile.networks.implicit_heads import ImplicitHead, ProposedHead
 from fractile.runs.cards import free_bytes
+from fractile.runs.cores import cgroup_folders
 from fractile.settings.flat import Settings
 from fractile.settings.learner import LearnerSettings
 
@@ -33,15 +33,11 @@ def available_bytes() -> int:
 
 
 def _cgroup_limits() -> list[int]:
-    """The limits of a container or a cluster's job, in cgroups of both versions, and those of their parents."""
-    limits, root = [], Path("/sys/fs/cgroup")
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            group = Path(line.split(":", 2)[2].lstrip("/"))
-            for level in (group, *group.parents):
-                for file in (root / level / "memory.max", root / "memory" / level / "memory.limit_in_bytes"):
-                    with contextlib.suppress(OSError, ValueError):
-                        limits.append(int(file.read_text()))
+    limits = []
+    for folder in cgroup_folders("memory"):
+        for file in ("memory.max", "memory.limit_in_bytes"):
+            with contextlib.suppress(OSError, ValueError):
+                limits.append(int((folder / file).read_text()))
     return limits
 
 

@@ -31,6 +31,8 @@ def probe_metrics(measured: Mapping[str, np.ndarray], step: int) -> tuple[Row, d
 def evaluation_metrics(result: Evaluation) -> Row:
     estimates = {"return": mean_of(result.returns)} | ({"objective": result.objective} if result.objective else {})
     figures = {name + end: value for name, own in estimates.items() for end, value in zip(("", "_low", "_high"), own)}
+    figures |= {"cut_short": result.cut_short} if result.cut_short else {}
+    figures |= {"reward_per_step": result.reward_per_step} if result.cut_short == len(result.returns) else {}
     return {f"eval/{name}": value for name, value in (figures | result.info_means()).items() if np.isfinite(value)}
 
 

@@ -1,6 +1,5 @@
 """An agent's compiled functions. A process keeps its latest runs', for the next that differs only in numbers."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
@@ -13,7 +12,7 @@ from fractile.agents.agent import PureAgent
 from fractile.building.agents import build_agent
 from fractile.building.numbers import Numbers, numbers_of, structure_of, with_numbers
 from fractile.building.own_parts import Parts
-from fractile.errors import FractileWarning
+from fractile.errors import without_warnings
 from fractile.kernels.xla_options import Options
 from fractile.settings.flat import Settings
 from fractile.spaces.task import Task
@@ -75,5 +74,5 @@ def _known(key: str) -> dict[Any, Any]:
 
 
 def _rebuilt(settings: Settings, task: Task, parts: Parts, numbers: Numbers) -> PureAgent:
-    with warnings.catch_warnings(action="ignore", category=FractileWarning):  # The first building has given them.
+    with without_warnings():  # The first building has given them.
         return build_agent(settings, task, parts, with_numbers(settings, numbers))

@@ -15,7 +15,7 @@ class Progress:
     def note(self, message: str) -> None:
         pass
 
-    def update(self, step: int, steps: int, recent_return: float | None) -> None:
+    def update(self, step: int, steps: int, score: str) -> None:
         pass
 
     def close(self) -> None:
@@ -36,7 +36,7 @@ class ProgressBar(Progress):
     def note(self, message: str) -> None:
         self._console.print(message, soft_wrap=True)
 
-    def update(self, step: int, steps: int, recent_return: float | None) -> None:
+    def update(self, step: int, steps: int, score: str) -> None:
         if self._task is None:
             self._task = self._bar.add_task("", total=steps, completed=step)
             if self._live:
@@ -45,7 +45,7 @@ class ProgressBar(Progress):
         parts = [f"{step:,}/{steps:,} steps"]
         if rate := self._bar.tasks[0].speed:
             parts += [f"{rate:,.0f}/s", f"{timedelta(seconds=round(max(steps - step, 0) / rate))} left"]
-        text = "  ".join(parts + ([] if recent_return is None else [f"return {recent_return:.4g}"]))
+        text = "  ".join(parts + [score] * bool(score))
         if self._live:
             self._bar.update(self._task, description=text, refresh=True)
         elif step >= steps or time.monotonic() - self._printed > _SECONDS_BETWEEN_LINES:

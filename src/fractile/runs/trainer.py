@@ -93,7 +93,7 @@ class Trainer:
         with Signals(enabled=self.folder is not None) as signals:
             while True:
                 row = self.record(lambda: signals.received is not None)
-                progress.update(loop.steps, self.settings.run.steps, self._recent_return())
+                progress.update(loop.steps, self.settings.run.steps, self._recent_score())
                 if row and callbacks:
                     with self._saving_on_error():
                         self.stopped = stop_by_callbacks(callbacks, row, self.policy("active")) or self.stopped
@@ -144,7 +144,7 @@ class Trainer:
             if ending and not self._evaluator.periodic:
                 self.save()  # The training is kept, whatever this first evaluation does.
             with self._saving_on_error():
-                results = {name: self._evaluated(name, interrupted) for name in self._functions if evaluating}
+                results = self._evaluations(interrupted) if evaluating else {}
             if interrupted():  # The row is made when the run resumes.
                 return None
             self._best |= {name: best for name, (_, best) in results.items()}
@@ -165,7 +165,12 @@ class Trainer:
             with self._explaining_divergence():
                 raise fault_error("diverged", self.loop.steps)
         status.best = {
-            name: {"step": best.policy.step, "return": best.score, "episodes": best.episodes}
+            name: {
+                "step": best.policy.step,
+                "return": best.score,
+                "episodes": best.episodes,
+                "max_steps": best.max_steps,
+            }
             for name, best in self._best.items()
         }
         status.step, status.elapsed_seconds = self.loop.steps, time.monotonic() - self._began
@@ -198,13 +203,20 @@ class Trainer:
                 with checkpoint.folder.reading("checkpoints"):
                     self._forecasters[name, step] = forecaster_from(arrays, functions.actor.architecture.skeleton)
             if at := self._status.best.get(name):
-                self._best[name] = Best(self._record(name, params, step, statistics), at["return"], int(at["episodes"]))
+                played = int(at["episodes"]), int(at["max_steps"]) or self.settings.run.eval_max_steps
+                self._best[name] = Best(self._record(name, params, step, statistics), at["return"], *played)
 
-    def _evaluated(self, learner: str, interrupted: Callable[[], bool]) -> tuple[Evaluation, Best]:
-        run, policy = self.settings.run, record_of(self.policy(learner))
-        result = self._evaluator.evaluated(policy, run.eval_episodes, derived_seed(run.seed, policy.step), interrupted)
-        further = partial(self._evaluator.evaluated, seed=derived_seed(run.seed, "best"), interrupted=interrupted)
-        return result, better_of(self._best.get(learner), policy, result, run, further)
+    def _evaluations(self, interrupted: Callable[[], bool]) -> dict[str, tuple[Evaluation, Best]]:
+        run, results = self.settings.run, {}
+        policies = {name: record_of(self.policy(name)) for name in self._functions}
+        rows = [*self.rows, self.loop.state.episode_stats.metrics()]
+        max_steps = self._evaluator.step_limit(policies["active"], rows, interrupted)
+        play = partial(self._evaluator.evaluated, max_steps=max_steps, interrupted=interrupted)
+        for name, policy in policies.items():
+            result = play(policy, run.eval_episodes, derived_seed(run.seed, policy.step))
+            further = partial(play, seed=derived_seed(run.seed, "best"))
+            results[name] = result, better_of(self._best.get(name), policy, result, run, max_steps, further)
+        return results
 
     @contextlib.contextmanager
     def _explaining_divergence(self) -> Iterator[None]:
@@ -239,6 +251,11 @@ class Trainer:
     def _logged(self, results: dict[str, Evaluation], trained_until: float) -> Row:
         state, step, (first, since) = self.loop.state, self.loop.steps, self._rate_since
         row: Row = {"step": step, "updates": int(state.updates), **state.episode_stats.metrics()}
+        under_way = state.episode_stats.under_way()
+        if not any("train/return" in own for own in (row, *self.rows)):
+            reward, steps = np.subtract(under_way, self._status.logged_play).tolist()
+            row |= {"train/reward_per_step": reward / steps} if steps == step - self._status.logged_step else {}
+        self._status.logged_play = under_way
         row |= {f"train/{key}": mean for key, mean in self.loop.info_means().items()}
         for name, result in results.items():
             row |= {metric_prefix(name) + metric: value for metric, value in evaluation_metrics(result).items()}
@@ -254,9 +271,12 @@ class Trainer:
         self._status.logged_step, self._rate_since = step, (step, time.monotonic())
         return row
 
-    def _recent_return(self) -> float | None:
-        rows = (row["train/return"] for row in reversed(self.rows) if "train/return" in row)
-        return next(rows, self.loop.state.episode_stats.metrics().get("train/return"))
+    def _recent_score(self) -> str:
+        for row in (*reversed(self.rows), self.loop.state.episode_stats.metrics()):
+            for name in ("return", "reward_per_step"):
+                if f"train/{name}" in row:
+                    return f"{name.replace('_', ' ')} {row[f'train/{name}']:.4g}"
+        return ""
 
 
 def _passed(period: int, earlier: int, step: int) -> bool:

@@ -88,7 +88,7 @@ class Settings:
         if run.life_loss_terminal and any(own.episode_risk != "none" for own in self.learners.values()):
             raise FractileError("episode_risk is about whole episodes, so life_loss_terminal must be off.")
         logged = {name + end for name in ("return", "objective") for end in ("", "_low", "_high")}
-        if taken := (logged | {"length", "episodes"}) & set(run.info_keys):
+        if taken := (logged | {"length", "episodes", "cut_short", "reward_per_step"}) & set(run.info_keys):
             raise FractileError(f"info_keys has {taken.pop()}, and the log uses that name already. Rename it in info.")
         if 0 < run.forecast_steps < MIN_FORECAST_STEPS:
             raise FractileError(f"forecast_steps must be {MIN_FORECAST_STEPS} or more, or 0 for no forecaster.")

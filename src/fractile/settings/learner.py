@@ -147,7 +147,7 @@ class ContinuousSettings:
         1.0, "Initial weight of the entropy bonus, in rewards as learned.", 0, 1e6, positive=True
     )
     entropy: float = setting(-1.0, "The actor's entropy that this weight steers to, for each dimension.", -4, 0.6)
-    noise_steps: int = setting(1, "Steps for which every fourth environment holds the actor's noise.", 1, 4_096)
+    noise_steps: int = setting(1, "Steps for which the actor's noise is held, in a quarter of the play.", 1, 4_096)
     actor_share: float = setting(1.0, "Share of each batch that the actor learns from.", 0, 1, positive=True)
     one_step_share: float = setting(
         0.25, "Share of each batch whose targets are of one step, whatever n_step is.", 0, 1

@@ -95,6 +95,13 @@ class RecordSettings:
     eval_max_steps: int = setting(
         10_000, "Steps after which an evaluation episode is cut short.", 1, MAX_STEPS, affects_learning=False
     )
+    eval_share: float = setting(
+        0.0,
+        "Where no episode ends, the share of a run's steps that evaluation takes. 0: eval_max_steps alone decides.",
+        0,
+        100,
+        affects_learning=False,
+    )
     forecast_steps: int = setting(
         0,
         "Steps played after training, with the policy frozen, to fit and check its forecasts. 0: none.",

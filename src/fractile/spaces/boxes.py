@@ -40,7 +40,8 @@ class BoxSpec:
             if not -_AS_GOOD_AS_INFINITE < low <= high < _AS_GOOD_AS_INFINITE:
                 raise FractileError(
                     f"{self.name_of(place)} runs from {low:g} to {high:g}, and every dimension of an action needs "
-                    "finite bounds. Give the action space the range that is really of use."
+                    "finite bounds. Give the action space the range that is really of use. If the environment is in "
+                    "Gymnasium's ClipAction, drop that wrapper: it removes the bounds, and no action leaves them."
                 )
 
     @classmethod
@@ -90,19 +91,27 @@ class BoxSpec:
         values = xp.minimum(xp.maximum(middle + half * numbers, ends[0]), ends[1])
         return values.astype(self.dtype if xp is np else "float32").reshape(numbers.shape[:-1] + self.shape)
 
-    def numbers(self, actions: Any, count: int) -> Float[np.ndarray, "batch dimension"]:
+    def values_of(self, actions: Any, count: int) -> Float[np.ndarray, "batch dimension"]:
         """From `count` actions, as `actions` gives them."""
-        middle, half, low, high = self._in_float64
         if self.names and (isinstance(actions, Mapping) or hasattr(actions, "columns") or self._is_a_row(actions)):
             columns = coded_rows([column_leaf(name, "number") for name in self.names], actions)
             actions = np.stack(list(columns.values()), axis=-1)
         try:
-            values = real_array(actions).reshape(count, len(low)).astype(float)
+            return real_array(actions).reshape(count, len(self.low)).astype(float)
         except CAST_ERRORS:
             wanted = f"{count:,} actions, one for each observation," if count > 1 else "an action"
             raise FractileError(f"This takes {wanted} of the shape {self.shape}, and got {actions!r:.80}.") from None
-        slack = _ROUNDING * half + np.spacing(np.abs(middle).astype(np.float32))
-        if (outside := ~((low - slack <= values) & (values <= high + slack))).any():
+
+    def is_outside(self, values: Float[np.ndarray, "batch dimension"], reach: float = 0) -> np.ndarray:
+        """By more than rounding, and `reach` times the range."""
+        middle, half, low, high = self._in_float64
+        slack = (_ROUNDING + 2 * reach) * half + np.spacing(np.abs(middle).astype(np.float32))
+        return ~((low - slack <= values) & (values <= high + slack))
+
+    def numbers(self, actions: Any, count: int, reach: float = 0) -> Float[np.ndarray, "batch dimension"]:
+        """An action that lies outside by less than `reach` times the range is clipped."""
+        (middle, half, low, high), values = self._in_float64, self.values_of(actions, count)
+        if (outside := self.is_outside(values, reach)).any():
             row, place = np.argwhere(outside)[0]
             raise FractileError(
                 f"{self.name_of(place)} is {values[row, place]:.7g}, outside its bounds of {low[place]:.7g} and "

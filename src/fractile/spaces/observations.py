@@ -1,7 +1,6 @@
 """Nested observation spaces, as a flat tuple of arrays."""
 
 import math
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Bool
 
-from fractile.errors import FractileError, suggestion
+from fractile.errors import FractileError, quoted, suggestion
 from fractile.settings.fields import MAX_NESTING
 from fractile.spaces.values import CAST_ERRORS, is_exact, real_array
 from fractile.timestep import Leaves
@@ -29,7 +28,7 @@ class Leaf:
     """One array of an observation. Categories have `sizes` and `starts`; numbers and flags have none."""
 
     path: KeyPath
-    kind: str  # "number", "flag" or "category"
+    kind: str  # "number", "flag", "category", or "row" for all of a table's columns.
     shape: tuple[int, ...]
     dtype: str  # As stored: the space's own type, narrowed to 32 bits.
     sizes: tuple[int, ...] = ()
@@ -37,6 +36,8 @@ class Leaf:
     declared: str = field(default="", compare=False)  # The space's own type, which an exported policy takes.
     labels: tuple[str, ...] = ()  # Of a table's categories.
     bounds: Any = field(default=None, compare=False, repr=False)  # A live Box's (low, high). A run does not store them.
+    optional: bool = False  # A table's number or flag, which is NaN where it is missing.
+    columns: tuple["Leaf", ...] = ()  # Of a row.
 
     @property
     def name(self) -> str:
@@ -44,7 +45,7 @@ class Leaf:
 
     @property
     def inputs(self) -> int:
-        return sum(self.sizes) or math.prod(self.shape)
+        return sum(column.inputs for column in self.columns) or sum(self.sizes) or math.prod(self.shape) + self.optional
 
     def pick(self, obs: Any) -> Any:
         try:
@@ -72,6 +73,8 @@ class Leaf:
     def is_invalid(self, values: Any, xp: Any = np) -> Bool[Any, " row"] | None:
         """For each of several observations: a NaN, an infinity, or a category outside the space. None: never."""
         rows = values.reshape(-1, math.prod(self.shape))
+        if self.columns:  # Missing values and categories were checked as the columns were read.
+            return xp.any(xp.isinf(rows), axis=1)
         if self.kind == "category":
             codes = rows - np.array([self.starts], np.int32)
             return xp.any((codes < 0) | (codes >= np.array([self.sizes])), axis=1)
@@ -148,7 +151,7 @@ def _leaves(space: spaces.Space[Any], path: KeyPath) -> Iterator[Leaf]:
         )
     else:
         keys = list(takewhile(lambda key: isinstance(key, str), path))
-        leave_out = f"Leave it out with --ignore-obs {shlex.quote('.'.join(map(str, keys)))}, or use" if keys else "Use"
+        leave_out = f"Leave it out with --ignore-obs {quoted('.'.join(map(str, keys)))}, or use" if keys else "Use"
         raise FractileError(
             f"{Leaf(path, '', (), '').name} is of the space {type(space).__name__}, which has no fixed shape. "
             f"{leave_out} Box, Discrete, MultiBinary or MultiDiscrete, alone or in Tuples and Dicts."
@@ -172,9 +175,32 @@ class ObservationSpec:
     def of(cls, space: spaces.Space[Any]) -> "ObservationSpec":
         return cls(tuple(leaf for leaf in _leaves(space, ()) if leaf.inputs))
 
+    @classmethod
+    def of_columns(cls, columns: Sequence[Leaf]) -> "ObservationSpec":
+        """A table's row is one array, since the time to compile grows with the number of arrays."""
+        return cls((Leaf((), "row", (len(columns),), "float32", declared="float32", columns=tuple(columns)),))
+
+    @property
+    def named(self) -> tuple[Leaf, ...]:
+        """What users give by name: a table's columns, or else the leaves."""
+        return self.leaves[0].columns or self.leaves
+
+    def packed(self, arrays: Sequence[Any], xp: Any = np) -> Leaves:
+        """From an array for each of `named`."""
+        return (
+            (xp.stack([array.astype("float32") for array in arrays], axis=-1),)
+            if self.leaves[0].columns
+            else (*arrays,)
+        )
+
+    def unpacked(self, obs: Leaves) -> Leaves:
+        if not (columns := self.leaves[0].columns):
+            return obs
+        return tuple(obs[0][..., place].astype(column.dtype) for place, column in enumerate(columns))
+
     @property
     def largest(self) -> Leaf:
-        return max(self.leaves, key=lambda leaf: leaf.inputs)
+        return max(self.named, key=lambda leaf: leaf.inputs)
 
     def advice_if_large(self) -> str:
         """For a network that is too large."""

@@ -1,36 +1,40 @@
 """A table's rows as observations: by the columns' names, and with categories by their labels."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fractile.errors import FractileError, printable, suggestion
+from fractile.spaces.numerals import MISSING, number_in
 from fractile.spaces.observations import Leaf
 
 FLAG_WORDS = {"true": 1, "false": 0, "yes": 1, "no": 0}
+MISSING_LABEL = ""  # The category of an empty cell.
 
 
 def folded(name: object) -> str:
     """A column's name, as far as it matters."""
-    return " ".join(str(name).split()).casefold()
+    return " ".join(unicodedata.normalize("NFC", str(name)).split()).casefold()
 
 
 def label_of(value: Any) -> str:
-    """3, 3.0 and "3" are one category."""
+    """3, 3.0 and "3" are one category, and so are an accent's composed and combining forms."""
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
-    return str(int(value)) if isinstance(value, float | np.floating) and value % 1 == 0 else str(value).strip()
+    if isinstance(value, float | np.floating) and value % 1 == 0:
+        return str(int(value))
+    return unicodedata.normalize("NFC", str(value)).strip()
 
 
-def column_leaf(name: str, kind: str, labels: tuple[str, ...] = ()) -> Leaf:
+def column_leaf(name: str, kind: str, labels: tuple[str, ...] = (), optional: bool = False) -> Leaf:
     if kind == "category":
         return Leaf((name,), kind, (), "int32", (len(labels),), (0,), "int64", labels=labels)
-    return (
-        Leaf((name,), kind, (), "int8", declared="bool")
-        if kind == "flag"
-        else Leaf((name,), kind, (), "float32", declared="float32")
-    )
+    if kind == "flag" and not optional:
+        return Leaf((name,), kind, (), "int8", declared="bool")
+    return Leaf((name,), kind, (), "float32", declared="float32", optional=optional)
 
 
 def coded_rows(leaves: Sequence[Leaf], rows: Any) -> dict[Any, np.ndarray]:
@@ -61,28 +65,58 @@ def key_for(leaf: Leaf, keys: Mapping[str, Any], where: str) -> Any:
 def coded(leaf: Leaf, values: Any) -> np.ndarray:
     """One column's values, as the numbers that the leaf holds."""
     array, name = np.asarray(values), leaf.path[0]
-    is_plain = not leaf.labels and array.dtype.kind in "biuf"
-    if is_plain and (np.isin(array, (0, 1)) if leaf.kind == "flag" else np.isfinite(array)).all():
-        return array
-    places, flat = {label: place for place, label in enumerate(leaf.labels)}, array.ravel().tolist()
-
-    def number(value: Any) -> float:
-        label = label_of(value)
-        if label in places:
-            return places[label]
-        if value is None or label.lower() in ("", "nan", "<na>", "nat"):
-            raise FractileError(f"A value of the column {name!r} is missing. Fill it in.")
-        if leaf.labels:
-            advice = suggestion(label, leaf.labels) or "Train on logs that have it."
-            raise FractileError(f"The column {name!r} has {printable(label)!r}, which the policy never saw. {advice}")
-        try:
-            return (FLAG_WORDS | {"1": 1, "0": 0})[label.lower()] if leaf.kind == "flag" else float(label)
-        except (KeyError, ValueError):
-            wanted = "true or false" if leaf.kind == "flag" else "a number"
-            raise FractileError(f"The column {name!r} has {printable(label)!r}, and must have {wanted}.") from None
-
+    if not leaf.labels and array.dtype.kind in "biuf":
+        fits = np.isin(array, (0, 1)) if leaf.kind == "flag" else np.isfinite(array)
+        if (fits | (leaf.optional & np.isnan(array))).all():
+            return array
+    flat = (array if array.dtype.kind != "U" else np.asarray(values, object)).ravel().tolist()  # NaN stays a float.
+    number = partial(_place, name, _places(leaf.labels)) if leaf.labels else partial(_number, leaf)
     try:
         known = {value: number(value) for value in dict.fromkeys(flat)}
     except TypeError:
         raise FractileError(f"The column {name!r} must have one plain value in each row.") from None
     return np.array([known[value] for value in flat], float).reshape(array.shape)
+
+
+def _places(labels: Sequence[str]) -> dict[str, int]:
+    """Also by what pandas makes of a label as it reads a file: 7 of 007, and a missing value of NA."""
+    places = {label_of(label): place for place, label in enumerate(labels)}
+    aliases: dict[str, list[int]] = {}
+    for label, place in places.items():
+        if label.isdecimal() or label.lower() in MISSING - {"-", "?"}:
+            aliases.setdefault(str(int(label)) if label.isdecimal() else MISSING_LABEL, []).append(place)
+    return {alias: own[0] for alias, own in aliases.items() if len(own) == 1} | places
+
+
+def _is_null(value: Any) -> bool:
+    return value is None or (not isinstance(value, str) and str(value).lower() in ("nan", "<na>", "nat"))
+
+
+def _place(name: object, places: dict[str, int], value: Any) -> float:
+    label = MISSING_LABEL if _is_null(value) else label_of(value)
+    if label in places:
+        return places[label]
+    if label == MISSING_LABEL:
+        raise _never_missing(name)
+    advice = suggestion(label, filter(None, places)) or "Train on logs that have it."
+    raise FractileError(f"The column {name!r} has {printable(label)!r}, which the policy never saw. {advice}")
+
+
+def _number(leaf: Leaf, value: Any) -> float:
+    name, label = leaf.path[0], label_of(value).lower()
+    if _is_null(value) or label in MISSING:
+        if leaf.optional:
+            return np.nan
+        raise _never_missing(name)
+    try:
+        number = (FLAG_WORDS | {"1": 1, "0": 0})[label] if leaf.kind == "flag" else number_in(label)
+    except (KeyError, ValueError):
+        number = np.nan
+    if not np.isfinite(number):
+        wanted = "true or false" if leaf.kind == "flag" else "a finite number"
+        raise FractileError(f"The column {name!r} has {printable(label)!r}, and must have {wanted}.")
+    return number
+
+
+def _never_missing(name: object) -> FractileError:
+    return FractileError(f"A value of the column {name!r} is missing, and none was in the policy's logs. Fill it in.")

@@ -56,7 +56,8 @@ class Task:
 
     def to_json(self) -> dict[str, Any]:
         leaves = [
-            {key: value for key, value in vars(leaf).items() if key != "bounds"} for leaf in self.observations.leaves
+            {key: value for key, value in vars(leaf).items() if key not in ("bounds", "columns")}
+            for leaf in self.observations.named
         ]
         return {"observations": leaves, "actions": asdict(self.actions), "masked": self.masked}
 
@@ -93,15 +94,17 @@ class Task:
                 **numbers(leaf),
                 declared=np.dtype(leaf["declared"]).name,
                 labels=tuple(map(str, leaf.get("labels", ()))),
+                optional=bool(leaf.get("optional")),
             )
             for leaf in stored["observations"]
         )
         own = (box if "low" in stored["actions"] else actions)(stored["actions"])
-        return cls(ObservationSpec(leaves), own, bool(stored["masked"]))
+        observations = ObservationSpec.of_columns(leaves) if own.is_of_a_table else ObservationSpec(leaves)
+        return cls(observations, own, bool(stored["masked"]))
 
 
 def _observations_text(task: Task) -> str:
     return ", ".join(
         f"{leaf.name} with {values_text(leaf.sizes, leaf.starts) or f'shape {leaf.shape}'}"
-        for leaf in task.observations.leaves
+        for leaf in task.observations.named
     )

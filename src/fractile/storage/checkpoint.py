@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors.numpy
 
+from fractile.durable import sync_folder, write_durably
 from fractile.errors import FractileError
 from fractile.policies.forecaster import PREFIX
-from fractile.storage.folder import MANIFEST, RunFolder, sync_folder, write_durably
+from fractile.storage.folder import MANIFEST, RunFolder
 from fractile.storage.migrations import migrated_arrays
 
 Arrays = dict[str, np.ndarray]
@@ -28,17 +29,24 @@ class RunStatus:
     logged_step: int = 0  # Of the log's last row.
     elapsed_seconds: float = 0.0
     log_bytes: dict[str, int] = field(default_factory=dict)
-    best: dict[str, dict[str, float]] = field(default_factory=dict)  # Each learner's "step", "return" and "episodes".
+    best: dict[str, dict[str, float]] = field(default_factory=dict)  # Each learner's "step", "return", and more.
     lost_rows: list[list[int]] = field(default_factory=list)  # The steps between which the log was found cut.
+    logged_play: list[float] = field(default_factory=lambda: [0, 0])  # Reward and steps under way at the last row.
 
     def __post_init__(self) -> None:
         self.step, self.logged_step = int(self.step), int(self.logged_step)
         self.elapsed_seconds = float(self.elapsed_seconds)
         self.log_bytes = {name: max(0, int(length)) for name, length in self.log_bytes.items()}
         self.best = {
-            name: {"step": int(at["step"]), "return": float(at["return"]), "episodes": int(at.get("episodes", 0))}
+            name: {
+                "step": int(at["step"]),
+                "return": float(at["return"]),
+                **{key: int(at.get(key, 0)) for key in ("episodes", "max_steps")},
+            }
             for name, at in self.best.items()
         }
+        reward, steps = map(float, self.logged_play)
+        self.logged_play = [reward, steps]
         self.lost_rows = [[int(first), int(last)] for first, last in self.lost_rows]
 
 
@@ -78,7 +86,7 @@ class Checkpoint:
                 arrays = safetensors.numpy.load(content)
             except safetensors.SafetensorError as error:
                 raise self.folder.damaged(path, str(error)) from None
-        return migrated_arrays(name, arrays) if self._format == 1 else arrays
+        return migrated_arrays(name, arrays, self.folder.task()) if self._format == 1 else arrays
 
     def optional(self, name: str) -> Arrays:
         return self.read(name) if name in self.files else {}

@@ -4,17 +4,16 @@ import contextlib
 import json
 import os
 import platform
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import filelock
 import jax
 
-from fractile.errors import FractileError, Location, users_path, warn
-from fractile.part_names import part_descriptions, part_names, without_checksum
+from fractile.durable import sync_folder, write_durably
+from fractile.errors import FractileError, Location, users_path
+from fractile.part_names import check_same_parts, part_descriptions, part_names
 from fractile.settings.files import RENAMED_SINCE_FORMAT_1, read_settings, settings_text
 from fractile.settings.flat import Settings
 from fractile.settings.run import usual_forecast_steps
@@ -92,17 +91,7 @@ class RunFolder:
         """The user's own parts are recorded by name and never imported, so the caller must bring the same again."""
         with self.reading(_IDENTITY):
             stored, descriptions = dict(self.identity()["parts"]), dict(self.identity().get("part_descriptions", {}))
-        names, described = part_names(parts), part_descriptions(parts)
-        for role in sorted(stored | names) if roles is None else roles:
-            if stored.get(role) != names.get(role):
-                raise FractileError(
-                    f"{self.path} was trained with {role} = {stored.get(role, 'the built-in one')}, and you gave "
-                    f"{names.get(role, 'no such part')}. Give the same fractile.Agent again, as agent=... in "
-                    "Python or as --agent module:name."
-                )
-            before, now = (without_checksum(side.get(role, "")) for side in (descriptions, described))
-            if before and before != now:
-                warn(f"{self.path} was trained with {role} = {before}, and it is now {now}.")
+        check_same_parts(str(self.path), stored, descriptions, parts, roles)
 
     def check_writable(self) -> None:
         """Refuses anything but a run, an empty folder or a new one. It writes nothing."""
@@ -207,25 +196,3 @@ class RunFolder:
 
 def _names_in(values: Mapping[str, Any]) -> list[str]:
     return [*values, *(f"env_kwargs.{key}" for key in values.get("env_kwargs", ()))]
-
-
-def write_durably(path: Path, content: bytes) -> None:
-    with path.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-        if sys.platform == "darwin":  # There, fsync stops at the disk's own cache.
-            import fcntl
-
-            with contextlib.suppress(OSError):  # A network's file system may lack it.
-                fcntl.fcntl(file, fcntl.F_FULLFSYNC)
-
-
-def sync_folder(path: Path) -> None:
-    """Makes the folder's list of files survive a power cut. Windows cannot open a folder, and needs no such call."""
-    if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

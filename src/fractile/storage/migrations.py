@@ -1,6 +1,7 @@
 """Reads what format 1 stored as format 2.
 
 With continuous actions, format 1 had one more critic, which learned the plain return. It becomes the forecaster.
+For a table it had arrays for each column, which become those of the whole row.
 """
 
 import re
@@ -8,7 +9,12 @@ import re
 import numpy as np
 
 from fractile.policies.forecaster import PREFIX
+from fractile.spaces.task import Task
 
+Arrays = dict[str, np.ndarray]
+
+_STARTS = "stock.starts.rows.0."
+_OF_A_COLUMN = re.compile(rf"(?P<before>obs\.|scales\.obs\.|{_STARTS})\d+(?P<after>(\.\w+)?)")
 _FORECAST_CRITIC = {"control.forecast.": f"{PREFIX}critic.trunk.", "head.": f"{PREFIX}critic.head."}
 # In a target network or an optimiser's state. The other critics' heads stay.
 _OF_THE_FORECAST_CRITIC = re.compile(
@@ -16,7 +22,25 @@ _OF_THE_FORECAST_CRITIC = re.compile(
 )
 
 
-def migrated_arrays(file: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+def migrated_arrays(file: str, arrays: Arrays, task: Task) -> Arrays:
+    arrays = _with_forecaster(file, arrays)
+    return _with_whole_rows(arrays, len(task.observations.named)) if task.is_of_a_table else arrays
+
+
+def _with_whole_rows(arrays: Arrays, columns: int) -> Arrays:
+    """Only numbers had scales. The others get those of a constant, which nothing reads."""
+    joined: Arrays = {}
+    for name in arrays:
+        if (found := _OF_A_COLUMN.fullmatch(name)) and "{before}0{after}".format(**found.groupdict()) not in joined:
+            before, after = found["before"], found["after"]
+            blank = np.zeros_like(arrays[name])
+            parts = [arrays.get(f"{before}{place}{after}", blank) for place in range(columns)]
+            parts = [part.reshape(part.shape[:-1]) if before != _STARTS and part.ndim else part for part in parts]
+            joined[f"{before}0{after}"] = np.stack(parts, axis=-1).astype(np.float32)
+    return {name: array for name, array in arrays.items() if not _OF_A_COLUMN.fullmatch(name)} | joined
+
+
+def _with_forecaster(file: str, arrays: Arrays) -> Arrays:
     if not any("control.critics." in name for name in arrays):
         return arrays
     if file.startswith("learner-"):

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import jax
+
 from fractile.envs.sources import JaxSource
 from fractile.errors import FractileError, FractileWarning
 from fractile.presets.resolve import resumed_settings
@@ -103,7 +105,7 @@ def _needs(plan: Plan) -> Needs:
     available = memory.available_bytes()
     beside_replay = max(available - memory.room_for_replay(plan.agent, plan.settings), 0)
     compiled = isinstance(plan.source, JaxSource) and not plan.settings.run.dataset
-    return Needs(memory.replay_bytes(plan.agent) + beside_replay, available, compiled)
+    return Needs(memory.replay_bytes(plan.agent) + beside_replay, available, compiled, jax.default_backend() != "cpu")
 
 
 def _scores(rows: list[Row]) -> tuple[float | None, float | None]:

@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 
 from fractile.errors import FractileError, import_extra, warn
 from fractile.runs.cards import share_cards
+from fractile.runs.compilation_cache import THREADS
 from fractile.sweeps.jobs import TICK_SECONDS, Job, Workers
 from fractile.sweeps.status import Status
 
@@ -75,7 +76,7 @@ class Cluster(Workers):
 def _run(job: Job, folder: str, cpus: int, gpus: float) -> list[Status]:
     with contextlib.suppress(OSError):  # The user's modules and relative paths are found there, where it is shared.
         os.chdir(folder)
-    os.environ.setdefault("PJRT_NPROC", str(cpus))  # Ray pins nothing, and XLA would start a thread for every core.
+    os.environ.setdefault(THREADS, str(cpus))  # Ray pins nothing, and XLA would start a thread for every core.
     share_cards()
     if 0 < gpus < 1:  # Ray only counts the shares. This makes a cell check its replay against its own.
         os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", f"{0.9 * gpus:.3f}")

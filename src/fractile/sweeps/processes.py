@@ -13,12 +13,10 @@ from collections.abc import Iterator
 from multiprocessing.connection import Connection, wait
 
 from fractile.runs.cards import VISIBLE, share_cards, visible_cards
+from fractile.runs.compilation_cache import THREADS, keep_compiled_code
+from fractile.runs.cores import usable_cores
 from fractile.sweeps.jobs import TICK_SECONDS, Job, Workers
 from fractile.sweeps.status import Status
-
-
-def usable_cores() -> list[int]:
-    return sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else list(range(os.cpu_count() or 1))
 
 
 class Processes(Workers):
@@ -35,7 +33,8 @@ class Processes(Workers):
         waiting, running = deque(jobs), dict[int, Job]()
         while waiting or running:
             for slot in (slot for slot in range(len(self._cores)) if slot not in running):
-                beside = [job for other, job in running.items() if self._cards[other] == self._cards[slot]]
+                card = self._cards[slot]
+                beside = [job for other, job in running.items() if self._cards[other] == card or not job.on_gpu]
                 if not waiting or (beside and _too_large([*beside, waiting[0]], available_bytes)):
                     continue
                 if slot not in self._workers or not self._workers[slot].process.is_alive():
@@ -92,6 +91,8 @@ def _serve(connection: Connection, lifeline: Connection, cores: set[int], card: 
     if sys.platform == "linux":
         for thread in os.listdir("/proc/self/task"):  # noqa: PTH208  # Later threads inherit it.
             os.sched_setaffinity(int(thread), cores)
+    os.environ.setdefault(THREADS, str(len(cores)))  # Elsewhere nothing is pinned, and XLA would take every core.
+    keep_compiled_code()
     share_cards()
     if card:
         os.environ[VISIBLE] = card

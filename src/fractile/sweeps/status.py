@@ -11,6 +11,7 @@ class Needs:
     memory_bytes: int = 0
     available_bytes: int = 0
     compiled: bool = False  # Its whole loop is a JAX function, so its seeds can be vectorised.
+    on_gpu: bool = False
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fractile.errors import FractileError, warn
+from fractile.runs.cores import core_count
 from fractile.sweeps.cluster import Cluster
 from fractile.sweeps.display import Display
 from fractile.sweeps.grid import MAX_CELLS, Cell
 from fractile.sweeps.jobs import Job, Workers
-from fractile.sweeps.processes import Processes, usable_cores
+from fractile.sweeps.processes import Processes
 from fractile.sweeps.progress_files import ProgressFiles, new_progress_files
 from fractile.sweeps.status import Status
 
@@ -71,7 +72,7 @@ def _workers(options: Options) -> Workers:
         )
     if options.ray not in (None, "local"):
         return Cluster(options.ray, options.processes or MAX_CELLS, options.cpus, options.gpus)
-    if options.cpus > (cores := len(usable_cores())):
+    if options.cpus > (cores := core_count()):
         raise FractileError(f"--cpus is {options.cpus}, and this process may use {cores} cores. Lower it.")
     processes = options.processes or cores // options.cpus
     return (
@@ -119,7 +120,9 @@ def _training_jobs(
     size = max(1, min(vectorize, needs.available_bytes // (2 * needs.memory_bytes))) if needs.compiled else 1
     for first in range(0, len(waiting), size):
         cells = waiting[first : first + size]
-        yield Job("train", cells, progress_files, needs.memory_bytes * (2 * len(cells) if len(cells) > 1 else 1))
+        yield Job(
+            "train", cells, progress_files, needs.memory_bytes * (2 * len(cells) if len(cells) > 1 else 1), needs.on_gpu
+        )
 
 
 def _announce(statuses: Iterable[Status], display: Display, warned: set[str]) -> None:

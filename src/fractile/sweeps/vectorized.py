@@ -42,7 +42,7 @@ def train_together(trainers: Mapping[str, Trainer], progress: Mapping[str, Progr
                     programs[key] = _Program(loops[0])
                 for step in programs[key].advance(loops, until_steps, signals):
                     for name in team:
-                        progress[name].update(step, going[name].settings.run.steps, None)
+                        progress[name].update(step, going[name].settings.run.steps, "")
     return errors
 
 

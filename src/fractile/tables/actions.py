@@ -8,7 +8,7 @@ from fractile.spaces.actions import ActionSpec
 from fractile.spaces.boxes import BoxSpec
 from fractile.tables.columns import Column
 from fractile.tables.episodes import Ordering
-from fractile.tables.files import Table
+from fractile.tables.table import Table
 
 MAX_CHOICES = 256
 

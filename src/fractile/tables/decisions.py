@@ -1,11 +1,9 @@
 """A table's columns in their roles, checked, as whole episodes."""
 
-import contextlib
 import re
 import string
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from shlex import quote
 from typing import Any
 
 import numpy as np
@@ -17,12 +15,16 @@ from fractile.spaces.rows import column_leaf, folded
 from fractile.spaces.task import Task
 from fractile.tables.actions import actions_in
 from fractile.tables.columns import Column, categories_of, typed_columns
-from fractile.tables.episodes import Ordering, check_ends, check_has_every_step, check_is_in_order, date_order, ordering
-from fractile.tables.files import Table, read_table
-from fractile.tables.suspects import check_observation, check_spellings, suspicion
+from fractile.tables.endings import Episodes, episodes_in
+from fractile.tables.episodes import Ordering, check_has_every_step, check_ids_are_not_reused, check_is_in_order
+from fractile.tables.files import read_table
+from fractile.tables.leaks import leaks
+from fractile.tables.refusals import Refusals
+from fractile.tables.suspects import check_is_no_leak, check_observation, check_spellings, suspicion
+from fractile.tables.table import Table
 
 _NAMES_A_COST = re.compile("cost|loss|penalt|expens|spend|delay", re.IGNORECASE)
-_DROP = "Fill it in, or leave out such episodes with --drop-incomplete"
+_PLAIN_ROLES = "reward", "terminated", "truncated", "order"
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Reading:
     action: Sequence[str] = ("action",)
     reward: str = "reward"
     terminated: str | None = None
+    truncated: str | None = None
     order: str | None = None
     ignore: Sequence[str] = ()
     numbers: Sequence[str] = ()
@@ -41,11 +44,12 @@ class Reading:
     drop_incomplete: bool = False
     cost: bool = False  # Of the column `reward`, less is better.
     continuous: bool = False
+    encoding: str | None = None
 
 
 def decisions_in(given: Any, reading: Reading) -> tuple[StoredTable, list[str]]:
     """Also gives notes on what was left out."""
-    table = read_table(given, [*reading.action, reading.reward, reading.episode or "episode"])
+    table = read_table(given, [*reading.action, reading.reward, reading.episode or "episode"], reading.encoding)
     ignored, numbers, categories = (
         {table.column(name, f"--{flag}") for name in getattr(reading, flag)}
         for flag in ("ignore", "numbers", "categories")
@@ -54,34 +58,54 @@ def decisions_in(given: Any, reading: Reading) -> tuple[StoredTable, list[str]]:
     taken = {name for role, name in roles.items() if role != "order"}
     seen = sorted((name for name in table.columns if name not in taken | ignored), key=folded)
     used = dict.fromkeys([*seen, *(name for role, name in roles.items() if role != "episode")])
-    columns = typed_columns(table, list(used), numbers | {roles["reward"]}, categories, reading.decimal)
+    refusals, codes, settled = Refusals(), set(seen) - set(roles.values()), numbers | categories
+    columns = typed_columns(
+        table, list(used), numbers | {roles["reward"]}, categories, reading.decimal, refusals, codes
+    )
+    if any(name in refusals for name in roles.values()):
+        refusals.check(seen)
     if "episode" in roles:
         columns[roles["episode"]] = categories_of(roles["episode"], table.columns[roles["episode"]])
 
-    found, notes = _whole_episodes(table, columns, roles, reading.drop_incomplete)
+    episodes, notes = episodes_in(table, {role: columns[name] for role, name in roles.items()}, reading.drop_incomplete)
+    found = episodes.ordering
     for name in columns:
         columns[name] = columns[name].at(found.rows)
-    for column in _counters(table, {name: columns[name] for name in used if name not in taken}, ignored - taken, found):
+    for name in [name for name in seen if name in columns and columns[name].missing.all()]:
+        seen.remove(name)
+        notes.append(f"{name!r} is empty, and is left out.")
+    for column in _counters(
+        table, [columns[name] for name in used if name in columns.keys() - taken], ignored - taken, found
+    ):
         if reading.order is None:
+            check_ids_are_not_reused(table, found, column)
             check_is_in_order(table, found, column)
         if column.name not in numbers:
             check_has_every_step(table, found, column)
-    if (order := roles.get("order")) in seen and order not in numbers | categories and suspicion(columns[order], found):
+    if (order := roles.get("order")) in seen and order not in settled and suspicion(columns[order], found):
         seen.remove(order)
         notes.append(f"{order!r} orders the rows, and the policy does not see it.")
-    for name in seen:
-        check_observation(table, columns[name], found, name in numbers | categories)
-    for name in {*seen, *roles.values()} - categories:
-        check_spellings(table, columns[name], found)
-    if reading.cost:
-        columns[roles["reward"]] = Column(roles["reward"], "number", 0 - columns[roles["reward"]].values)
-    elif _NAMES_A_COST.search(roles["reward"]) and columns[roles["reward"]].values.min() >= 0:
-        warn(f"A policy will make {roles['reward']!r} as large as it can. If less is better, name it with --cost.")
+    actions = [columns[name] for role, name in roles.items() if role.startswith("action")]
+    observed, reward = [columns[name] for name in seen if name in columns], columns[roles["reward"]]
+    signs = leaks(observed, actions, reward, found)
+    for column in observed:
+        with refusals.of(column.name):
+            check_observation(table, column, found, column.name in settled)
+            check_is_no_leak(table, column, found, None if column.name in settled else signs.get(column.name))
+    for name in sorted(columns.keys() & {*seen, *roles.values()} - categories):
+        with refusals.of(name):
+            check_spellings(table, columns[name], found)
+    refusals.check(seen)
     if not seen:
         raise FractileError(f"{table.name} has no column for what was seen before each decision. Add at least one.")
-    by_role = {role: columns[name] for role, name in roles.items()}
-    stored = _stored(table, [columns[name] for name in seen], by_role, found, reading.continuous)
-    if unfinished := int(found.first.sum() - stored.terminated.sum()):
+
+    if reading.cost:
+        reward = Column(reward.name, "number", 0 - reward.values)
+    elif _NAMES_A_COST.search(reward.name) and reward.known.min(initial=0) >= 0:
+        warn(f"A policy will make {reward.name!r} as large as it can. If less is better, name it with --cost.")
+    notes += [f"{name!r} is a duration, and is read in seconds." for name in used if name in table.durations]
+    stored = _stored(table, observed, actions, reward, episodes, reading.continuous)
+    if unfinished := np.count_nonzero(~episodes.terminated):
         notes.append(
             f"{unfinished:,} episodes do not terminate. The last row of each gives only its final observation."
         )
@@ -92,14 +116,14 @@ def _roles(table: Table, reading: Reading, ignored: set[str]) -> dict[str, str]:
     """Each further action column has the role "action" and a number."""
     roles, named = {}, {"episode": reading.episode}
     named |= {f"action{place or ''}": name for place, name in enumerate(reading.action)}
-    for role, name in (named | {role: getattr(reading, role) for role in ("reward", "terminated", "order")}).items():
+    for role, name in (named | {role: getattr(reading, role) for role in _PLAIN_ROLES}).items():
         if role in ("episode", "order") and name == "none" and not table.find(name):
             continue
         if name is not None:
             roles[role] = table.column(name, _flag(role))
         elif role != "order" and (own := table.find(role)) and own not in ignored:
             roles[role] = own
-    if reading.episode is None and not roles.keys() & {"episode", "terminated"}:
+    if reading.episode is None and not roles.keys() & {"episode", "terminated", "truncated"}:
         raise FractileError(
             f"{table.name} has no column 'episode'. Name the one that says which rows belong together with --episode. "
             "If each row stands alone, add --episode none"
@@ -114,69 +138,37 @@ def _flag(role: str) -> str:
     return "--" + role.rstrip(string.digits)
 
 
-def _counters(table: Table, columns: dict[str, Column], ignored: set[str], found: Ordering) -> Iterator[Column]:
-    """The columns that may show the rows' order. An ignored one does too, if it is whole and can be read."""
-    yield from columns.values()
-    for name in sorted(ignored - columns.keys()):
-        with contextlib.suppress(FractileError):
-            if not (column := typed_columns(table, [name], (), (), None)[name]).missing.any():
-                yield column.at(found.rows)
-
-
-def _whole_episodes(
-    table: Table, columns: dict[str, Column], roles: dict[str, str], drop: bool
-) -> tuple[Ordering, list[str]]:
-    episode, order, terminated = (columns.get(roles.get(role, "")) for role in ("episode", "order", "terminated"))
-    for name, column in columns.items():
-        if column.missing.all() and name not in roles.values():
-            raise FractileError(f"{table.name}: the column {name!r} is empty. Leave it out with --ignore {quote(name)}")
-        if column.missing.any() and (column is episode or not drop):
-            remedy = "Fill it in, or delete the row if it is a total or a note." if column is episode else _DROP
-            ignore = "" if name in roles.values() else f", or the column with --ignore {quote(name)}"
-            raise table.error(int(column.missing.argmax()), name, f"the value is missing. {remedy}{ignore}")
-    if (
-        terminated
-        and (wrong := ~(np.isin(terminated.values, (0, 1)) | terminated.missing) | bool(terminated.labels)).any()
-    ):
-        index = int(wrong.argmax())
-        raise table.error(index, terminated.name, f"{table.cell(index, terminated.name)} is not true, false, 1 or 0.")
-    if order and order.labels:
-        if (ranks := date_order(order)) is None:
-            advice = "Give --order numbers, or dates such as 2024-01-31 or 31.01.2024."
-            raise table.error(0, order.name, f"{table.cell(0, order.name)} has no clear order. {advice}")
-        order = Column(order.name, "number", ranks)
-    every = ordering(table, episode, order, terminated)
-    found = every.without_episodes_of(np.any([column.missing for column in columns.values()], axis=0))
-    if not len(found.rows):
-        emptiest = max(columns.values(), key=lambda column: column.missing.sum()).name
-        raise FractileError(
-            f"Every episode of {table.name} lacks a value, mostly of {emptiest!r}. Try --ignore {quote(emptiest)}"
-        )
-    if terminated:
-        check_ends(table, found, terminated)
-    dropped = every.first.sum() - found.first.sum()
-    return found, [f"{dropped:,} episodes with a missing value are left out."] if dropped else []
+def _counters(table: Table, columns: list[Column], ignored: set[str], found: Ordering) -> Iterator[Column]:
+    """The whole columns that may show the rows' order. An ignored one does too, if it can be read."""
+    others = typed_columns(table, sorted(ignored - {column.name for column in columns}), (), (), None, Refusals())
+    for column in (*columns, *(column.at(found.rows) for column in others.values())):
+        if not column.missing.any():
+            yield column
 
 
 def _stored(
-    table: Table, seen: Sequence[Column], roles: dict[str, Column], found: Ordering, continuous: bool
+    table: Table,
+    seen: Sequence[Column],
+    actions: Sequence[Column],
+    reward: Column,
+    episodes: Episodes,
+    continuous: bool,
 ) -> StoredTable:
-    """An episode that terminated repeats its last observation. Any other's last row is just that."""
-    ends = roles["terminated"].values == 1 if "terminated" in roles else found.last
-    steps = ~found.last | ends
+    """An episode whose last row is a step repeats that observation as its final one."""
+    found, steps = episodes.ordering, episodes.steps
     lengths = np.bincount(found.episode, steps).astype(np.int64)
     if not lengths.any():
         raise FractileError(
             f"No episode of {table.name} terminates or has a second row. Check --episode and --terminated."
         )
-    copies = np.where(lengths[found.episode] > 0, 1 + ends, 0)
-    observations = np.empty((copies.sum(), len(seen)), np.float32)
-    for place, column in enumerate(seen):
+    copies = np.where(lengths[found.episode] > 0, 1 + (found.last & steps), 0)
+    observations, leaves = np.empty((copies.sum(), len(seen)), np.float32), []
+    for place, column in enumerate(map(Column.with_gaps_as_a_category, seen)):
         observations[:, place] = np.repeat(column.values, copies)
-    decided = [column for role, column in roles.items() if role.startswith("action")]
-    spec, actions = actions_in(table, decided, found, continuous)
-    task = Task(ObservationSpec(tuple(column_leaf(own.name, own.kind, own.labels) for own in seen)), spec)
-    kept = lengths > 0
+        leaves.append(column_leaf(column.name, column.kind, column.labels, bool(column.missing.any())))
+    decided = ~np.any([column.missing for column in actions], axis=0)
+    spec, played = actions_in(table, [column.at(decided) for column in actions], found, continuous)
+    task, kept = Task(ObservationSpec.of_columns(leaves), spec), lengths > 0
     return StoredTable(
-        task, observations, actions[steps], roles["reward"].values[steps], lengths[kept], ends[found.last][kept]
+        task, observations, played[steps[decided]], reward.values[steps], lengths[kept], episodes.terminated[kept]
     )

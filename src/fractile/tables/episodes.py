@@ -1,20 +1,20 @@
 """Which rows form each episode, and in what order."""
 
 import re
-from shlex import quote
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
 
+from fractile.errors import quoted
 from fractile.tables.columns import Column
-from fractile.tables.files import Table
+from fractile.tables.dates import date_order
+from fractile.tables.table import Table
 
 Rows = Int[np.ndarray, " row"]
+Flags = Bool[np.ndarray, " row"]
 _COUNTS_DOWN = re.compile(r"left|remain|to.?go|until|down", re.IGNORECASE)
 _NAMES_A_STEP = re.compile(r"step|time|day|week|month|hour|round|period|turn|^t$", re.IGNORECASE)
-_YEAR_FIRST = re.compile(r"(?P<year>\d{4})[-/.](?P<month>\d\d?)([-/.](?P<day>\d\d?))?(?!\d)")
-_DAY_FIRST = re.compile(r"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4})")
 
 
 class Ordering(NamedTuple):
@@ -31,20 +31,32 @@ class Ordering(NamedTuple):
     def episode(self) -> Rows:
         return np.cumsum(self.first) - 1
 
-    def without_episodes_of(self, marked: Bool[np.ndarray, " row"]) -> "Ordering":
-        """`marked` is in the table's own order."""
-        kept = ~np.isin(self.episode, self.episode[marked[self.rows]])
+    def where(self, kept: Bool[np.ndarray, " row"]) -> "Ordering":
+        """Each episode must keep its first row, or none."""
         return Ordering(self.rows[kept], self.first[kept])
 
+    def up_to_first(self, marked: Bool[np.ndarray, " row"]) -> "Ordering":
+        """Each episode stops at its first marked row. `marked` is in this order."""
+        before = np.cumsum(marked) - marked
+        return self.where(before == before[self.first][self.episode])
 
-def ordering(table: Table, episode: Column | None, order: Column | None, terminated: Column | None) -> Ordering:
-    """With no `episode`, each termination ends one. With neither, each row is one."""
+
+def ordering(
+    table: Table, episode: Column | None, order: Column | None, terminated: Flags | None, truncated: Flags | None
+) -> Ordering:
+    """With no `episode`, each termination or truncation ends one. With none of the three, each row is one.
+
+    An id is a new episode's where it comes back after a truncation, or after its termination and other ids' rows.
+    """
     keys = [own.values for own in (order, episode) if own]
     rows = np.lexsort(keys) if keys else np.arange(len(table.rows))
+    no = np.zeros(len(rows), bool)
+    ended, cut = ((no if flags is None else flags)[rows[:-1]] for flags in (terminated, truncated))
     if episode:
-        starts = np.diff(episode.values[rows]) != 0
+        comes_back = np.diff(rows) > 1 if order is None else False
+        starts = (np.diff(episode.values[rows]) != 0) | cut | (ended & comes_back)
     else:
-        starts = terminated.values[rows[:-1]] == 1 if terminated else np.ones(len(rows) - 1, bool)
+        starts = ~no[1:] if terminated is None and truncated is None else ended | cut
     found = Ordering(rows, np.append(True, starts))
     if order and (tied := (np.diff(order.values[rows]) == 0) & ~starts).any():
         earlier, later = rows[tied.argmax() :][:2]
@@ -87,8 +99,27 @@ def check_is_in_order(table: Table, found: Ordering, column: Column) -> None:
         found.rows[1 + (within & (moves < 0)).argmax()],
         column.name,
         f"this column seems to order each episode, and here it goes back. To sort the rows by it, add --order "
-        f"{quote(column.name)}. If they are in order, add --order none",
+        f"{quoted(column.name)}. If they are in order, add --order none",
     )
+
+
+def check_ids_are_not_reused(table: Table, found: Ordering, column: Column) -> None:
+    """Files that were pasted together may each number their episodes from the start.
+
+    An id's rows then lie in blocks, and a count of the steps starts again in each. So would the day of the month.
+    """
+    within, moves = ~found.first[1:], np.diff(column.values)
+    breaks, inside = within & (np.diff(found.rows) > 1), within & (np.diff(found.rows) == 1)
+    counts = column.is_whole and inside.any() and breaks.any() and np.all(moves[inside] == 1)
+    if counts and np.all(column.values[1:][breaks] == column.values[found.first][found.episode[1:][breaks]]):
+        earlier, later = found.rows[breaks.argmax() :][:2]
+        raise table.error(
+            later,
+            column.name,
+            f"it starts again here, in an episode whose rows stopped at row {table.rows[earlier]}. If this is another "
+            "episode, give it an id of its own, or mark the ends in a column called terminated or truncated. If it is "
+            "the same one, add --order none",
+        )
 
 
 def check_has_every_step(table: Table, found: Ordering, column: Column) -> None:
@@ -101,18 +132,5 @@ def check_has_every_step(table: Table, found: Ordering, column: Column) -> None:
             found.rows[1 + jumps.argmax()],
             column.name,
             f"it jumps from {before:.0f} to {after:.0f}, so rows seem to be missing. Restore them, or delete those "
-            f"episodes whole. If none is missing, add --numbers {quote(column.name)}",
+            f"episodes whole. If none is missing, add --numbers {quoted(column.name)}",
         )
-
-
-def date_order(column: Column) -> Float[np.ndarray, " row"] | None:
-    """Each row's rank, where the labels are dates such as 2024-01-31 or 31.01.2024. 01/02/2024 reads both ways."""
-    keys = []
-    for label in column.labels:
-        if not (found := _YEAR_FIRST.match(label) or _DAY_FIRST.match(label)):
-            return None
-        rest = re.findall(r"\d+\.?\d*", label[found.end() :])
-        keys.append([float(number) for number in (*found.group("year", "month", "day"), *rest) if number])
-    ranks = np.full(len(keys) + 1, np.nan)
-    ranks[sorted(range(len(keys)), key=keys.__getitem__)] = np.arange(len(keys))
-    return ranks[np.nan_to_num(column.values, nan=-1).astype(int)] if keys else None

@@ -7,16 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Bool, Float
 
-from fractile.spaces.numerals import MISSING, NUMERALS
-from fractile.tables.files import Table
+from fractile.spaces.numerals import MISSING, NUMERALS, TIDYING
+from fractile.tables.table import Table
 
 _PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
-_TIDYING = (
-    (r"[\s\x{a0}\x{202f}\x{2009}'\x{2019}$€£¥₹]", ""),
-    (r"\x{2212}", "-"),
-    (r"^\((.*)\)$", r"-\1"),
-    (r"%$", "e-2"),
-)
 
 
 class Numerals:
@@ -26,10 +20,15 @@ class Numerals:
         self._text = cells
         self.missing = _flags(pc.or_(pc.is_null(cells), pc.is_in(pc.utf8_lower(cells), pa.array(sorted(MISSING)))))
         if not (self.missing | _matches(cells, _PLAIN)).all():
-            for pattern, replacement in _TIDYING:
+            for pattern, replacement in TIDYING:
                 self._text = pc.replace_substring_regex(self._text, pattern, replacement)
         self.fits = {mark: _matches(self._text, f"^(?:{pattern})$") for mark, pattern in NUMERALS.items()}
         self.numeric = self.fits["."] | self.fits[","]
+
+    @property
+    def is_padded(self) -> bool:
+        """Such as a postcode: digits alone, and some with a zero in front."""
+        return bool(_matches(self._text, r"^0\d\d+$").any() and (self.missing | _matches(self._text, r"^\d+$")).all())
 
     def proven_marks(self) -> set[str]:
         return {mark for mark, other in (".,", ",.") if (self.fits[mark] & ~self.fits[other]).any()}
@@ -43,15 +42,12 @@ class Numerals:
         return pc.replace_substring(text, mark, ".").cast(pa.float64()).to_numpy()
 
 
-def read_numbers(table: Table, numerals: dict[str, Numerals], decimal: str | None) -> dict[str, np.ndarray]:
+def read_numbers(table: Table, name: str, own: Numerals, decimal: str | None, in_file: set[str]) -> np.ndarray:
     """The decimal mark is the user's, or what the column's cells prove, or what the other columns' do."""
-    in_file, numbers = {mark for own in numerals.values() for mark in own.proven_marks()}, {}
-    for name, own in numerals.items():
-        proven = [decimal] if decimal else sorted(own.proven_marks() or in_file)
-        if len(proven) != 1:
-            _check_is_clear(table, name, own, proven)
-        numbers[name] = own.read(proven[0] if len(proven) == 1 else ".")
-    return numbers
+    proven = [decimal] if decimal else sorted(own.proven_marks() or in_file)
+    if len(proven) != 1:
+        _check_is_clear(table, name, own, proven)
+    return own.read(proven[0] if len(proven) == 1 else ".")
 
 
 def _check_is_clear(table: Table, name: str, own: Numerals, proven: Sequence[str]) -> None:

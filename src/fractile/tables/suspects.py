@@ -1,18 +1,18 @@
 """Columns that a policy should probably not see. It would learn an id or a date by heart."""
 
 import re
-from shlex import quote
 
 import numpy as np
 
+from fractile.errors import quoted
 from fractile.tables.columns import Column
 from fractile.tables.episodes import Ordering
-from fractile.tables.files import Table
+from fractile.tables.table import Table
 
 MAX_CATEGORIES = 2_000
 _ID_NAME = re.compile(r"(^|[\W_])(?i:id|uuid|guid)$|[a-z](Id|ID)$|^(?i:index|unnamed: \d+|row|row.?number)$")
 _DATE_NAME = re.compile(r"(^|[\W_])(date|datetime|timestamp)$", re.IGNORECASE)
-_END_NAME = re.compile(r"(is.?)?(done|terminal|terminated|truncated|timeout)s?", re.IGNORECASE)
+_END_NAME = re.compile(r"(is.?)?(done|terminal|terminat(ed|ion)|(?P<cut>truncat(ed|ion)|time.?out))s?", re.IGNORECASE)
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     rf"\d{{4}}-\d\d\b|\d{{1,4}}([-/.])\d\d?\1\d{{2,4}}|\d{{4}}/\d\d?/\d|\d\d?:\d\d|\d\d?\W+{_MONTH}\W+\d\d|{_MONTH}\W+\d\d?\W+\d\d",
@@ -24,19 +24,20 @@ _ENOUGH = 50  # Rows or episodes. Fewer can all differ by chance.
 
 def suspicion(column: Column, found: Ordering) -> str:
     """What the column looks like, or nothing. Its values are in the order of `found`."""
-    if _END_NAME.fullmatch(column.name):
-        return "an episode's end"
+    if name := _END_NAME.fullmatch(column.name):
+        return "a time limit" if name["cut"] else "an episode's end"
     if _is_date(column):
         return "a date or a time"
     return "an id" if _ID_NAME.search(column.name) or _is_id(column, found) else ""
 
 
 def check_observation(table: Table, column: Column, found: Ordering, settled: bool) -> None:
-    name = quote(column.name)
+    name = quoted(column.name)
     if not settled and (looks := suspicion(column, found)):
         keep = "--numbers" if column.kind == "number" and looks != "an id" else "--categories"
         use = {
-            "an episode's end": f" Use it with --terminated {name}.",
+            "an episode's end": f" Use it with --terminated {name}, and mark any time limits with --truncated.",
+            "a time limit": f" Use it with --truncated {name}.",
             "a date or a time": f" Sort by it with --order {name}.",
         }
         if looks == "an id" and column.labels and _WITH_UNIT.fullmatch(column.labels[0]):
@@ -56,6 +57,17 @@ def check_observation(table: Table, column: Column, found: Ordering, settled: bo
         )
 
 
+def check_is_no_leak(table: Table, column: Column, found: Ordering, sign: str | None) -> None:
+    if sign:
+        name, keep = quoted(column.name), "--numbers" if column.kind == "number" else "--categories"
+        raise table.error(
+            found.rows[0],
+            column.name,
+            f"{sign}, so it seems to be from after the decision. Leave it out with --ignore {name}. If it was known "
+            f"before the decision, keep it with {keep} {name}",
+        )
+
+
 def check_spellings(table: Table, column: Column, found: Ordering) -> None:
     """North and north are most likely one category."""
     seen: dict[str, int] = {}
@@ -66,15 +78,15 @@ def check_spellings(table: Table, column: Column, found: Ordering) -> None:
                 found.rows[np.argmax(column.values == rare)],
                 column.name,
                 f"{column.labels[rare]!r} is written {column.labels[usual]!r} elsewhere. Correct it, or keep the two "
-                f"apart with --categories {quote(column.name)}",
+                f"apart with --categories {quoted(column.name)}",
             )
 
 
 def _is_date(column: Column) -> bool:
     if column.kind == "category":
         return all(_DATE.match(label) for label in column.labels[:100])
-    low, high = column.values.min(), column.values.max()
-    is_day = column.is_whole and 19_700_101 <= low <= high < 21_000_000 and np.all(column.values % 10_000 <= 1_231)
+    low, high = column.known.min(), column.known.max()
+    is_day = column.is_whole and 19_700_101 <= low <= high < 21_000_000 and np.all(column.known % 10_000 <= 1_231)
     is_instant = any(1e9 * unit < low < high < 2.2e9 * unit and high < 1.2 * low for unit in (1, 1e3, 1e6, 1e9))
     return bool(_DATE_NAME.search(column.name) or is_day or is_instant)
 
@@ -85,7 +97,7 @@ def _is_id(column: Column, found: Ordering) -> bool:
     per_episode = np.all(np.diff(values)[~found.first[1:]] == 0)
     if column.kind == "category":
         return len(column.labels) >= max(_ENOUGH, (episodes if per_episode else len(values)) / 2)
-    if not column.is_whole or episodes == 1:
+    if not column.is_whole or episodes == 1 or column.missing.any():
         return False
     own = values[found.first] if per_episode else values
     return bool(_ENOUGH <= len(own) == len(np.unique(own)) and np.ptp(own) < 10 * len(own))

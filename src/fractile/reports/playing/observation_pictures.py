@@ -7,8 +7,8 @@ from matplotlib import colormaps, font_manager
 from matplotlib.colors import to_rgb
 from PIL import Image, ImageDraw, ImageFont
 
-from fractile.errors import printable
 from fractile.networks.encoder import channel_axis
+from fractile.reports.plots.fonts import drawable
 from fractile.reports.plots.style import BLUE, COLOURS, GRID, INK, MUTED, number_text
 from fractile.settings.run import CHANNELS_FIRST
 from fractile.spaces.observations import Leaf, ObservationSpec
@@ -67,7 +67,7 @@ def _rows(shown: list[tuple[Leaf, np.ndarray]]) -> Image.Image:
         if leaf.kind == "category":
             start, end = ((number - leaf.starts[index] + edge) / leaf.sizes[index] for edge in (0, 1))
         left, right = sorted(215 + 80 * share for share in (start, end))
-        name = printable(".".join(map(str, leaf.path)) or "obs", 12) + f"[{index}]" * bool(leaf.shape)
+        name = drawable(".".join(map(str, leaf.path)) or "obs", 12, families=1) + f"[{index}]" * bool(leaf.shape)
         draw.text((4, y), name, MUTED, _font(), "lm")
         draw.text((206, y), number_text(number), INK, _font(), "rm")
         draw.rectangle((215, y - 6, 296, y + 6), GRID)

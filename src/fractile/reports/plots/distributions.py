@@ -11,8 +11,8 @@ from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from scipy.ndimage import gaussian_filter1d
 
-from fractile.errors import printable
 from fractile.reports.playing.forecasts import StateForecast
+from fractile.reports.plots.fonts import drawable
 from fractile.reports.plots.style import BLUE, FAINT, GRID, INK, MUTED, ORANGE, number_text
 
 _CELLS = 160
@@ -49,7 +49,7 @@ class DistributionChart:
         self._main.add_collection(self._ridges)
         self._main.add_collection(self._means)
         # The layout is made for the widest that a name can be.
-        widest = printable(max((name for state in states for name in state.names), key=len), 24)
+        widest = drawable(max((name for state in states for name in state.names), key=len), 24)
         beside = self._main.get_yaxis_transform()
         self._names = [
             self._main.text(-0.03, row, f"▸ {widest}", transform=beside, ha="right", va="center") for row in rows
@@ -71,7 +71,7 @@ class DistributionChart:
         self._means.set(color=colours if state.mean_only else INK, linewidth=3 if state.mean_only else 1.2)
         for row, (text, name) in enumerate(zip(self._names, state.names)):
             chosen = row == state.chosen
-            text.set(text="▸ " * chosen + printable(name, 24), color=ORANGE if chosen else INK if legal[row] else FAINT)
+            text.set(text="▸ " * chosen + drawable(name, 24), color=ORANGE if chosen else INK if legal[row] else FAINT)
         bars = [bars.show(numbers, legal, colours) for bars, numbers in zip(self._bars, _columns(state))]
         return [self._ridges, self._means, *self._names, *(artist for artists in bars for artist in artists)]
 

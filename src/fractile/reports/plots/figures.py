@@ -7,7 +7,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from fractile.errors import FractileError, Location, printable, suggestion, warn
+from fractile.errors import FractileError, Location, suggestion, warn
 from fractile.evaluating import EnvChoice, protocol_for, source_for
 from fractile.networks.implicit_heads import ProposedHead
 from fractile.policies.inputs import checked_mask, checked_stacks
@@ -18,6 +18,7 @@ from fractile.reports.playing.rollouts import play_rollouts, rollout_env
 from fractile.reports.plots.calibration import draw_episodes, draw_reliability, draw_values
 from fractile.reports.plots.curves import BY, draw_baselines, draw_curves
 from fractile.reports.plots.distributions import DistributionChart, chart_height, draw_fractions
+from fractile.reports.plots.fonts import drawable
 from fractile.reports.plots.style import add_legend, styled_figure
 from fractile.reports.reading.baselines import Baselines
 from fractile.reports.reading.records import by_environment, groups_of, read_records
@@ -69,7 +70,7 @@ def plot_curves(
                 if not (published := draw_baselines(axes, baselines.of(env), metric)):
                     warn(f"{baseline} has no score for {title} that goes with {metric}.")
                 entries += published
-            axes.set(title=printable(title), ylabel=printable(metric))
+            axes.set(title=drawable(title), ylabel=drawable(metric))
             if entries:
                 add_legend(panel, entries)
                 figure.set_figheight(max(figure.get_figheight(), rows * (3.6 + _LEGEND_ROW_INCHES * len(entries))))

@@ -7,7 +7,7 @@ import matplotlib
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 
-from fractile.errors import printable
+from fractile.reports.plots.fonts import drawable, font_families
 
 INK, MUTED, FAINT, GRID = "#1c2430", "#5b6675", "#a9b3c1", "#e8ebf0"
 BLUE, ORANGE = "#2563c9", "#e0700b"
@@ -18,7 +18,6 @@ _SETTINGS = {
     "text.parse_math": False,  # A user's name may hold dollar signs.
     "text.usetex": False,
     "text.color": INK,
-    "font.family": "DejaVu Sans",
     "font.size": 9,
     "figure.facecolor": "white",
     "axes.facecolor": "white",
@@ -46,7 +45,7 @@ _SETTINGS = {
 @contextlib.contextmanager
 def styled_figure(width: float = PANEL_INCHES[0], height: float = PANEL_INCHES[1]) -> Iterator[Figure]:
     """A figure to draw on within the block. Pyplot never sees it, and the user's own settings are left alone."""
-    with matplotlib.rc_context(_SETTINGS):  # type: ignore[arg-type]
+    with matplotlib.rc_context(_SETTINGS | {"font.family": font_families()}):  # type: ignore[arg-type]
         yield Figure((width, height), layout="constrained")
 
 
@@ -55,7 +54,7 @@ def add_legend(figure: Figure, entries: Sequence[tuple[Artist, str]], columns: i
     handles = [handle for handle, _ in entries]
     legend = figure.legend(handles, ["-"] * len(handles), loc="outside lower left", ncols=columns, columnspacing=1.2)
     for text, (_, label) in zip(legend.get_texts(), entries):
-        text.set_text(printable(label))
+        text.set_text(drawable(label))
 
 
 def number_text(value: float) -> str:

@@ -10,15 +10,15 @@ import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
-from fractile.errors import printable
 from fractile.evaluating import EnvChoice
+from fractile.outputs import replacing
 from fractile.policies.record import PolicyRecord
 from fractile.reports.playing.cameras import RecordedEnv, fitted, rendering_source
 from fractile.reports.playing.forecasts import Predictor, StateForecast, return_label
 from fractile.reports.plots.distributions import DistributionChart, chart_height
+from fractile.reports.plots.fonts import drawable
 from fractile.reports.plots.style import MUTED, number_text, styled_figure
 from fractile.runs.rollouts import Protocol, moves
-from fractile.storage.outputs import replacing
 
 _DPI = 100
 _SCENE_WIDTH, _CHART_WIDTH, _HEADER_HEIGHT, _MARGIN = 320, 510, 34, 10  # In pixels.
@@ -101,7 +101,7 @@ def _frame_painter(video: Video) -> Callable[[int], Image.Image]:
         figure.set_layout_engine("constrained", rect=(left / width, 0, (_CHART_WIDTH - 5) / width, body / height))
         canvas, chart = FigureCanvasAgg(figure), DistributionChart(figure, state_forecasts, video.label)
         line = 1 - 0.65 * _HEADER_HEIGHT / height
-        figure.text(_MARGIN / width, line, printable(video.title, 52), weight="bold", size=10)
+        figure.text(_MARGIN / width, line, drawable(video.title, 52), weight="bold", size=10)
         counter = figure.text(1 - _MARGIN / width, line, "", ha="right", color=MUTED)
         figure.draw_without_rendering()
         figure.set_layout_engine("none")

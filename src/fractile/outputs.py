@@ -1,25 +1,25 @@
 """Writing a file that a user asked for, such as a report or an exported policy."""
 
 import contextlib
-import os
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from fractile.durable import sync_file
 from fractile.errors import FractileError
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """An earlier file stays until the new one is whole, and a link is replaced, not followed."""
-    partial = path.with_name(f".fractile-{os.getpid()}.partial")
+    partial = path.with_name(f".fractile-{uuid.uuid4().hex}.partial")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
                 yield file
-                file.flush()
-                os.fsync(file.fileno())
+                sync_file(file)
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
