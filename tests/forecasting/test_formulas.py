@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from fractile.forecasting.conformal import HeldOut, coverage, fitted_correction
+from fractile.forecasting.conformal import HeldOut, fitted_correction, held
 from fractile.forecasting.cross_fitting import folds_of
 from fractile.forecasting.playing import Steps
 from fractile.forecasting.regression import gradient
@@ -81,7 +81,13 @@ def test_the_correction_widens_the_narrow_forecasts_and_narrows_the_wide_ones():
     np.testing.assert_allclose(corrected[:, HIGH] - corrected[:, LOW], [3.3 * 3, 3.3 * 50], rtol=0.1)
 
 
+def test_long_sums_get_a_correction_of_their_own_although_few_episodes_hold_all_the_sums():
+    given = held_out(stated=[1, 100], true=[1, 150])._replace(outcome=np.arange(6_000) // 100)
+    corrected = fitted_correction(given, 1e-3)(given.quantiles[:2], np)
+    np.testing.assert_allclose(corrected[:, HIGH] - corrected[:, LOW], [3.3, 3.3 * 150], rtol=0.15)
+
+
 def test_coverage_is_measured_with_the_other_folds_correction_so_it_can_fail():
     fold = np.arange(6_000) % 3
-    assert coverage(held_out([1], [3]), fold, 1e-3) == pytest.approx(0.9, abs=0.02)
-    assert coverage(held_out([1], [1, 1, 100]), fold, 1e-3) < 0.7
+    assert held(held_out([1], [3]), fold, 1e-3).mean() == pytest.approx(0.9, abs=0.02)
+    assert held(held_out([1], [1, 1, 100]), fold, 1e-3).mean() < 0.7

@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from fractile.networks.quantile_network import CORRECTION_GROUPS, HIGH, LEVELS, LOW, PROBABILITIES, Correction
 
-_OUTCOMES_PER_GROUP = 100
+_OUTCOMES_PER_GROUP, _MOST = 100, 0.6
 _ALIKE = 1.25  # Groups are joined while their widths stay within this factor.
 
 
@@ -31,16 +31,11 @@ def pinball_losses(
 
 
 def fitted_correction(held_out: HeldOut, resolution: float) -> Correction:
-    """Each group has enough outcomes of its own, and the last is repeated to fill the arrays."""
+    """The last group is repeated to fill the arrays."""
     blank = np.zeros(0, np.float32)
     correction = Correction(blank, blank, np.array(resolution, np.float32))
     width = correction.width(held_out.quantiles)
-    errors, order = (held_out.returns[:, None] - held_out.quantiles) / width, np.argsort(width[:, 0], kind="stable")
-    count = np.clip(len(set(held_out.outcome)) // _OUTCOMES_PER_GROUP, 1, CORRECTION_GROUPS)
-    groups = np.array_split(order, count)
-    for place in reversed(range(1, count)):
-        if width[groups[place][-1], 0] < _ALIKE * width[groups[place - 1][0], 0]:
-            groups[place - 1] = np.concatenate([groups[place - 1], groups.pop(place)])
+    errors, groups = (held_out.returns[:, None] - held_out.quantiles) / width, _groups(width[:, 0], held_out.outcome)
     shifts = [_shifts(errors[group], len(set(held_out.outcome[group]))) for group in groups]
     middles = [np.log(width[group[len(group) // 2], 0]) for group in groups]
     places = np.minimum(np.arange(CORRECTION_GROUPS), len(groups) - 1)
@@ -48,14 +43,25 @@ def fitted_correction(held_out: HeldOut, resolution: float) -> Correction:
     return replace(correction, log_widths=log_widths.astype(np.float32), shifts=np.array(shifts, np.float32)[places])
 
 
-def coverage(held_out: HeldOut, fold: Int[np.ndarray, " step"], resolution: float) -> float:
-    """Of the 90% interval. Each fold is judged with a correction from the other folds alone."""
-    held = []
-    for number in np.unique(fold) if np.ptp(fold) else ():
+def held(held_out: HeldOut, fold: Int[np.ndarray, " step"], resolution: float) -> Bool[np.ndarray, " step"]:
+    """Whether the 90% interval held. Each fold is judged with a correction from the others, so it takes two."""
+    inside = np.zeros(len(fold), bool)
+    for number in np.unique(fold):
         own = held_out.where(fold == number)
         quantiles = np.sort(fitted_correction(held_out.where(fold != number), resolution)(own.quantiles, np))
-        held.append((quantiles[:, LOW] <= own.returns) & (own.returns <= quantiles[:, HIGH]))
-    return float(np.concatenate(held).mean()) if held else np.nan
+        inside[fold == number] = (quantiles[:, LOW] <= own.returns) & (own.returns <= quantiles[:, HIGH])
+    return inside
+
+
+def _groups(width: Float[np.ndarray, " step"], outcome: Int[np.ndarray, " step"]) -> list[np.ndarray]:
+    """The steps by rising width, in as many groups as each still have enough outcomes, or most of them."""
+    order, enough = np.argsort(width, kind="stable"), min(_OUTCOMES_PER_GROUP, _MOST * len(np.unique(outcome)))
+    splits = (np.array_split(order, count) for count in range(CORRECTION_GROUPS, 0, -1))
+    groups = next(own for own in splits if all(len(np.unique(outcome[group])) >= enough for group in own))
+    for place in reversed(range(1, len(groups))):
+        if width[groups[place][-1]] < _ALIKE * width[groups[place - 1][0]]:
+            groups[place - 1] = np.concatenate([groups[place - 1], groups.pop(place)])
+    return groups
 
 
 def _shifts(errors: Float[np.ndarray, "step level"], outcomes: int) -> Float[np.ndarray, " level"]:

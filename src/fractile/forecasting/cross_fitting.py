@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Int
 
-from fractile.forecasting.conformal import HeldOut, coverage, fitted_correction, pinball_losses
+from fractile.forecasting.conformal import HeldOut, fitted_correction, held, pinball_losses
 from fractile.forecasting.playing import Steps
 from fractile.forecasting.regression import completed, trained
 from fractile.forecasting.returns import Examples, Indices, Returns
@@ -53,9 +53,10 @@ def cross_fitted(
     held_out = HeldOut(quantiles, followed, np.cumsum(steps.age % returns.shared_steps == 0)[starts])
     resolution = _resolution(followed)
     # Returns that are mostly the networks' own forecasts would check nothing.
-    held = coverage(held_out, fold, resolution) if examples.discount.mean() < 0.5 else np.nan
+    is_checkable = examples.discount.mean() < 0.5 and np.ptp(fold) > 0 and examples.reported.any()
+    coverage = held(held_out, fold, resolution)[examples.reported].mean() if is_checkable else np.nan
     correction = fitted_correction(held_out, resolution)
-    return ReturnModel(tuple(members), np.array(share), correction, np.array(held, np.float32))
+    return ReturnModel(tuple(members), np.array(share), correction, np.array(coverage, np.float32))
 
 
 def _measured(returns: Returns, generator: np.random.Generator) -> Indices:

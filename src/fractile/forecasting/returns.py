@@ -23,6 +23,7 @@ class Examples(NamedTuple):
     rewards: Values
     discount: Values
     next_inputs: Inputs
+    reported: Bool[np.ndarray, " example"]  # Of the kind whose coverage the run reports.
 
 
 class Returns(abc.ABC):
@@ -64,7 +65,7 @@ class DiscountedReturns(Returns):
             self._encoding.discounted(self._standardized[rows], np)
             for rows in (self.steps.row[starts], self.steps.next_row[ends])
         )
-        return Examples(now, rewards, discount, following)
+        return Examples(now, rewards, discount, following, np.ones(len(starts), bool))
 
 
 class SummedReturns(Returns):
@@ -85,7 +86,8 @@ class SummedReturns(Returns):
         left = horizon - (ends + 1 - starts)
         now = encoding.summed(self._standardized[steps.row[starts]], steps.age[starts], horizon, np)
         following = self._standardized[steps.next_row[ends]], steps.age[ends] + 1, np.maximum(left, 1)
-        return Examples(now, rewards, discount * (left > 0), encoding.summed(*following, np))
+        reported = (horizon == TO_THE_END) | (not self._total_share)
+        return Examples(now, rewards, discount * (left > 0), encoding.summed(*following, np), reported)
 
 
 def _steps_until(stops: Bool[np.ndarray, " step"]) -> Int[np.ndarray, " step"]:

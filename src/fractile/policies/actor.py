@@ -50,7 +50,7 @@ class PolicyActor:
         self._steps, self._so_far = self._steps + 1, self._so_far + earned
         return task.actions.action(self._action[0])
 
-    def forecast(self, levels: Sequence[float], *, steps: int | None = None) -> Float[np.ndarray, " level"]:
+    def forecast(self, levels: Sequence[float], steps: int | None = None) -> Float[np.ndarray, " level"]:
         """Quantiles of the episode's plain total as of the last `act`: the reward so far, and what is to come.
 
         With `steps`, of the plain sum of the next so many rewards, from the last `act`'s on. Neither is discounted.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fractile.policies.forecaster import AnyForecaster, Forecaster
 
-_FEW_EPISODES = 20
+_NOTABLE_MARGIN = 0.03
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,8 @@ class CalibrationSummary:
             text += f" On {episodes}, the 90% interval held {', and '.join(held)}."
         if self.coverage is None:
             text += " The episodes were cut off too early to check the discounted return."
-        if self.episodes < _FEW_EPISODES:
-            text += " That is few episodes, and more forecast_steps would make the forecasts surer."
+        if held and (margin := 2 * math.sqrt(0.9 * 0.1 / self.episodes)) > _NOTABLE_MARGIN:
+            text += f" With so few, it may be up to {100 * margin:.0f} points off. More forecast_steps make it surer."
         return text
 
 
