@@ -186,7 +186,7 @@ def test_a_number_that_reads_both_ways_needs_its_mark():
         (FRAME.assign(reward=-np.inf), {"drop_incomplete": True}, "column 'reward': it is infinite"),
         (with_column("terminated", (1, 0, 0, 0, 1)), {}, "row 2, column 'terminated'.*row 3 goes on"),
         (with_column("terminated", (0, 1, 0, 0, 2)), {}, "row 6, column 'terminated'.*not true"),
-        (with_column("when", ["1/2/24"] * 5), {"order": "when"}, "no clear order"),
+        (with_column("when", ["1/2/24", "2/1/24", "1/2/24", "2/1/24", "3/3/24"]), {"order": "when"}, "no clear order"),
         (CLEAN, {"ignore": ["prize"]}, "Did you mean price"),
         (with_column("when", DATES[::-1]), {"ignore": "when"}, "row 3, column 'when'.*goes back.*--order none"),
         (CLEAN.replace("2,2,6", "2,3,6"), {}, "row 6, column 'day': it jumps from 1 to 3"),
