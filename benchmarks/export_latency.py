@@ -8,6 +8,7 @@ The networks are untrained, since weights do not change the time. Their sizes ar
 import statistics
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -15,6 +16,7 @@ import numpy as np
 import onnxruntime
 from gymnasium import spaces
 
+import fractile
 from fractile.export.files import export
 from fractile.policies.policy import Policy
 from fractile.policies.record import PolicyFunctions, PolicyRecord
@@ -51,11 +53,15 @@ def measure(space, actions, values, file):
     policy = Policy(
         PolicyRecord(functions, jax.device_put(functions.actor.architecture.init(0)), settings, "active", 0)
     )
+    return timed(policy, space, "frame_stack" in values, file)
+
+
+def timed(policy, space, stacked, file):
     export(policy, file)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(file, options)
-    obs = np.stack([space.sample() for _ in range(4)]) if "frame_stack" in values else space.sample()
+    obs = np.stack([space.sample() for _ in range(4)]) if stacked else space.sample()
     return microseconds(session.run, ["action"], {"obs": obs[None]}), microseconds(policy.act, obs)
 
 
@@ -63,6 +69,9 @@ if __name__ == "__main__":
     print("| Policy | File, MB | onnxruntime, µs | `policy.act`, µs |")
     print("|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
-        for name, case in CASES.items():
-            times = measure(*case, file := Path(folder, "policy.onnx"))
+        file, rows = Path(folder, "policy.onnx"), {name: partial(measure, *case) for name, case in CASES.items()}
+        trained = fractile.train("CartPole-v1", steps=4_000, hidden=COMMON["hidden"], progress=False).policy
+        rows["CartPole, qrdqn, with a forecaster"] = partial(timed, trained, VECTOR, False)
+        for name, row in rows.items():
+            times = row(file)
             print(f"| {name} | {file.stat().st_size / 1e6:.2f} |", *(f"{value:.0f} |" for value in times))
