@@ -24,7 +24,7 @@ from pages import ROOT, measure_missing, read_results, write_table
 import fractile
 
 SEEDS = range(3)
-# The steps of each run, where it is shorter than the recipe's. The last two had no part in designing the forecaster.
+# The steps of each run, where it is shorter than the recipe's. The last had no part in designing the forecaster.
 TASKS = {
     "CartPole-v1": None,
     "Acrobot-v1": 250_000,

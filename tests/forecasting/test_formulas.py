@@ -87,6 +87,13 @@ def test_long_sums_get_a_correction_of_their_own_although_few_episodes_hold_all_
     np.testing.assert_allclose(corrected[:, HIGH] - corrected[:, LOW], [3.3, 3.3 * 150], rtol=0.15)
 
 
+def test_an_interval_holds_a_return_that_often_comes_exactly_at_its_end():
+    rng = np.random.default_rng(0)
+    returns = np.maximum(rng.uniform(-0.2, 0.8, 6_000), 0)
+    given = HeldOut(np.maximum(LEVELS - 0.2, 0)[None, :] + rng.uniform(0, 2e-3, (6_000, 1)), returns, np.arange(6_000))
+    assert (fitted_correction(given, 1e-9)(given.quantiles, np)[:, LOW] <= 0).all()
+
+
 def test_coverage_is_measured_with_the_other_folds_correction_so_it_can_fail():
     fold = np.arange(6_000) % 3
     assert held(held_out([1], [3]), fold, 1e-3).mean() == pytest.approx(0.9, abs=0.02)

@@ -24,6 +24,7 @@ _LEARNING_RATE, _WEIGHT_DECAY = 5e-3, 0.05
 _BASELINE_EXAMPLES = 20_000
 _MEAN_WINDOW_STEPS = 8, 200
 _TARGET_ATOMS = 4
+_EXACT = 1e-5  # As a share of the returns' size, which is about what 32 bits can tell.
 
 
 def trained(returns: Returns, starts: Indices, updates: int, generator: np.random.Generator) -> QuantileNetwork:
@@ -32,6 +33,8 @@ def trained(returns: Returns, starts: Indices, updates: int, generator: np.rando
         generator.choice(starts, min(4 * len(starts), _BASELINE_EXAMPLES)), len(returns.steps.row), generator
     )
     network = _with_baseline(QuantileNetwork.initial(sample.inputs.shape[1], generator), sample)
+    if np.all(network.units(sample.inputs, np)[1] < _EXACT * np.abs(sample.rewards).mean()):
+        return network  # The baseline leaves nothing to learn.
     flat, network = _on_one_array(network)
     mean, square = np.zeros_like(flat), np.zeros_like(flat)
     for first in range(0, updates, _BLOCK_UPDATES):

@@ -22,6 +22,7 @@ TERMS = 7  # The first inputs, which the linear baseline reads. The very first i
 CORRECTION_GROUPS = 8
 _NORMAL = np.array([NormalDist().inv_cdf(level) for level in LEVELS.tolist()], np.float32)
 _HIDDEN = 64
+_SLACK = 0.01  # Of the width. An end that stops just short of a return that often comes exactly, such as 0, misses all.
 _LOG_GAPS = -12, 8
 _ABOVE = np.triu(np.ones((len(LEVELS) - 1, len(LEVELS)), np.float32), 1)
 # From the gaps between quantiles, as multiples of a normal distribution's, to their offsets from the median.
@@ -91,7 +92,11 @@ class Correction(eqx.Module):
         width, knots = self.width(quantiles), self.log_widths[None, :]
         passed = xp.clip((xp.log(width) - knots[:, :-1]) / (knots[:, 1:] - knots[:, :-1]), 0, 1)
         shifts = self.shifts[:1] + passed @ (self.shifts[1:] - self.shifts[:-1])
-        return quantiles + width * shifts + self.resolution * (_NORMAL / (_NORMAL[HIGH] - _NORMAL[LOW]))[None, :]
+        return (
+            quantiles
+            + width * shifts
+            + (self.resolution + _SLACK * width) * (_NORMAL / (_NORMAL[HIGH] - _NORMAL[LOW]))[None, :]
+        )
 
 
 class ReturnModel(eqx.Module):
