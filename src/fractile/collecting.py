@@ -45,7 +45,7 @@ def collect(
     *,
     env_kwargs: dict[str, Any] | None = None,
     wrappers: Sequence[str] | None = None,
-    on_progress: Callable[[int, int, float | None], None] = lambda *_: None,
+    on_progress: Callable[[int, int, str], None] = lambda *_: None,
     seed: int = 0,
     **options: Any,
 ) -> Collected:
@@ -73,7 +73,7 @@ def collect(
                 written += len(episode)
                 if episode[-1].last[lane]:
                     returns.append(float(fields["rewards"].sum()))
-                on_progress(written, steps, returns[-1] if returns else None)
+                on_progress(written, steps, f"return {returns[-1]:.4g}" if returns else "")
 
         with contextlib.closing(source.evaluation_env(_lanes(policy, steps, protocol), run)) as vector_env:
             storage.update_episodes(buffers(moves(policy, vector_env, protocol)))

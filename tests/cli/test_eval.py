@@ -25,7 +25,8 @@ def test_best_reads_the_best_policy_and_a_cut_is_reported(tmp_path, capsys):
     assert main(["eval", str(run), "--best", "--episodes", "2", "--max-steps", "3"]) == 0
     out, error = capsys.readouterr()
     assert out.startswith("Mean return 3 over 2 episodes")
-    *table, meaning, narrowed, tails = out.splitlines()[6:]
+    assert out.splitlines()[1] == "Reward per step: 1. No episode ended within 3 steps."
+    *table, meaning, narrowed, tails = out.splitlines()[7:]
     assert [line.split()[0] for line in table] == ["action", "left", "right"]
     assert sum(line.endswith("chosen") for line in table) == 1 and "the mean return, by" in meaning
     assert narrowed.startswith("kappa = 1 narrows") and tails.startswith("The levels 0.1, 0.9 lie beyond")

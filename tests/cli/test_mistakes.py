@@ -96,7 +96,7 @@ def refusal(command, capsys):
         ("eval ~missing", "no such folder"),
         ("eval " + "x" * 300, "Cannot read"),
         ("eval .", "has no run.json"),
-        ("eval misshapen_shop.py", "it is a file"),
+        ("eval misshapen_shop.py", "is not a saved policy"),
         (f"eval {POLE}/..", "a folder of runs"),
         (f"eval {POLE} --episodes 0", "episodes must be at least 1"),
         (f"eval {POLE} --learner pasive", "Did you mean passive?"),

@@ -54,7 +54,7 @@ def test_trained_reloaded_and_exported_policies_agree_and_the_file_needs_no_jax(
     assert [values[0] for values in result["q_values"]] == pytest.approx([1, 2, 3], abs=0.2)
     assert result["quantiles"][2][0] == pytest.approx([3, 3], abs=0.2)
     assert (result["levels"], result["actions"], result["risk"]) == ([0.1, 0.9], [-1, 0, 1], "mean")
-    assert [entry.name for entry in file.parent.iterdir()] == ["policy.onnx"]
+    assert sorted(entry.name for entry in file.parent.iterdir()) == ["policy.onnx", "policy.onnx.json"]
 
 
 @pytest.mark.parametrize(

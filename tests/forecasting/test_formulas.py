@@ -82,9 +82,9 @@ def test_the_correction_widens_the_narrow_forecasts_and_narrows_the_wide_ones():
 
 
 def test_long_sums_get_a_correction_of_their_own_although_few_episodes_hold_all_the_sums():
-    given = held_out(stated=[1, 100], true=[1, 150])._replace(outcome=np.arange(6_000) // 100)
+    given = held_out(stated=[1, 100], true=[1, 300])._replace(outcome=np.arange(6_000) // 2 % 60)
     corrected = fitted_correction(given, 1e-3)(given.quantiles[:2], np)
-    np.testing.assert_allclose(corrected[:, HIGH] - corrected[:, LOW], [3.3, 3.3 * 150], rtol=0.15)
+    np.testing.assert_allclose(corrected[:, HIGH] - corrected[:, LOW], [3.3, 3.3 * 300], rtol=0.15)
 
 
 def test_an_interval_holds_a_return_that_often_comes_exactly_at_its_end():

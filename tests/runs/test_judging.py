@@ -43,7 +43,7 @@ def test_luck_in_ten_episodes_seldom_makes_the_best_policy():
 
         best, logged = None, [play(policy, 10) for policy in range(10)]
         for policy, result in enumerate(logged):
-            best = better_of(best, policy, result, run, play)
+            best = better_of(best, policy, result, run, run.eval_max_steps, play)
         by_luck += np.argmax([result.mean for result in logged]) == 4
         confirmed += best.policy == 4
     assert by_luck < 5 and confirmed == 50

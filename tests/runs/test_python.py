@@ -197,7 +197,7 @@ def test_an_evaluation_that_would_mean_nothing_is_refused(watched, env, message)
     ("call", "message"),
     [
         (lambda policy: policy.act([1, 2]), r"obs has shape \(2,\). This policy takes \(1,\)"),
-        (lambda policy: policy.act(([1], {})), "must be an array of float32"),
+        (lambda policy: policy.act([[1], {}]), "must be an array of float32"),
         (lambda policy: policy.act([np.nan]), "NaN"),
         (lambda policy: policy.act(np.zeros((0, 1))), "batch is empty"),
         (lambda policy: policy.act([1], mask=[0, 0]), "allows no action"),

@@ -14,7 +14,7 @@ import onnxruntime
 import pandas as pd
 import pyarrow as pa
 import pytest
-from tables.test_import import imported, lines
+from table_files import imported, lines
 
 import fractile
 from fractile.cli.main import main
