@@ -31,7 +31,7 @@ def optimized_loops(monkeypatch):
 def test_every_head_learns_known_distributions(agent, unit):
     """The bounds allow for a run this short on any seed. With kappa = 1, errors are over 10%."""
     env = Lotteries(unit)
-    figures = calibration(fractile.train(env, agent, steps=32_000, **QUIET).policy, env)
+    figures = calibration(fractile.train(env, agent, steps=32_000, forecast_steps=0, **QUIET).policy, env)
     for game in CONTINUOUS:
         assert figures[game]["error"] < 0.06, figures
         assert 0.81 < figures[game]["held"] < 0.97, figures
