@@ -63,7 +63,7 @@ def logs(cloning, seed):
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
         os.environ["MINARI_DATASETS_PATH"] = scratch
         fractile.import_table(market_weeks(habit, 3_000, seed), "market-v0", action=["price", "advertising"])
-        given = {} if cloning == "default" else {"cloning": cloning}
+        given = {} if cloning == "default" else {"cloning": cloning, "support": 0}
         policy = fractile.train(dataset="market-v0", seed=seed, progress=False, **given).policy
         estimate = fractile.estimate(policy, "market-v0")
     found = {"value": market_value(lambda seen, _: policy.act(seen)), "logged": market_value(habit)}
@@ -76,7 +76,7 @@ def swings(cloning, seed):
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["MINARI_DATASETS_PATH"] = scratch
         collect(teacher(), "swings-v0", 20_000, seed=seed)
-        given = {"steps": 20_000, "seed": seed} | ({} if cloning == "default" else {"cloning": cloning})
+        given = {"steps": 20_000, "seed": seed} | ({} if cloning == "default" else {"cloning": cloning, "support": 0})
         policy = fractile.train("Pendulum-v1", dataset="swings-v0", progress=False, **given).policy
     return {"value": round(fractile.evaluate(policy).mean), "logged": round(fractile.evaluate(teacher()).mean)}
 
@@ -131,7 +131,7 @@ def write_tables():
         for name in ("default", 0)
         if (own := found("continuous-logs", cloning=name))
     ]
-    write_table("continuous.md", "logs", ("`cloning`", "Pendulum", "Market", "Market, estimated"), rows)
+    write_table("continuous.md", "logs", ("`cloning` and `support`", "Pendulum", "Market", "Market, estimated"), rows)
     titles = {("rate", "HalfCheetah-v5", "steps_per_second"): "Steps a second, on the same work"}
     titles |= {("race", task, "seconds"): f"Seconds to {goal:,} on `{task}`" for task, (goal, *_) in RACES.items()}
     rows = [

@@ -66,6 +66,7 @@ class Transition(NamedTuple):
     first_reward: float
     full_return: float
     finished: bool
+    age: int
 
 
 class Oracle:
@@ -111,7 +112,7 @@ class Oracle:
         reward, discount, end = self._summed(episode, step, self.reader.n_step)
         full_return = self._summed(episode, step, len(episode.rewards))[0]
         stacks = self._stack(episode, step), self._stack(episode, end)
-        return Transition(*stacks, reward, discount, episode.rewards[step], full_return, finished)
+        return Transition(*stacks, reward, discount, episode.rewards[step], full_return, finished, step)
 
     def _summed(self, episode, start, count):
         total, discount, step = 0.0, 1.0, start

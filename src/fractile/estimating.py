@@ -1,13 +1,16 @@
 """`fractile.estimate`."""
 
+import contextlib
 import math
 from dataclasses import replace
+from pathlib import Path
 
 import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from fractile.envs.datasets import Dataset, Episode, held_out_episodes
+from fractile.envs.datasets import Dataset, Episode
+from fractile.envs.fingerprints import Fingerprints
 from fractile.errors import FractileError, warn
 from fractile.estimation.basis import basis_of, description
 from fractile.estimation.bounds import bounds_of, unflattered
@@ -21,6 +24,7 @@ from fractile.policies.policy import GivenRisk, Policy, record_of
 from fractile.policies.record import PolicyRecord
 from fractile.settings.fields import checked
 from fractile.settings.flat import FIELDS
+from fractile.spaces.task import Task
 
 MOST_STEPS, _MOST_BYTES = 200_000, 2_000_000_000
 _MOST_UNSUPPORTED, _FEWEST_EPISODES = 0.05, 20
@@ -55,7 +59,10 @@ def estimated(
     policy: PolicyRecord, risk: Risk, dataset: str, gamma: float | None
 ) -> tuple[Estimate, Shadowed, Episode]:
     gamma = None if gamma is None else checked("gamma", gamma, FIELDS["gamma"])
-    logs, held_out = _read(policy, Dataset(dataset))
+    (data := Dataset(dataset)).check_fits(policy.task, "the policy")
+    task = replace(policy.task, masked=policy.task.masked or data.has_masks)
+    learned = _learned_episodes(policy, data, task)
+    logs, held_out = _read(data, task, ~learned & learned.any())
     log = shadowed(policy, risk, logs)
     ends_itself = log.cut[log.ends].mean() >= 0.5
     if gamma is None:
@@ -85,7 +92,7 @@ def estimated(
         problems.append(f"It rests on {count} episodes, and an interval needs {_FEWEST_EPISODES}. Log more.")
     elif np.ptp(bounds.interval) > max(np.ptp(logged), bounds.mean - logged.mean(), 1e-3 * abs(bounds.mean)) * 2:
         problems.append("Its interval is far wider than the range of the logged returns. Log more episodes.")
-    if policy.run.dataset == dataset and not held_out.any():
+    if learned.all():
         problems.append("The policy learned from these very episodes, which flatters it. Train with held_out = 0.25.")
     result = Estimate(
         mean=bounds.mean,
@@ -97,22 +104,37 @@ def estimated(
         problems=tuple(problems),
         gamma=gamma,
         episodes=count,
+        learned_from=int(learned.sum()),
         returns=with_mean(returns, bounds.mean),
         logged_returns=logged,
     )
     return result, log, logs
 
 
-def _read(policy: PolicyRecord, data: Dataset) -> tuple[Episode, Episodes]:
-    """As many episodes as are affordable, and which of them the policy's training held out. Those come first."""
-    task = policy.task
-    data.check_fits(task, "the policy")
+def _learned_episodes(policy: PolicyRecord, data: Dataset, task: Task) -> Episodes:
+    """A saved policy, or a run of format 1, has no fingerprints. Its dataset gives them, unless that has changed."""
+    run, known = policy.run, policy.fingerprints
+    if known is None and run.dataset:
+        with contextlib.suppress(FractileError):
+            if (own := Dataset(run.dataset)).slots(run.frame_stack) == policy.learner_settings.replay_capacity:
+                known = Fingerprints.of(own, policy.task, run.held_out)
+        if known is None and Path(run.dataset) == Path(data.id):
+            return np.ones(data.episodes, bool)
+        if known is None:
+            warn(
+                f"This policy has no record of the rows that it learned from, and {run.dataset} is gone or has "
+                f"changed. The estimate holds only if {data.id} has none of those rows."
+            )
+    return np.zeros(data.episodes, bool) if known is None else known.found_in(data, task, _STRANGE)
+
+
+def _read(data: Dataset, task: Task, held_out: Episodes) -> tuple[Episode, Episodes]:
+    """As many episodes as are affordable, and which of them are held out. Those come first."""
     step_bytes = sum(math.prod(leaf.shape) * np.dtype(leaf.dtype).itemsize for leaf in task.observations.leaves)
     affordable = max(1, data.episodes * min(MOST_STEPS, _MOST_BYTES // step_bytes) // data.transitions)
-    held_out = held_out_episodes(data.episodes, policy.run.held_out if policy.run.dataset == data.id else 0)
     order = np.random.default_rng(0).permutation(data.episodes)
     chosen = np.isin(np.arange(data.episodes), order[np.argsort(~held_out[order], kind="stable")][:affordable])
-    parts = list(data.ticks(replace(task, masked=task.masked or data.has_masks), chosen, _STRANGE))
+    parts = list(data.ticks(task, chosen, _STRANGE))
     held_out = held_out[chosen]
     if len(parts) == len(held_out):  # Truncations may have split a stored episode into several.
         held_out = np.repeat(held_out, [np.count_nonzero(ticks.restarted) for ticks, _ in parts])

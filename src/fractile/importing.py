@@ -11,7 +11,6 @@ from gymnasium import spaces
 from fractile.envs.new_datasets import new_dataset
 from fractile.envs.stored_table import StoredTable
 from fractile.errors import FractileError, import_extra, printable
-from fractile.spaces.actions import ActionSpec
 from fractile.spaces.boxes import BoxSpec
 from fractile.spaces.rows import MISSING_LABEL
 
@@ -45,6 +44,7 @@ def import_table(
     terminated: str | None = None,
     truncated: str | None = None,
     order: str | None = None,
+    allowed: str | None = None,
     ignore: Sequence[str] = (),
     numbers: Sequence[str] = (),
     categories: Sequence[str] = (),
@@ -66,6 +66,7 @@ def import_table(
             episode terminates at its last row.
         truncated: The column that is true where an episode was cut short, if it is not "truncated".
         order: The column that sorts an episode's rows. By default they are in order. "none": they surely are.
+        allowed: The column that names the actions which each row allowed, as a list or with | between them.
         ignore: Columns to leave out.
         numbers: Columns to keep as numbers, whatever they look like.
         categories: Columns to keep as categories, whatever they look like.
@@ -87,21 +88,22 @@ def import_table(
         [own] if isinstance(own, str) else list(own) for own in (action or "action", ignore, numbers, categories)
     )
     roles = episode, actions, cost or reward or "reward", terminated, truncated, order
-    reading = Reading(*roles, ignore, numbers, categories, decimal, drop_incomplete, bool(cost), continuous, encoding)
+    options = decimal, drop_incomplete, bool(cost), continuous, encoding, allowed
+    reading = Reading(*roles, ignore, numbers, categories, *options)
     with new_dataset(minari, dataset) as staged:
         stored, notes = decisions_in(table, reading)
         seen = spaces.Box(-np.inf, np.inf, stored.observations.shape[1:], np.float32)
         storage = minari.dataset.minari_storage.MinariStorage.new(
-            staged, seen, _space(stored.task.actions), None, "hdf5", jpeg_encoding=False
+            staged, seen, _space(stored), None, "hdf5", jpeg_encoding=False
         )
         metadata = stored.write(staged) | {"dataset_id": dataset, "minari_version": minari.__version__}
         storage.update_metadata(metadata | {"dataset_size": storage.get_size()})
     return _understood(stored, notes, minari.storage.get_dataset_path(dataset))
 
 
-def _space(actions: ActionSpec | BoxSpec) -> spaces.Space[Any]:
-    if isinstance(actions, BoxSpec):
-        return spaces.Box(np.array(actions.low), np.array(actions.high), dtype=np.float64)
+def _space(stored: StoredTable) -> spaces.Space[Any]:
+    if isinstance(actions := stored.task.actions, BoxSpec):
+        return spaces.Box(stored.actions.min(axis=0), stored.actions.max(axis=0), dtype=np.float64)
     return spaces.Discrete(actions.count)
 
 
@@ -109,7 +111,11 @@ def _described_actions(stored: StoredTable) -> tuple[dict[Any, Any], list[str]]:
     """For `Imported`, and as a text for each of their names."""
     if isinstance(spec := stored.task.actions, BoxSpec):
         ranges = dict(zip(spec.names, zip(spec.low, spec.high)))
-        return ranges, [f"any amount from {low:.6g} to {high:.6g}" for low, high in ranges.values()]
+        far = np.sum(np.clip(stored.actions, spec.low, spec.high) != stored.actions, axis=0)
+        return ranges, [
+            f"any amount from {low:.6g} to {high:.6g}" + f"; {count:,} far outside, read as that bound" * bool(count)
+            for (low, high), count in zip(ranges.values(), far.tolist())
+        ]
     counts = np.bincount(stored.actions, minlength=spec.count).tolist()
     return dict(zip(spec.values, counts)), [f"{count:>8,}  {count / len(stored.rewards):6.1%}" for count in counts]
 
@@ -139,6 +145,10 @@ def _understood(stored: StoredTable, notes: Sequence[str], path: Path) -> Import
     lines += [f"  {printable(name, 40):{width}}  {text}" for name, text in zip(stored.task.actions.names, texts)]
     if not stored.task.is_continuous and len(actions) > _MANY_CHOICES and not isinstance(next(iter(actions)), str):
         lines.append("Each of these is a choice of its own. If they are amounts, import again with --continuous.")
+    if stored.allowed:
+        untaken = printable(", ".join(name for name in stored.allowed if name not in stored.task.actions.names), 200)
+        lines.append(f"A policy will keep to those that {stored.task.allowed!r} names.")
+        lines[-1] += f" It also names some that were never taken: {untaken}." * bool(untaken)
     lines.append(f"Logged return, of which more is better: mean {(mean := stored.mean_return()):.6g}")
     if stored.terminated.all():  # Those that have ended so far would be mostly the short ones.
         low, median, high = np.quantile(stored.returns(), [0.05, 0.5, 0.95])

@@ -42,11 +42,12 @@ def load(run: Location, *, learner: str = "active", best: bool = False, agent: A
         raise FractileError(f"{folder.path} has no learner {learner!r}. {suggestion(learner, settings.learners)}")
     folder.check_parts(parts, [role for role in ROLES_IN_A_POLICY if reaches(role, learner, settings)])
     functions = PolicyFunctions(settings, learner, folder.task(), parts)
-    params, statistics, step, arrays = stored_policy(folder, learner, best, functions.actor.architecture.shapes)
+    shapes = functions.actor.architecture.shapes
+    params, statistics, step, arrays, fingerprints = stored_policy(folder, learner, best, shapes)
     with folder.reading("checkpoints"):
         forecaster = forecaster_from(arrays, functions.actor.architecture.skeleton)
     record = PolicyRecord(functions, jax.device_put(params), settings, learner, step, folder.parts(), statistics, True)
-    return Policy(replace(record, forecaster=forecaster))
+    return Policy(replace(record, forecaster=forecaster, fingerprints=fingerprints))
 
 
 def _from_file(path: Path, parts: Parts) -> Policy:

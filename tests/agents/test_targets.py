@@ -20,7 +20,7 @@ from tiny_agents import (
 )
 
 
-def first_target(online, target, rewards=(0,), masks=None, ending="truncated", **settings):
+def first_target(online, target, rewards=(0,), masks=None, ending="truncated", clock=CLOCK, **settings):
     """The target atoms of action 0 at the start of one episode. `online` and `target` hold for every state."""
     states = len(rewards) + 1
     task = tabular_task(states, len(online), masks is not None)
@@ -31,7 +31,7 @@ def first_target(online, target, rewards=(0,), masks=None, ending="truncated", *
     def targets(tables, ticks):
         state = observed(agent, agent.init(0, {"active": tables[0]}), ticks, [0] * states)
         batch, _ = agent.sample("active", state, STREAM)
-        return batch.obs[0][:, 0], learner.target(learner.context(learner_state(learner, *tables), batch, CLOCK))
+        return batch.obs[0][:, 0], learner.target(learner.context(learner_state(learner, *tables), batch, clock))
 
     obs, atoms = jax.device_get(jax.jit(targets)(tables, episode(range(states), rewards, ending, masks)))
     return atoms.values[list(obs).index(0)]
@@ -40,6 +40,13 @@ def first_target(online, target, rewards=(0,), masks=None, ending="truncated", *
 def test_one_next_action_serves_every_quantile():
     table = [[0, 10], [4, 4]]
     assert_allclose(first_target(table, table, head="table", quantiles=2, gamma=0.5), [0, 5])
+
+
+@pytest.mark.parametrize(("elapsed_steps", "expected"), [(0, [0, 10]), (55, [0, 10]), (65, [2, 2]), (500, [2, 2])])
+def test_training_moves_from_the_mean_to_the_risk_measure(elapsed_steps, expected):
+    table, clock = [[0, 10], [2, 2]], CLOCK._replace(elapsed_steps=elapsed_steps)
+    settings = {"head": "table", "quantiles": 2, "gamma": 1, "risk": "cvar:0.5", "risk_ramp_steps": 100}
+    assert_allclose(first_target(table, table, clock=clock, **settings), expected)
 
 
 @pytest.mark.parametrize(("double", "expected"), [(True, 0), (False, 5)])

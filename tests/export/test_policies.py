@@ -1,6 +1,7 @@
 """Exported policies against the library's public methods."""
 
 import json
+from dataclasses import replace
 
 import equinox as eqx
 import jax
@@ -14,10 +15,12 @@ import fractile
 from fractile.building.risks import risk_from
 from fractile.errors import FractileError
 from fractile.export.files import export
+from fractile.policies.policy import Policy
 from fractile.presets.agents import FOR_DISCRETE_ACTIONS
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
+from fractile.export.checking import random_inputs  # noqa: E402
 from fractile.export.model import policy_model  # noqa: E402
 
 VECTOR, FIVE, LEVELS = spaces.Box(-3, 3, (3,), np.float32), spaces.Discrete(5, start=-1), [0.0, 0.13, 0.52, 0.91, 1.0]
@@ -143,3 +146,27 @@ def test_a_model_that_disagrees_leaves_the_earlier_file(tmp_path, monkeypatch, r
     with pytest.raises(FractileError, match=f"differs from the policy in .*{output}"):
         export(untrained_policy(VECTOR, FIVE), file)
     assert file.read_text() == "earlier"
+
+
+def with_arrays(policy, change):
+    params = policy._record.params
+    return Policy(replace(policy._record, params=params | change(params)))
+
+
+def test_far_values_and_the_support_of_logs_are_exported():
+    of_logs = {"support": 0.5, "reward_offset": 3.0, "episode_steps": 5, "robust_scales": True}
+    reward = {"unit": 0.5, "whole_unit": 20.0, "knees": [0.1, 0.2], "has_far": [True, True]}
+    policy = with_arrays(
+        untrained_policy(VECTOR, FIVE, True, **SCALED, **of_logs),
+        lambda params: (
+            {f"scales.reward.{name}": jax.numpy.asarray(value) for name, value in reward.items()}
+            | {"scales.obs.0.quartiles.log_range": -3 * params["scales.obs.0.quartiles.log_range"]}
+        ),
+    )
+    assert len(set(check(policy, VECTOR, masked=True))) > 1
+
+
+def test_the_check_before_writing_draws_numbers_of_the_policys_own_size():
+    far = {"scales.obs.0.mean": np.float32([100, 400, -7]), "scales.obs.0.variance": np.float32([4, 4, 4])}
+    (stacks,), _ = random_inputs(with_arrays(untrained_policy(VECTOR, FIVE, **SCALED), lambda _: far)._record)
+    np.testing.assert_allclose(stacks.mean(axis=(0, 1)), [100, 400, -7], atol=2)

@@ -60,13 +60,21 @@ def test_naming_an_end_of_the_grid_fixes_it(end):
         assert not resolved("vector", passive_agent="c51", **{name: 3})["passive_adaptive_grid"]
 
 
-def test_kappa_falls_to_zero_unless_it_is_named_or_risk_is_trained_for():
+def test_kappa_falls_to_zero_unless_it_is_named():
     usual = resolved("vector")
     assert usual["kappa"] == 0 < usual["kappa_decay_steps"] < usual["steps"]
-    for given in ({"kappa": 0}, {"kappa": 1}, {"risk": "cvar:0.5"}):
+    for given in ({"kappa": 0}, {"kappa": 1}):
         assert resolved("vector", **given)["kappa_decay_steps"] == 0
     assert resolved("vector", kappa=0.01, kappa_start=2)["kappa_decay_steps"] == usual["kappa_decay_steps"]
     assert resolved("vector", kappa=0, passive_agent="iqn")["passive_kappa_decay_steps"] == 0
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("steps", [4_000, 1_000_000])
+def test_a_risk_measure_has_true_quantiles_and_its_whole_weight_for_the_end_of_a_run(kind, steps):
+    run = resolved(kind, steps=steps, risk="cvar:0.5")
+    assert run["kappa"] == 0 < run["kappa_decay_steps"] <= 0.4 * steps
+    assert 0 < run["risk_ramp_steps"] <= 0.6 * (steps - run["warmup_steps"])
 
 
 @pytest.mark.parametrize("kind", KINDS)

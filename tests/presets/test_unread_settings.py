@@ -63,4 +63,4 @@ def test_a_representation_loss_with_no_layer_to_shape_says_so():
 
 def test_an_own_risk_measure_takes_the_recipe_for_risk():
     own = planned(Agent(risk=abs))[0].settings.learners["active"]
-    assert own.kappa == own.kappa_decay_steps == 0
+    assert own.kappa == 0 < own.risk_ramp_steps

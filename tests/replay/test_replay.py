@@ -95,6 +95,7 @@ def assert_matches(batch, transitions):
         first_reward=wanted.first_reward,
         full_return=np.where(wanted.finished, wanted.full_return, batch.full_return[rows]),
         finished=wanted.finished,
+        age=wanted.age,
     )
     # Whole rewards and a gamma of a half make every sum exact.
     for (path, found), value in zip(jax.tree.leaves_with_path(batch), jax.tree.leaves(expected), strict=True):

@@ -16,6 +16,8 @@ from fractile.runs import cards, compiled_loop, memory
 from fractile.runs.launch import launch
 from fractile.runs.progress import Progress
 from fractile.runs.request import Request
+from fractile.sweeps import processes
+from fractile.sweeps.jobs import Job
 from fractile.sweeps.processes import Processes
 
 SETTINGS = TINY | {"envs": 4, "steps_per_update": 2, "warmup_steps": 10, "torso": "mlp", "log_period_steps": 0}
@@ -58,3 +60,13 @@ def test_the_memory_check_sees_what_other_processes_hold(driver, monkeypatch):
 
 def test_a_sweeps_workers_take_the_cards_in_turn(driver):
     np.testing.assert_array_equal(Processes(3, 1)._cards, ["GPU-a", "GPU-b", "GPU-a"])
+
+
+@pytest.mark.parametrize(("on_gpu", "at_once"), [(True, 2), (False, 1)])
+def test_cells_in_the_hosts_memory_share_it_however_many_cards_there_are(driver, monkeypatch, on_gpu, at_once):
+    begun, alive = [], SimpleNamespace(is_alive=lambda: True)
+    worker = SimpleNamespace(begin=begun.append, process=alive, connection=None)
+    monkeypatch.setattr(processes, "_Worker", lambda *_: worker)
+    monkeypatch.setattr(processes, "wait", lambda *_: [])
+    next(Processes(4, 1).run([Job("train", [], None, 60, on_gpu)] * 4, available_bytes=100))
+    assert len(begun) == at_once

@@ -60,11 +60,14 @@ def test_a_stored_run_resumes_and_extends(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", RUNS_OF_FORMAT_2)
-def test_a_stored_forecaster_gives_the_outputs_that_it_gave_and_its_run_extends(name, tmp_path):
+def test_a_run_of_format_2_gives_the_outputs_that_it_gave_and_extends(name, tmp_path):
     stored = FIXTURES.with_name("format-2")
     known = json.loads((stored / "outputs.json").read_text())[name]["active"]
     found = outputs(name, fractile.load(stored / name))
-    for key in known:
+    assert found.keys() == known.keys()
+    if name == "table":
+        assert found.pop("action") == known["action"]
+    for key in found:
         np.testing.assert_allclose(found[key], known[key], rtol=1e-3, atol=1e-3)
     run = fractile.train(out=copy_of(stored / name, tmp_path), steps=52, forecast_steps=0)
     assert (run.steps, run.policy.calibration) == (52, None)

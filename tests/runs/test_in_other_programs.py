@@ -1,6 +1,7 @@
 """Inside a user's own program: with threads, forks, global generators, 64 bits, pickles and saved policies."""
 
 import multiprocessing
+import os
 import pickle
 import random
 import threading
@@ -16,7 +17,8 @@ from hardy import FIXTURES, TINY, Counter, assert_same_arrays
 import fractile
 from fractile.cli.main import main
 from fractile.errors import FractileError, FractileWarning, warn, without_warnings
-from fractile.runs import cores
+from fractile.kernels.inline import inline_device
+from fractile.runs import compilation_cache, cores
 
 OBS = [0.01, -0.2, 0.03, 0.4]
 
@@ -120,3 +122,18 @@ def test_a_containers_quota_limits_the_cores(quota, count, tmp_path, monkeypatch
     }.items():
         monkeypatch.setattr(cores, name, value)
     assert cores.core_count() == count
+
+
+def test_code_compiled_for_another_number_of_cores_is_kept_apart(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environ", {"XDG_CACHE_HOME": str(tmp_path)})
+    folders = set()
+    for count in (1, 4):
+        monkeypatch.setattr(compilation_cache, "usable_cores", lambda count=count: list(range(count)))
+        compilation_cache.keep_compiled_code()
+        folders.add(os.environ["JAX_COMPILATION_CACHE_DIR"])
+    assert len(folders) == 2
+
+
+def test_play_needs_no_private_function_of_jaxlib(monkeypatch):
+    monkeypatch.delattr("jaxlib.xla_client.make_cpu_client")
+    assert inline_device.__wrapped__() == jax.devices("cpu")[0]

@@ -18,7 +18,7 @@ from reports.picture_helpers import HOSTILE, Page
 
 import fractile
 from fractile.cli.main import main
-from fractile.envs.datasets import held_out_episodes
+from fractile.envs.held_out import held_out_episodes
 from fractile.errors import FractileWarning
 from fractile.sweeps.grid import read_grid
 

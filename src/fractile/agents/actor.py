@@ -11,7 +11,7 @@ from jaxtyping import Float, Shaped
 from fractile.agents.control_pass import pass_type
 from fractile.agents.exploration import Exploration
 from fractile.maths.randomness import Stream
-from fractile.maths.risk import Risk
+from fractile.maths.risk import Risk, phased_in
 from fractile.networks.architecture import Architecture, Params
 from fractile.networks.dense import with_noise
 from fractile.networks.network import Network
@@ -39,6 +39,7 @@ class Actor:
     risk: Risk
     exploration: Exploration | None = None
     warmup_steps: int = 0
+    risk_ramp_steps: int = 0
 
     def start(self, lanes: int) -> EpisodeState:
         """For a first tick, in which every lane restarts."""
@@ -71,8 +72,9 @@ class Actor:
             forward = pass_type(network)(network, stacks, tick.mask, self.risk, None)
             action = forward.best_action()
         else:
-            forward = pass_type(network)(with_noise(network, stream.key("noise")), stacks, tick.mask, self.risk, stream)
             key, elapsed_steps = stream.key("explore"), stream.counter - self.warmup_steps
+            risk = phased_in(self.risk, self.risk_ramp_steps, elapsed_steps)
+            forward = pass_type(network)(with_noise(network, stream.key("noise")), stacks, tick.mask, risk, stream)
             random = self.exploration.in_warmup(forward, key, self.task.actions)
             action = jnp.where(elapsed_steps < 0, random, self.exploration(forward, key, jnp.maximum(elapsed_steps, 0)))
         if network.control is not None:  # The fault behind a NaN is reported later, and no environment may see it.

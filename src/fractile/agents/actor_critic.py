@@ -17,6 +17,7 @@ from fractile.maths.atoms import Atoms
 from fractile.maths.loss import Loss
 from fractile.maths.schedules import is_on
 from fractile.maths.truncation import pooled, truncated
+from fractile.networks.behaviour import GaussianBehaviour
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,8 @@ def critic_difference(context: Context) -> dict[str, Loss]:
 class ActorObjective:
     """Raises the critics' score of the actor's draws, and moves the temperature towards a wanted entropy.
 
-    Cloning keeps the actor near the actions in the data. It is weighed by the values' size (Fujimoto and Gu 2021).
+    Cloning keeps the actor within the support of a dataset's behaviour, or without a model of it near the logged
+    actions (Fujimoto and Gu 2021). Its weight follows the values' spread, which an offset in the rewards leaves alone.
     """
 
     share: float  # Of the batch.
@@ -58,7 +60,7 @@ class ActorObjective:
         online, rows = cast(ControlPass, context.online), math.ceil(self.share * len(context.batch.action))
         action, log_density = online.drawn(choice := online.choice(rows))
         scores = jnp.concatenate([critic.scores() for critic in online.critics(action, held=True)], axis=1)
-        score = scores.min(axis=1) if self.by_lowest else scores.mean(axis=1)
+        score = online.transform.compressed(scores.min(axis=1) if self.by_lowest else scores.mean(axis=1))
         surplus = stop_gradient(-log_density - self.entropy * action.shape[1])
         log_temperature = online.control.actor.log_temperature
         losses = {
@@ -66,8 +68,11 @@ class ActorObjective:
             "entropy": Loss(surplus**2 / 2 + surplus * (log_temperature - stop_gradient(log_temperature))),
         }
         if is_on(self.cloning):
-            distance = (choice.median() - context.batch.action[:rows]) ** 2
-            losses["cloning"] = Loss(distance, self.cloning * stop_gradient(jnp.abs(score).mean()))
+            if isinstance(behaviour := online.network.behaviour, GaussianBehaviour):
+                distance = behaviour.distance_from_support(online.features[:rows], choice.median())
+            else:
+                distance = (choice.median() - context.batch.action[:rows]) ** 2
+            losses["cloning"] = Loss(distance, self.cloning * stop_gradient(jnp.maximum(score.std(), 1)))
         return losses
 
 
@@ -77,4 +82,4 @@ def _atoms(critic: Pass) -> Atoms:
 
 def _fitted(critic: Pass, target: Atoms) -> dict[str, Loss]:
     only: Array = jnp.zeros(len(target.values), jnp.int32)
-    return critic.network.head.losses(critic.features, critic.levels("predict"), only, target)
+    return critic.head.losses(critic.features, critic.levels("predict"), only, target)

@@ -162,7 +162,8 @@ class PureAgent:
 
     def sample(self, name: str, state: AgentState, stream: Stream) -> tuple[Batch, list[tuple[Batch, Slots]]]:
         """Also each share. The key does not depend on the learner, so the same shares give the same transitions."""
-        shares, reader, elapsed_steps = [], self.learners[name].reader, self.schedule.steps_after_warmup(state.updates)
+        shares, elapsed_steps = [], self.schedule.steps_after_warmup(state.updates)
+        reader = self.learners[name].reader_for(state.learners[name])
         for share in self.data[name].shares:
             replay, held, key = self.replays[share.replay], state.replays[share.replay], stream.key(share.replay)
             drawn, weights = replay.sample(held, key, reader.draws(share.size), elapsed_steps)

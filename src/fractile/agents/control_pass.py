@@ -15,6 +15,7 @@ from fractile.maths.randomness import normal
 from fractile.maths.risk import Risk
 from fractile.maths.squashed import SquashedNormal, Vectors
 from fractile.maths.truncation import pooled
+from fractile.networks.behaviour import GaussianBehaviour
 from fractile.networks.control import Control, Critic
 from fractile.networks.network import Network
 from fractile.networks.torsos import Features
@@ -45,7 +46,8 @@ class ControlPass(Pass):
         return choice.drawn(normal(self.stream.key("action"), choice.mean.shape))
 
     def best_action(self) -> Vectors:
-        return self.choice().median()
+        action, behaviour = self.choice().median(), self.network.behaviour
+        return behaviour.within_support(self.features, action) if isinstance(behaviour, GaussianBehaviour) else action
 
     def critics(self, action: Vectors, held: bool = False) -> list[Pass]:
         """Each critic's pass on these actions. Where they are `held`, the gradient reaches the actions alone."""
@@ -82,7 +84,9 @@ class ControlPass(Pass):
 
     def of_critic(self, critic: Critic, features: Features, action: Vectors, name: str) -> Pass:
         network, stream = replace(self.network, head=critic.head), self.stream and self.stream.within(name)
-        return Pass(network, self.obs, None, self.risk, stream, features_from=lambda: critic.trunk(features, action))
+        own = Pass(network, self.obs, None, self.risk, stream, features_from=lambda: critic.trunk(features, action))
+        own.offset_value = None if self.offset_value is None else self.offset_value[: len(action)]
+        return own
 
 
 def pass_type(network: Network) -> type[Pass]:

@@ -6,12 +6,16 @@ from functools import cached_property
 from typing import Any
 
 from jax import Array
+from jax.lax import stop_gradient
 from jaxtyping import Float, Int
 
 from fractile.maths.atoms import Atoms
 from fractile.maths.choice import Mask, Scores, greedy, legal_only
 from fractile.maths.randomness import Stream
-from fractile.maths.risk import Distortion, Risk
+from fractile.maths.risk import Blended, Distortion, Risk
+from fractile.maths.value_transform import Transform
+from fractile.networks.behaviour import DiscreteBehaviour
+from fractile.networks.heads import Head
 from fractile.networks.network import Network
 from fractile.networks.torsos import Features
 from fractile.timestep import Leaves
@@ -41,6 +45,14 @@ class Pass:
         )
 
     @cached_property
+    def transform(self) -> Transform:
+        return self.network.scales.value_transform()
+
+    @cached_property
+    def head(self) -> Head:
+        return self.network.head.through(self.transform)
+
+    @cached_property
     def stepped(self) -> tuple[Float[Array, "batch state"], Features]:
         return self.network.stepped(self.obs)
 
@@ -59,24 +71,43 @@ class Pass:
         assert self.network.worth is not None and self.network.stock is not None
         return self.network.worth.expected(self.worth_outputs, self.obs[-1][:, 0, 0] / self.network.stock.unit())
 
+    @cached_property
+    def candidates(self) -> Mask:
+        """The legal actions. With a model of a dataset's behaviour, only those of them that it supports."""
+        behaviour = self.network.behaviour
+        return behaviour.supported(self.features, self.mask) if isinstance(behaviour, DiscreteBehaviour) else self.mask
+
+    @cached_property
+    def offset_value(self) -> Float[Array, " batch"] | None:
+        """What the reward offset adds to each observation's returns, in the environment's rewards."""
+        return None if self.network.offset is None else stop_gradient(self.network.offset.value(self.features))
+
+    def in_rewards(self, values: Float[Array, "batch *rest"]) -> Float[Array, "batch *rest"]:
+        """Returns from these observations, from the learner's own units to the environment's."""
+        return self._shifted(values * self.network.scales.reward_unit(), 1)
+
+    def atoms_in_rewards(self, purpose: str = "predict") -> Atoms:
+        values, probabilities = self.atoms(purpose)
+        return Atoms(self.in_rewards(values), probabilities)
+
     def levels(self, purpose: str) -> Any:
         if self.proposer is not None:
             return self.proposer.levels(purpose)
         if self.stream is None:
-            return self.network.head.levels(self.features, None, "policy")
+            return self.head.levels(self.features, None, "policy")
         if purpose not in self._levels:
-            self._levels[purpose] = self.network.head.levels(self.features, self.stream.key(purpose), purpose)
+            self._levels[purpose] = self.head.levels(self.features, self.stream.key(purpose), purpose)
         return self._levels[purpose]
 
     def atoms(self, purpose: str = "predict") -> Atoms:
         """Each action's return distribution, with the axes (batch, action, atom)."""
-        return self.network.head.atoms(self.features, self.levels(purpose))
+        return self.head.atoms(self.features, self.levels(purpose))
 
     def means(self, purpose: str = "predict") -> Scores:
         """Each action's value: by the ensemble, where there is one."""
         if self.network.ensemble is not None:
             return self.members.mean(axis=0)
-        return self.network.head.means(self.features, self.levels(purpose))
+        return self.head.means(self.features, self.levels(purpose))
 
     def scores(self, risk: Risk | None = None) -> Scores:
         """What the greedy action maximises: by default, the learner's own risk measure."""
@@ -85,18 +116,25 @@ class Pass:
             return self.means()
         if (stock := self.network.stock) is not None:
             return self.worth + _TIE_BREAK * self.means("choose") * self.network.scales.reward_unit() / stock.unit()
+        if isinstance(risk, Blended):
+            return risk.blend(self.scores)
         if isinstance(risk, Distortion):
-            return self.network.head.scores(self.features, self.levels("choose"), risk)
-        unit = self.network.scales.reward_unit()  # Other measures, such as a penalty on variance, depend on the unit.
-        return risk.score(self.atoms("choose").scaled(unit)) / unit
+            return self.head.scores(self.features, self.levels("choose"), risk)
+        # Other measures, such as a penalty on variance, depend on the unit.
+        return self._shifted(risk.score(self.atoms_in_rewards("choose")), -1) / self.network.scales.reward_unit()
 
     def legal_scores(self) -> Scores:
-        """The scores, with -inf for illegal actions."""
-        return legal_only(self.scores(), self.mask)
+        """The scores, with -inf for the actions that are no candidates."""
+        return legal_only(self.scores(), self.candidates)
 
     def best_action(self) -> Int[Array, " batch"]:
-        """The legal action with the highest score."""
-        return greedy(self.scores(), self.mask)
+        """The candidate with the highest score."""
+        return greedy(self.scores(), self.candidates)
+
+    def _shifted(self, values: Float[Array, "batch *rest"], sign: int) -> Float[Array, "batch *rest"]:
+        if self.offset_value is None:
+            return values
+        return values + sign * self.offset_value.reshape(-1, *[1] * (values.ndim - 1))
 
 
 class MemberPass(Pass):

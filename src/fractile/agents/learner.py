@@ -1,7 +1,7 @@
 """A learner: a network, its target rule and loss terms, an optimiser for each kind of weight, and a target network."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ from fractile.agents.targets import Target
 from fractile.agents.terms import LossTerm
 from fractile.kernels.control import materialize
 from fractile.maths.atoms import Atoms
-from fractile.maths.risk import Risk
+from fractile.maths.risk import Risk, phased_in
 from fractile.networks.architecture import Architecture, Params, Role, named_arrays
 from fractile.networks.dense import with_noise
 from fractile.networks.network import Network
@@ -59,6 +59,7 @@ class Learner:
     # From the online passes, now and next, to those whose levels the target network's two passes use.
     proposers: Callable[[Pass, Pass], tuple[Pass | None, Pass | None]] = lambda *_: (None, None)
     memory_column: str = ""  # Where the replay has its core's states.
+    risk_ramp_steps: int = 0
 
     def init(self, params: Params, terms: Params) -> LearnerState:
         shared = self.architecture.having(params, Role.SCALES, Role.ACTOR)
@@ -69,6 +70,10 @@ class Learner:
             optimizers={role: self.optimizers[role].transformation.init(weights[role]) for role in weights}
         )
 
+    def reader_for(self, state: LearnerState) -> NStepReader:
+        """A longer window would charge an action with the far penalty of a random one that followed it."""
+        return replace(self.reader, one_step=self.architecture.bind(state.params).scales.has_far_penalty())
+
     def update(
         self, state: LearnerState, batch: Batch, clock: Clock, other: Context | None = None, tied: Params | None = None
     ) -> tuple[LearnerState, UpdateResult]:
@@ -78,26 +83,19 @@ class Learner:
         state = state._replace(params=named_arrays(with_stock_observed(network, batch)))
 
         # 2. Compute the target, and the losses against it.
-        def objective(weights: Weights) -> tuple[Array, tuple[Atoms, Array, Array | None]]:
+        def objective(weights: Weights) -> tuple[Array, tuple[Array, Atoms, Array, Array | None]]:
             trial = self._with_weights(state, weights)
             context = self.context(trial, batch, clock, other)
-            losses = self.losses(trial, context)
-            return losses.total, (
-                context.target_atoms,
-                losses.priorities,
-                context._unrolled.states if context._unrolled else None,
-            )
+            losses, states = self.losses(trial, context), context._unrolled.states if context._unrolled else None
+            return losses.total, (context.online.features, context.target_atoms, losses.priorities, states)
 
         differentiated = jax.value_and_grad(objective, has_aux=True)
-        (loss, (target_atoms, priorities, states)), gradients = differentiated(self._weights(state))
+        (loss, (features, target_atoms, priorities, states)), gradients = differentiated(self._weights(state))
 
         # 3. Step the weights. Then the arrays that follow rules of their own catch up.
         state = self._stepped(state, gradients, clock, loss, lambda weights: objective(weights)[0])
-        usable = self.target.usable(batch)
-        network = self.architecture.bind(state.params).with_heads(
-            lambda head: head.after_update(target_atoms, usable, clock.elapsed_steps)
-        )
-        params = named_arrays(network.settled()) | (tied or {})
+        network, usable = self.architecture.bind(state.params), self.target.usable(batch)
+        params = named_arrays(network.after_update(features, target_atoms, usable, clock.elapsed_steps)) | (tied or {})
 
         # 4. Update the target network.
         target = state.target | self._followed(params, state.target, clock)
@@ -110,15 +108,13 @@ class Learner:
         target = with_noise(bind(stop_gradient(state.params | state.target)), stream.key("target noise"))
         if online.stock is not None:
             batch = at_fresh_stocks(online.stock, batch, stream.key("stocks"))
-        unit = online.scales.reward_unit()
+        unit, risk = online.scales.reward_unit(), phased_in(self.risk, self.risk_ramp_steps, clock.elapsed_steps)
         batch = batch._replace(reward=batch.reward / unit, full_return=batch.full_return / unit)
 
         def passes_of(network: Network, name: str, *proposers: Pass | None) -> tuple[Pass, Pass, Unrolled | None]:
             new = pass_type(network)
-            now = new(network, batch.obs, batch.mask, self.risk, stream.within(name), proposers[0])
-            following = new(
-                network, batch.next_obs, batch.next_mask, self.risk, stream.within(f"{name} next"), proposers[1]
-            )
+            now = new(network, batch.obs, batch.mask, risk, stream.within(name), proposers[0])
+            following = new(network, batch.next_obs, batch.next_mask, risk, stream.within(f"{name} next"), proposers[1])
             if network.memory is None or (sequences := batch.sequences) is None:
                 return now, following, None
             unrolled = Unrolled(network, sequences, self.memory_column)

@@ -59,7 +59,7 @@ def _held_out(agent: PureAgent, state: AgentState, name: str) -> dict[str, Array
     """The squared TD error of held-out episodes, and its ratio to the others'. The draws are the same each time."""
     learner, own, share = agent.learners[name], state.learners[name], agent.data[name].shares[0]
 
-    def loss(replay: Replay, held: ReplayState, index: Array) -> Array:
+    def loss(replay: Replay, held: ReplayState, index: Array) -> dict[str, Array]:
         stream = Stream(state.seed, index, HELD_OUT)
         slots = replay.transitions(held).uniform(stream.key("slots"), learner.reader.draws(share.size))
         batch = replay.batch(held, learner.reader, slots, jnp.ones(len(slots)), stream.key("n"))
@@ -68,14 +68,19 @@ def _held_out(agent: PureAgent, state: AgentState, name: str) -> dict[str, Array
             batch = batch._replace(sequences=sequences._replace(past=past))
         clock = Clock(stream, agent.schedule.steps_after_warmup(state.updates))
         context = learner.context(own, batch, clock, agent.other_context(name, state, batch, clock))
-        return jnp.mean((context.target_atoms.mean() - _taken_value(context)) ** 2, where=learner.target.usable(batch))
+        squares, online = (context.target_atoms.mean() - _taken_value(context)) ** 2, context.online
+        found = {"held_out/loss": jnp.mean(squares, where=learner.target.usable(batch))}
+        if (behaviour := online.network.behaviour) is not None:
+            found["held_out/behaviour"] = behaviour.errors(online.features, batch.action, batch.mask).mean()
+        return found
 
-    batches = jnp.arange(max(1, _HELD_OUT_ROWS // share.size))
-    unseen, seen = (
-        lax.map(partial(loss, agent.replays[replay], state.replays[replay]), batches).mean(keepdims=True)
-        for replay in (HELD_OUT, share.replay)
-    )
-    return {"held_out/loss": unseen, "held_out/ratio": (unseen + 1e-12) / (seen + 1e-12)}
+    def means(replay: str) -> dict[str, Array]:
+        batches = jnp.arange(max(1, _HELD_OUT_ROWS // share.size))
+        found = lax.map(partial(loss, agent.replays[replay], state.replays[replay]), batches)
+        return {metric: values.mean(keepdims=True) for metric, values in found.items()}
+
+    unseen, seen = means(HELD_OUT), means(share.replay)
+    return unseen | {"held_out/ratio": (unseen["held_out/loss"] + 1e-12) / (seen["held_out/loss"] + 1e-12)}
 
 
 def _taken_value(context: Context) -> Array:
@@ -85,4 +90,4 @@ def _taken_value(context: Context) -> Array:
 
 
 def _value(context: Context) -> Array:
-    return best_score(context.online.means() * context.reward_unit, context.batch.mask).mean()
+    return best_score(context.online.in_rewards(context.online.means()), context.online.candidates).mean()

@@ -45,7 +45,7 @@ class Unrolled:
         def inputs(times: slice) -> Array:
             obs = tuple(leaf[:, times].swapaxes(0, 1) for leaf in own.obs)
             seen = self.network.seen(tuple(leaf.reshape(-1, *leaf.shape[2:]) for leaf in obs))
-            return memory.inputs(seen.reshape(*obs[0].shape[:2], -1), past[times], self.network.scales.reward_unit())
+            return self.network.core_inputs(seen.reshape(*obs[0].shape[:2], -1), past[times])
 
         def burn(state: Array, given: tuple[Array, ...]) -> tuple[Array, None]:
             following = memory.core.step(jnp.where(given[1][:, None], 0, state), given[0])[0]

@@ -93,7 +93,7 @@ class Munchausen(Target):
         _, log_policy = soft_policy(context.target.scores(), batch.mask, self.temperature)
         bonus = self.scale * jnp.clip(chosen(log_policy, batch.action), self.clip, 0)
 
-        policy, log_policy = soft_policy(context.target_next.scores(), batch.next_mask, self.temperature)
+        policy, log_policy = soft_policy(context.target_next.scores(), context.target_next.candidates, self.temperature)
         values, probabilities = _next_atoms(context.target_next, self.equal_weights)
         values, policy = jnp.where(policy[:, :, None] > 0, values - log_policy[:, :, None], 0), policy[:, :, None]
         if self.mixture:

@@ -26,7 +26,7 @@ def temporal_difference(context: Context) -> dict[str, Loss]:
     """The head fits itself to the target. Beside an ensemble it leaves the torso alone (Nikolov et al. 2019)."""
     online = context.online
     features = online.features if online.network.ensemble is None else stop_gradient(online.features)
-    return online.network.head.losses(features, online.levels("predict"), context.batch.action, context.target_atoms)
+    return online.head.losses(features, online.levels("predict"), context.batch.action, context.target_atoms)
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,8 @@ class EnsembleDifference:
 def distillation(context: Context) -> dict[str, Loss]:
     """Regresses every action's mean on the other learner's (Ostrovski et al. 2021)."""
     other = context.other or context
-    error = stop_gradient(other.online.means() * other.reward_unit / context.reward_unit) - context.online.means()
+    means = stop_gradient(other.online.means() * other.reward_unit / context.reward_unit), context.online.means()
+    error = jnp.subtract(*map(context.online.transform.compressed, means))
     return {"q_regression": Loss(jnp.mean(error**2 / 2, axis=1), td=True)}
 
 
@@ -64,9 +65,26 @@ class Conservative:
 
     def __call__(self, context: Context) -> dict[str, Loss]:
         online, batch = context.online, context.batch
-        values = [online.means()] if online.network.worth is None else [online.means(), online.worth_outputs]
+        values = [
+            online.transform.compressed(online.means()),
+            *([online.worth_outputs] if online.network.worth else []),
+        ]
         penalties = [soft_maximum(own, batch.mask) - chosen(own, batch.action) for own in values]
         return {"cql": Loss(functools.reduce(jnp.add, penalties), self.weight)}
+
+
+def behaviour_cloning(context: Context) -> dict[str, Loss]:
+    """The importance weights undo a sampler's preferences, which are not the behaviour's."""
+    online, batch = context.online, context.batch
+    assert online.network.behaviour is not None
+    losses = online.network.behaviour.negative_log_likelihood(online.features, batch.action, batch.mask)
+    return {"behaviour": Loss(batch.weight * losses)}
+
+
+def time_left(context: Context) -> dict[str, Loss]:
+    online, age = context.online, context.batch.age
+    assert online.network.offset is not None and age is not None
+    return {"time_left": Loss(online.network.offset.errors(online.features, age) ** 2 / 2)}
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ def exploring(actor: Actor, settings: LearnerSettings, parts: Parts) -> Actor:
         exploration = InformationDirected(settings.ensemble_confidence)
     else:
         exploration = EpsilonGreedy(Linear(settings.epsilon_start, settings.epsilon_end, settings.epsilon_decay_steps))
-    return replace(actor, exploration=exploration)
+    return replace(actor, exploration=exploration, risk_ramp_steps=settings.risk_ramp_steps)
 
 
 def build_learner(
@@ -96,6 +96,7 @@ def build_learner(
         td_weight=1 if settings.representation == "none" else 1 - settings.representation_weight,
         proposers=_PROPOSERS[settings.fraction_proposal if isinstance(head, ProposedHead) else "target"],
         memory_column=f"memory.{name}",
+        risk_ramp_steps=settings.risk_ramp_steps,
     )
 
 
@@ -108,6 +109,7 @@ def _reader(name: str, settings: LearnerSettings, actors: Mapping[str, Actor]) -
         return_column=f"return.{name}" if settings.loss == "mc_return" else None,
         so_far_column=f"so_far.{name}" if any(network.stock for network in networks.values()) else None,
         td_lambda=settings.td_lambda if settings.n_step > 1 else 1,
+        reward_offset=settings.reward_offset,
         one_step_share=settings.one_step_share if settings.critics else 0,
     )
     if not (columns := tuple((f"memory.{own}", net.memory.width) for own, net in networks.items() if net.memory)):

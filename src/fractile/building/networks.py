@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
@@ -15,18 +14,22 @@ from fractile.errors import FractileError
 from fractile.maths.schedules import Linear, is_on
 from fractile.maths.utilities import Reach, Shortfall
 from fractile.networks.architecture import Architecture
+from fractile.networks.behaviour import Behaviour, DiscreteBehaviour, GaussianBehaviour
 from fractile.networks.control import Control, Critic, LearnedActor, Trunk
 from fractile.networks.convolution import Convolution
 from fractile.networks.cores import Core, Gru
+from fractile.networks.coverage import Coverage
 from fractile.networks.dense import Dense
 from fractile.networks.encoder import VECTOR, Encoder
-from fractile.networks.heads import CategoricalHead, Head, ScalarHead, TableHead
+from fractile.networks.heads import CategoricalHead, Head, QuantileHead, ScalarHead, TableHead
 from fractile.networks.implicit_heads import ImplicitHead, ProposedHead, QuantileFunction
 from fractile.networks.initializers import Initializer
 from fractile.networks.memory import Memory
 from fractile.networks.network import Network
 from fractile.networks.prior import Prior
 from fractile.networks.readout import Branch, Readout
+from fractile.networks.reward_offset import RewardOffset
+from fractile.networks.reward_scale import RewardScale
 from fractile.networks.scales import Moments, Scales
 from fractile.networks.stock import Stock
 from fractile.networks.torsos import ImpalaStack, PlainStack, Shapes, Torso, UserTorso, feature_count
@@ -46,6 +49,7 @@ _SQUARED_LIMITS: dict[str, Callable[[int, int], float] | None] = {
 }
 _UTILITIES = {"cvar": Shortfall(), "reach": Reach()}
 _NATURE_KERNELS = ((8, 4), (4, 2), (3, 1))  # Side and stride. Further stages are like the last.
+_TIME_WIDTH = 64
 _FILTERS = {"minatar": (16,), "nature": (32, 64, 64), "impala": (32, 64, 64)}
 
 
@@ -111,12 +115,41 @@ def _network(settings: LearnerSettings, encoder: Encoder, task: Task, parts: Par
         ensemble = jax.tree.map(lambda *arrays: np.stack(arrays), *members)
         if settings.ensemble_prior:
             prior = Prior(shapes, settings.ensemble, actions, settings.ensemble_prior, initializer)
-    scales = Scales(
-        encoder.empty_moments() if settings.normalize_observations else (None,) * len(encoder.spec.leaves), None
-    )
-    if settings.normalize_rewards:
-        scales = replace(scales, reward=Moments.empty(1), least_unit=settings.min_reward_scale)
-    return Network(encoder, features, torso, memory, head, ensemble, worth, control, prior, scales, stock)
+    scales = _scales(settings, encoder, isinstance(head, QuantileHead) and ensemble is None)
+    of_logs = _behaviour(settings, initializer, features, task), _reward_offset(settings, initializer, features)
+    return Network(encoder, features, torso, memory, head, ensemble, worth, control, *of_logs, prior, scales, stock)
+
+
+def _scales(settings: LearnerSettings, encoder: Encoder, learns_quantiles: bool) -> Scales:
+    obs: tuple[Moments | None, ...] = (None,) * len(encoder.spec.leaves)
+    if settings.normalize_observations:
+        obs = encoder.empty_moments(settings.robust_scales)
+    if not settings.normalize_rewards:
+        return Scales(obs, None)
+    reward = RewardScale.empty(learns_quantiles) if settings.robust_scales else Moments.empty(1)
+    return Scales(obs, reward, settings.min_reward_scale)
+
+
+def _behaviour(settings: LearnerSettings, initializer: Initializer, features: int, task: Task) -> Behaviour | None:
+    if not settings.support:
+        return None
+    widths = features, *(settings.hidden if task.is_continuous else settings.hidden[-1:])
+    outputs = 2 * task.actions.number_shape[0] if task.is_continuous else task.actions.count
+    output = Dense(widths[-1], outputs, initializer, settings.precision).restarted(0.1, bias=0)
+    model = Trunk(_dense_layers(settings, initializer, widths)), output, settings.support
+    if task.is_continuous:
+        return GaussianBehaviour(*model, np.zeros(outputs // 2, np.float32))
+    return DiscreteBehaviour(*model, Coverage.empty(features, settings.replay_capacity))
+
+
+def _reward_offset(settings: LearnerSettings, initializer: Initializer, features: int) -> RewardOffset | None:
+    if not settings.reward_offset:
+        return None
+    share_left = None
+    if settings.episode_steps > 1:
+        (hidden,) = _dense_layers(settings, initializer, (features, _TIME_WIDTH))
+        share_left = Branch(hidden, Dense(_TIME_WIDTH, 1, initializer).restarted(0.1, bias=0.5))
+    return RewardOffset(settings.reward_offset, settings.gamma, settings.episode_steps, share_left)
 
 
 def _control(

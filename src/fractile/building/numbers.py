@@ -16,6 +16,7 @@ _INPUTS = """
     epsilon_start epsilon_end epsilon_decay_steps ensemble_confidence fraction_learning_rate fraction_entropy
     munchausen_temperature munchausen_scale munchausen_clip representation_weight representation_beta cql
     priority_exponent importance_start importance_end importance_steps dropped_share entropy cloning
+    risk_ramp_steps
 """.split()  # noqa: SIM905
 _NEVER_COMPILED = ("seed", "steps", "init_from", "temperature", "passive_temperature")
 
@@ -49,5 +50,6 @@ def structure_of(settings: Settings) -> str:
 
 
 def _inputs(own: LearnerSettings) -> list[str]:
-    """A 0 switches its part off. With an episode's risk, gamma decides what the network sees."""
-    return [name for name in _INPUTS if getattr(own, name) and not (name == "gamma" and own.episode_risk != "none")]
+    """A 0 switches its part off. With an episode's risk or a reward offset, gamma is part of the network."""
+    fixed = ["gamma"] if own.episode_risk != "none" or own.reward_offset else []
+    return [name for name in _INPUTS if getattr(own, name) and name not in fixed]

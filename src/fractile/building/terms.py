@@ -18,8 +18,10 @@ from fractile.agents.terms import (
     EnsembleDifference,
     LossTerm,
     Representation,
+    behaviour_cloning,
     distillation,
     temporal_difference,
+    time_left,
 )
 from fractile.building.own_parts import Parts
 from fractile.errors import warn
@@ -58,6 +60,10 @@ def build_terms(
             )
     if is_on(settings.cql):
         terms["cql"] = Conservative(settings.cql)
+    if network.behaviour is not None:
+        terms["behaviour"] = behaviour_cloning
+    if network.offset is not None and network.offset.share_left is not None:
+        terms["time_left"] = time_left
 
     own = [part for role, part in parts.items() if role.startswith("loss_terms")]
     for term in own:

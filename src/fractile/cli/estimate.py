@@ -57,6 +57,6 @@ def run(arguments: argparse.Namespace) -> None:
     for name, cells in ({title: ["policy, estimated", "logged"]} | rows).items():
         print(f"{name:>22}" + "".join(f"{cell:>24}" for cell in cells))
     print(f"\n{coverage(result)}")
-    held_out = " that training held out" * (dataset == policy.run.dataset and bool(policy.run.held_out))
+    held_out = " that the policy did not learn from" * bool(result.learned_from and not result.problems)
     print(f"The interval rests on {result.episodes:,} episodes{held_out}. The other rows are as unsure, or more.")
     print("All of it holds only if the logs show all that guided their decisions.")

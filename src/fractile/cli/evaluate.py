@@ -128,7 +128,7 @@ def _print_first_choice(policy: "PolicyRecord", risk: "Risk", stacks: Any, mask:
 def _print_each_action(policy: "PolicyRecord", risk: "Risk", stacks: Any, mask: Any, quantiles: Any) -> None:
     from fractile.envs.action_names import action_names
 
-    scores, chosen = policy.scores(stacks, mask, risk)
+    scores, candidates, chosen = policy.scores(stacks, mask, risk)
     shown = sorted(sorted(range(len(scores)), key=lambda action: action != chosen)[:_MAX_PRINTED_ACTIONS])
     names = action_names(policy.run, policy.task.actions)
     width = max(10, *(len(printable(names[action], 40)) for action in shown))
@@ -136,6 +136,7 @@ def _print_each_action(policy: "PolicyRecord", risk: "Risk", stacks: Any, mask: 
     print(f"{'action':>{width}}" + "".join(f"{level:>10.0%}" for level in _LEVELS) + f"{'score':>12}")
     for action in shown:
         numbers = "".join(f"{value:>10.4g}" for value in quantiles[action]) + f"{scores[action]:>12.5g}"
-        row = numbers + "  chosen" * (action == chosen) if mask is None or mask[0, action] else f"{'illegal':>10}"
+        note = "  chosen" * (action == chosen) if candidates is None or candidates[0, action] else "  not in the logs"
+        row = numbers + note if mask is None or mask[0, action] else f"{'illegal':>10}"
         print(f"{printable(names[action], 40):>{width}}{row}")
     print(f"The policy takes the best score, which is {policy.score_meaning(risk)}, by the agent's own head.")

@@ -13,6 +13,7 @@ _COLUMNS = {
     "terminated": "True where an episode ended. Without one, each ends at its last row.",
     "truncated": "True where an episode was cut short, as by a time limit.",
     "order": "Sorts an episode's rows, if they are not in order. none: they surely are.",
+    "allowed": "Names the actions that each row allowed, with | between them. A policy keeps to those.",
 }
 _LISTS = {
     "ignore": "Columns to leave out.",

@@ -13,6 +13,7 @@ from gymnasium import spaces
 from jaxtyping import Bool
 
 from fractile.envs.clipping import Clipping
+from fractile.envs.outcomes import Outcomes
 from fractile.envs.reading import Reader, mask_in
 from fractile.envs.source import Spaces
 from fractile.envs.stored_table import METADATA_KEY, StoredTable
@@ -23,6 +24,10 @@ from fractile.spaces.values import checked_flags, checked_rewards
 from fractile.timestep import Leaves, Played, Tick
 
 Episode = tuple[Tick, Played]  # Its ticks and the action at each, with the axes (tick, lane, ...).
+
+
+class Unreadable(FractileError):
+    """The files are at fault, and not what they hold."""
 
 
 class Dataset:
@@ -36,7 +41,7 @@ class Dataset:
         with self._reading():
             if not (minari.storage.get_dataset_path(dataset_id) / "data").is_dir():
                 advice = suggestion(dataset_id, local) if (local := minari.list_local_datasets()) else ""
-                raise FractileError(
+                raise Unreadable(
                     f"There is no dataset {dataset_id} in {minari.storage.get_dataset_path()}. "
                     f"{advice or 'Make one with `fractile import` or `fractile collect`.'} "
                     "MINARI_DATASETS_PATH sets the folder."
@@ -59,8 +64,18 @@ class Dataset:
 
     @cached_property
     def has_masks(self) -> bool:
+        if self._table_task:
+            return self._table_task.masked
         with self._reading():
-            return not self._table_task and mask_in(next(iter(self._data.iterate_episodes())).infos or {}) is not None
+            return mask_in(next(iter(self._data.iterate_episodes())).infos or {}) is not None
+
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        with self._reading():
+            if not self._table_task:
+                return Outcomes.of(self._data.iterate_episodes())
+            table = StoredTable.read(self._data.storage.data_path, self._table_task)
+            return Outcomes(table.rewards, table.lengths[table.terminated], int(table.lengths.max()))
 
     @property
     def spaces(self) -> Spaces:
@@ -124,16 +139,11 @@ class Dataset:
         try:
             yield
         except ImportError as error:  # Each of Minari's formats has a package of its own.
-            raise FractileError(f"Cannot read {self.name}: {error}") from None
+            raise Unreadable(f"Cannot read {self.name}: {error}") from None
         except (OSError, ValueError, KeyError, TypeError, AssertionError) as error:
-            raise FractileError(
+            raise Unreadable(
                 f"Cannot read {self.name} ({type(error).__name__}: {error}). Restore it, or collect it again."
             ) from None
-
-
-def held_out_episodes(count: int, share: float) -> Bool[np.ndarray, " episode"]:
-    """By the golden ratio, which spreads them evenly and falls in with no period of the logs."""
-    return np.arange(count) * ((5**0.5 - 1) / 2) % 1 > 1 - share
 
 
 def _keys_of(space: spaces.Space[Any], task: Task, path: KeyPath = ()) -> spaces.Space[Any]:

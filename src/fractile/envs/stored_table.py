@@ -4,7 +4,7 @@ Minari reads a group of arrays for each episode, which takes minutes where there
 one file of flat arrays, which fractile reads.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from fractile.envs.clipping import Clipping
 from fractile.envs.episode_groups import Field, write_episode_groups
 from fractile.errors import FractileError, printable
 from fractile.spaces.actions import ActionSpec
+from fractile.spaces.allowed import among
 from fractile.spaces.boxes import BoxSpec
 from fractile.spaces.rows import coded, folded, key_for, label_of
 from fractile.spaces.task import Task
@@ -23,6 +24,7 @@ from fractile.timestep import Leaves, Played, Tick
 
 METADATA_KEY, _ROWS = "fractile_table", "rows.safetensors"
 _ARRAYS = ("observations", "actions", "rewards", "lengths", "terminated")
+_ALLOWED = "allowed."
 
 
 @dataclass(frozen=True)
@@ -35,17 +37,22 @@ class StoredTable:
     rewards: Float[np.ndarray, " step"]
     lengths: Int[np.ndarray, " episode"]
     terminated: Bool[np.ndarray, " episode"]
+    allowed: dict[str, Bool[np.ndarray, " tick"]] = field(default_factory=dict)  # By the action's name.
 
     @classmethod
     def read(cls, folder: Path, task: Task) -> "StoredTable":
         try:
-            return cls(task, **safetensors.numpy.load_file(folder / _ROWS))
+            arrays = safetensors.numpy.load_file(folder / _ROWS)
         except safetensors.SafetensorError as error:
             raise ValueError(error) from None
+        allowed = {name.removeprefix(_ALLOWED): arrays.pop(name) for name in list(arrays) if name.startswith(_ALLOWED)}
+        return cls(task, **arrays, allowed=allowed)
 
     def write(self, folder: Path) -> dict[str, Any]:
         """Gives what belongs in Minari's metadata."""
-        (folder / _ROWS).write_bytes(safetensors.numpy.save({name: getattr(self, name) for name in _ARRAYS}))
+        arrays = {name: getattr(self, name) for name in _ARRAYS}
+        arrays |= {_ALLOWED + name: flags for name, flags in self.allowed.items()}
+        (folder / _ROWS).write_bytes(safetensors.numpy.save(arrays))
         write_episode_groups(folder / "main_data.hdf5", self._minari_fields(), self.lengths)
         totals = {"total_steps": len(self.rewards), "total_episodes": len(self.lengths)}
         return totals | {METADATA_KEY: self.task.to_json()}
@@ -74,8 +81,22 @@ class StoredTable:
         spec, reward = task.actions, np.zeros(ended.shape, np.float32)
         action = np.full((*ended.shape, *spec.number_shape), spec.unknown, spec.number_type)
         reward[~restarted], action[~ended] = self.rewards[steps], self._played(spec, self.actions[steps], strange, clip)
-        obs = self._leaves(task, np.repeat(chosen, self.lengths + 1))
-        return Tick(~restarted, reward, cut, ended, obs, None, restarted, obs, None), action
+        rows = np.repeat(chosen, self.lengths + 1)
+        obs, mask = self._leaves(task, rows), self._mask(task, rows)
+        return Tick(~restarted, reward, cut, ended, obs, mask, restarted, obs, mask), action
+
+    def _mask(self, task: Task, rows: Bool[np.ndarray, " tick"]) -> Bool[np.ndarray, "tick 1 action"] | None:
+        if not self.allowed and task.allowed:
+            raise FractileError(f"The policy obeys the column {task.allowed!r}. Import this table with --allowed too.")
+        if not self.allowed or not task.masked or isinstance(spec := task.actions, BoxSpec):
+            return None
+        mask, known = np.zeros((rows.sum(), 1, spec.count), bool), _numbers_by_name(spec)
+        names, numbers = list(known), np.array(list(known.values()))
+        for name, flags in self.allowed.items():
+            mask[:, 0, numbers[among(names, [name])]] |= flags[rows, None]
+        if not mask.any(axis=2).all():
+            raise FractileError("A row of the dataset allows none of the policy's actions. Leave out such episodes.")
+        return mask
 
     def _leaves(self, task: Task, rows: Bool[np.ndarray, " tick"]) -> Leaves:
         """By name, since the task may be another table's, with other categories."""
@@ -99,6 +120,7 @@ class StoredTable:
             raise FractileError(f"The dataset's actions are continuous, and here they are {spec.text}.")
         if isinstance(own, ActionSpec):
             raise FractileError("The dataset's actions are a few choices. Import it again with --continuous.")
+        logged = np.clip(logged, own.low, own.high)  # The import has told of those that lie far outside.
         amounts = dict(zip(own.names, logged.T)) if spec.names else logged
         if strange is not None and spec.names == own.names:  # Other logs may go a little further than a policy's own.
             amounts = np.clip(logged, spec.low, spec.high)
@@ -106,8 +128,7 @@ class StoredTable:
 
     @staticmethod
     def _numbers(own: ActionSpec, spec: ActionSpec, strange: int | None) -> Int[np.ndarray, " action"]:
-        known = {} if spec.values else {str(action): number for number, action in enumerate(spec.table.tolist())}
-        known |= {name: number for number, name in enumerate(spec.names)}
+        known = _numbers_by_name(spec)
         labels = [label_of(value) for value in own.values]
         if (unknown := [label for label in labels if label not in known]) and (strange is None or unknown == labels):
             raise FractileError(
@@ -122,3 +143,8 @@ class StoredTable:
         steps = {"actions": self.actions, "rewards": self.rewards, "terminations": flags[0], "truncations": flags[1]}
         fields = {name: Field(data, self.lengths) for name, data in steps.items()}
         return fields | {"observations": Field(self.observations, self.lengths + 1)}
+
+
+def _numbers_by_name(spec: ActionSpec) -> dict[str, int]:
+    known = {} if spec.values else {str(action): number for number, action in enumerate(spec.table.tolist())}
+    return known | {name: number for number, name in enumerate(spec.names)}

@@ -23,6 +23,7 @@ class Estimate:
     problems: tuple[str, ...]  # Why the logs cannot support the answer. Empty where they can.
     gamma: float
     episodes: int  # That the intervals rest on.
+    learned_from: int  # The episodes of this dataset that the policy was trained on.
     returns: Float[np.ndarray, " episode"] = field(repr=False)  # Draws from the policy's estimated distribution.
     logged_returns: Float[np.ndarray, " logged"] = field(repr=False)
 

@@ -43,7 +43,7 @@ def check_agrees(content: bytes, policy: PolicyRecord, risk: Risk, levels: Seque
     action, tolerance = exported.pop("action"), _TOLERANCE[policy.learner_settings.precision]
     exported.pop("action_name", None)
     unit = max(np.abs(expected[name]).max() for name in ("quantiles", "q_values"))
-    agreement = {"action": _is_as_good(policy.task.actions, action, expected, legal, tolerance)}
+    agreement = {"action": _is_as_good(policy.task.actions, action, expected, tolerance)}
     for name, values in exported.items():
         near = np.abs(values - expected[name]) <= tolerance * max(unit, np.abs(expected[name]).max())
         agreement[name] = near.mean() >= (_SHARE_OF_QUANTILES if name == "quantiles" else 1)
@@ -54,11 +54,12 @@ def check_agrees(content: bytes, policy: PolicyRecord, risk: Risk, levels: Seque
         )
 
 
-def _is_as_good(actions: ActionSpec | BoxSpec, action: np.ndarray, expected: Any, legal: Any, tolerance: float) -> Any:
+def _is_as_good(actions: ActionSpec | BoxSpec, action: np.ndarray, expected: Any, tolerance: float) -> Any:
     if isinstance(actions, BoxSpec):
         ranges = np.subtract(actions.high, actions.low).reshape(actions.shape)
         return np.all(np.abs(action - expected["action"]) <= tolerance * ranges + np.spacing(np.abs(action)))
     scores, rows, numbers = expected["scores"], np.arange(OBSERVATIONS), actions.numbers(action, OBSERVATIONS)
+    legal = expected["candidates"]
     allowed = True if legal is None else (legal | ~legal.any(axis=1, keepdims=True))[rows, numbers]
     # Another action is as good where two scores tie.
     regret = np.asarray(best_score(jax.numpy.asarray(scores), legal)) - scores[rows, numbers]

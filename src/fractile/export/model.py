@@ -87,6 +87,7 @@ def answers(policy: PolicyRecord, risk: Risk, levels: Sequence[float], arrays: A
         "q_values": functions.q_values(params, seen, forecaster),
         "quantiles": functions.quantiles(params, seen, forecaster, jnp.asarray(levels, jnp.float32)).values,
         "scores": functions.scores(params, seen, risk),
+        "candidates": functions.candidates(params, seen, legal),
     }
     if isinstance(actions := policy.task.actions, BoxSpec):
         return {name: found[name][:, 0] for name in ("q_values", "quantiles")} | {"action": actions.scaled(action, jnp)}

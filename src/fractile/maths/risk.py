@@ -14,6 +14,7 @@ from jaxtyping import Float
 
 from fractile.errors import FractileError
 from fractile.maths.atoms import Atoms
+from fractile.maths.schedules import Count, Linear, is_on
 
 Taus = Float[Array, "*shape"]
 Table = Float[np.ndarray, " cell"]  # A function of the level, on an even grid from 0 to 1.
@@ -150,6 +151,25 @@ class Tabulated(Distortion):
 
     def __str__(self) -> str:
         return self._name
+
+
+@dataclass(frozen=True, eq=False)
+class Blended(Risk):
+    """A share of a measure, and the rest of the mean."""
+
+    measure: Risk
+    share: Float[Array, ""]
+
+    def blend(self, score_by: Callable[[Risk], Array]) -> Array:
+        return self.share * score_by(self.measure) + (1 - self.share) * score_by(MEAN)
+
+    def score(self, atoms: Atoms) -> Float[Array, "*batch"]:
+        return self.blend(lambda risk: risk.score(atoms))
+
+
+def phased_in(risk: Risk, length_steps: int, elapsed_steps: Count) -> Risk:
+    """A cautious measure is blind to a rare success, so training starts from the mean (Greenberg et al. 2022)."""
+    return Blended(risk, Linear(0, 1, length_steps)(elapsed_steps)) if risk != MEAN and is_on(length_steps) else risk
 
 
 def _normal_quantile(taus: Taus) -> Taus:

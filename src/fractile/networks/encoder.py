@@ -50,14 +50,17 @@ class Encoder:
         inputs = jax.eval_shape(lambda stacks: self(stacks, (None,) * len(stacks)), stacks)
         return {name: array.shape[1:] for name, array in inputs.items()}
 
-    def empty_moments(self) -> tuple[Moments | None, ...]:
-        def size(leaf: Leaf) -> int:
-            return self._arranged(leaf, np.zeros((1, 1, *leaf.shape), leaf.dtype)).shape[-1]
+    def empty_moments(self, robust: bool) -> tuple[Moments | None, ...]:
+        """An image's are never `robust`, since pixels have a fixed range."""
+
+        def of(leaf: Leaf) -> Moments:
+            arranged = self._arranged(leaf, np.zeros((1, 1, *leaf.shape), leaf.dtype))
+            return Moments.empty(arranged.shape[-1], robust=robust and arranged.ndim == 3)
 
         if columns := self.spec.leaves[0].columns:
             has_numbers = any(column.kind == "number" for column in columns)
-            return (Moments.empty(len(columns), with_gaps=True) if has_numbers else None,)
-        return tuple(Moments.empty(size(leaf)) if leaf.kind == "number" else None for leaf in self.spec.leaves)
+            return (Moments.empty(len(columns), with_gaps=True, robust=robust) if has_numbers else None,)
+        return tuple(of(leaf) if leaf.kind == "number" else None for leaf in self.spec.leaves)
 
     def observed(self, moments: tuple[Moments | None, ...], stacks: Leaves) -> tuple[Moments | None, ...]:
         return tuple(

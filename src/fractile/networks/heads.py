@@ -18,6 +18,7 @@ from fractile.maths.loss import Loss
 from fractile.maths.regression import PerQuantile, huber, quantile_loss
 from fractile.maths.risk import MEAN, Distortion
 from fractile.maths.schedules import Count, Linear, is_on
+from fractile.maths.value_transform import IDENTITY, Transform
 from fractile.networks.architecture import untrained
 from fractile.networks.readout import Readout
 from fractile.networks.torsos import Features
@@ -54,6 +55,10 @@ class Head(eqx.Module):
 
     def at_step(self, elapsed_steps: Count) -> "Head":
         """The head that computes the losses, so many steps after warm-up."""
+        return self
+
+    def through(self, transform: Transform) -> "Head":
+        """The head whose outputs are compressed returns. Only a head of quantiles is ever given a transform."""
         return self
 
     def after_update(self, target: Atoms, usable: Bool[Array, " batch"] | None, elapsed_steps: Count) -> "Head":
@@ -119,11 +124,16 @@ class QuantileHead(Head):
 
     kappa: Linear = eqx.field(static=True, kw_only=True)
     elapsed_steps: Count = eqx.field(default=0, kw_only=True)
+    transform: Transform = eqx.field(default=IDENTITY, kw_only=True)
+
+    def through(self, transform: Transform) -> "Head":
+        return replace(self, transform=transform)
 
     def at_step(self, elapsed_steps: Count) -> "Head":
         return replace(self, elapsed_steps=elapsed_steps)
 
     def fit(self, predicted: PerQuantile, taus: Float[Array, "#batch quantile"], target: Atoms) -> dict[str, Loss]:
+        target = target._replace(values=self.transform.compressed(target.values))
         return {"quantile": Loss(quantile_loss(predicted, taus, target, self.kappa(self.elapsed_steps)), td=True)}
 
 
@@ -134,13 +144,13 @@ class TableHead(QuantileHead):
     mean_weight: Linear = eqx.field(static=True, default=Linear.constant(0))
 
     def atoms(self, features: Features, levels: Any) -> Atoms:
-        return Atoms.equal(self.readout(features))
+        return Atoms.equal(self.transform.expanded(self.readout(features)))
 
     def losses(self, features: Features, levels: Any, action: Actions, target: Atoms) -> dict[str, Loss]:
         predicted = chosen(self.readout(features), action)
         losses = self.fit(predicted, jnp.asarray(midpoints(self.readout.width))[None, :], target)
         # Alone, the quantiles round every chance to a whole atom, which can hide the best action.
         if is_on(self.mean_weight.end):
-            error = target.mean() - predicted.mean(axis=1)
+            error = self.transform.mean_error(predicted, target.mean())
             losses["mean"] = Loss(error**2 / 2, self.mean_weight.end * self.readout.width, td=True)
         return losses

@@ -60,7 +60,7 @@ class ImplicitHead(QuantileHead):
         return (jnp.arange(count, dtype=jnp.float32)[None, :] + draws) / count if self.stratified else draws
 
     def atoms(self, features: Features, levels: Taus) -> Atoms:
-        return Atoms.equal(self.function(features, levels))
+        return Atoms.equal(self.transform.expanded(self.function(features, levels)))
 
     def scores(self, features: Features, levels: Taus, risk: Distortion) -> Scores:
         return self.means(features, risk.distort(levels))
@@ -82,7 +82,7 @@ class ProposedHead(QuantileHead):
 
     def atoms(self, features: Features, levels: Logits) -> Atoms:
         widths = stop_gradient(jax.nn.softmax(levels))
-        values = self.function(features, fraction_middles(widths))
+        values = self.transform.expanded(self.function(features, fraction_middles(widths)))
         return Atoms(values, jnp.broadcast_to(widths[:, None, :], values.shape))
 
     def losses(self, features: Features, levels: Logits, action: Actions, target: Atoms) -> dict[str, Loss]:

@@ -30,7 +30,9 @@ class Memory(eqx.Module):
         """Of what is recalled."""
         return self.core.size + 2
 
-    def inputs(self, seen: Float[Array, "*batch feature"], past: Recalled, unit: Array) -> Float[Array, "*batch input"]:
+    def inputs(
+        self, seen: Float[Array, "*batch feature"], past: Recalled, offset: float, unit: Array
+    ) -> Float[Array, "*batch input"]:
         action = jax.nn.one_hot(past[..., -2].astype(jnp.int32) - 1, self.actions)
-        reward = past[..., -1:] / unit
+        reward = (past[..., -1:] - offset * (past[..., -2:-1] > 0)) / unit
         return jnp.concatenate([seen, action, jnp.sign(reward) * jnp.log1p(jnp.abs(reward))], axis=-1)

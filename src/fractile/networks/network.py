@@ -7,16 +7,20 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from fractile.kernels.control import materialize
+from fractile.maths.atoms import Atoms
+from fractile.maths.schedules import Count
 from fractile.networks.architecture import Role, in_role, untrained
+from fractile.networks.behaviour import Behaviour
 from fractile.networks.control import Control
 from fractile.networks.convolution import with_fresh_directions
 from fractile.networks.encoder import VECTOR, Encoder
 from fractile.networks.heads import Head, ScalarHead
-from fractile.networks.memory import Memory
+from fractile.networks.memory import Memory, Recalled
 from fractile.networks.prior import Prior
+from fractile.networks.reward_offset import RewardOffset
 from fractile.networks.scales import Scales
 from fractile.networks.stock import Stock
 from fractile.networks.torsos import Features, Torso, UserTorso
@@ -33,6 +37,8 @@ class Network(eqx.Module):
     ensemble: ScalarHead | None  # Its arrays have a leading axis of members.
     worth: WorthHead | None  # With `stock`, for the risk of the whole episode.
     control: Control | None  # For continuous actions.
+    behaviour: Behaviour | None  # Of a dataset.
+    offset: RewardOffset | None
     prior: Prior | None = untrained()
     scales: Scales = in_role(Role.SCALES)
     stock: Stock | None = in_role(Role.SCALES)
@@ -52,9 +58,13 @@ class Network(eqx.Module):
         """The core's new state, and the features before any stock."""
         assert self.memory is not None
         past = stacks[len(self.encoder.spec.leaves)][:, 0]
-        inputs = self.memory.inputs(self.seen(stacks), past, self.scales.reward_unit())
+        inputs = self.core_inputs(self.seen(stacks), past)
         state, outputs = self.memory.core.step(past[:, : self.memory.core.size], inputs)
         return state, self.joined(inputs, outputs)
+
+    def core_inputs(self, seen: Array, past: Recalled) -> Array:
+        assert self.memory is not None
+        return self.memory.inputs(seen, past, self.offset.offset if self.offset else 0, self.scales.reward_unit())
 
     def joined(self, inputs: Array, outputs: Array) -> Array:
         """The head also reads the torso directly, so the core need hold only what is out of sight."""
@@ -81,6 +91,13 @@ class Network(eqx.Module):
         critics = tuple(replace(critic, head=change(critic.head)) for critic in self.control.critics)
         return replace(self, control=replace(self.control, critics=critics))
 
-    def settled(self) -> "Network":
-        """After an optimiser's step."""
-        return replace(self, torso=with_fresh_directions(self.torso))
+    def after_update(
+        self, features: Features, target: Atoms, usable: Bool[Array, " batch"] | None, elapsed_steps: Count
+    ) -> "Network":
+        """The arrays that follow rules of their own catch up with an optimiser's step."""
+        return replace(
+            self.with_heads(lambda head: head.after_update(target, usable, elapsed_steps)),
+            torso=with_fresh_directions(self.torso),
+            scales=self.scales.after_update(target.values),
+            behaviour=self.behaviour and self.behaviour.observed(features),
+        )

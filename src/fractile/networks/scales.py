@@ -1,12 +1,17 @@
 """Running scales of observations and rewards."""
 
+from dataclasses import replace
 from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Bool, Float
+
+from fractile.maths.value_transform import IDENTITY, Transform
+from fractile.networks.quartiles import Quartiles
+from fractile.networks.reward_scale import RewardScale
 
 # As shares of the mean: the spread that float32's rounding gives a constant, and the least that is magnified in full.
 _ROUNDING, _FINEST = 1e-6, 1e-5
@@ -18,11 +23,13 @@ class Moments(eqx.Module):
     mean: Any
     variance: Any
     batches: Any  # Where values may be missing, each position counts its own.
+    quartiles: Quartiles | None = None
 
     @classmethod
-    def empty(cls, size: int, with_gaps: bool = False) -> "Moments":
+    def empty(cls, size: int, with_gaps: bool = False, robust: bool = False) -> "Moments":
         zeros = np.zeros(size, np.float32)
-        return cls(zeros, zeros.copy(), np.zeros(size if with_gaps else (), np.float32))
+        batches = np.zeros(size if with_gaps else (), np.float32)
+        return cls(zeros, zeros.copy(), batches, Quartiles.empty(size) if robust else None)
 
     def observed(self, values: Float[Array, "*batch size"]) -> "Moments":
         rows = values.reshape(-1, values.shape[-1])
@@ -34,7 +41,8 @@ class Moments(eqx.Module):
             weight, mean, variance, share = 1, rows.mean(axis=0), rows.var(axis=0), 1 / (self.batches + 1)
         gap = mean - self.mean
         variance = (1 - share) * (self.variance + share * gap**2) + share * variance
-        return Moments(self.mean + share * gap, variance, self.batches + weight)
+        quartiles = self.quartiles and self.quartiles.observed(rows)
+        return Moments(self.mean + share * gap, variance, self.batches + weight, quartiles)
 
     def spread(self, least_share_of_mean: float) -> Float[Array, " size"]:
         """The standard deviation, kept above a share of the mean so that constant values have a scale too."""
@@ -46,16 +54,29 @@ class Moments(eqx.Module):
         shape = (1,) * (values.ndim - 1) + (-1,)
         varies = (jnp.sqrt(self.variance) > _ROUNDING * jnp.abs(self.mean)).reshape(shape)
         standard = (values - self.mean.reshape(shape)) / self.spread(_FINEST).reshape(shape)
-        return jnp.where(varies, jnp.clip(standard, -10, 10), 0)
+        detail = 0 if self.quartiles is None else self.quartiles.detail(values, self.spread(_FINEST))
+        return jnp.where(varies, jnp.clip(standard, -10, 10) + detail, 0)
 
 
 class Scales(eqx.Module):
     """One entry for each leaf of the observation, and one for rewards. None where nothing is scaled."""
 
     obs: tuple[Moments | None, ...]
-    reward: Moments | None
+    reward: Moments | RewardScale | None
     least_unit: float = eqx.field(static=True, default=0.0)
 
     def reward_unit(self) -> Float[Array, ""]:
         """What a learned value of 1 is worth in the environment's rewards."""
-        return jnp.float32(1) if self.reward is None else jnp.maximum(self.reward.spread(1)[0], self.least_unit)
+        if self.reward is None:
+            return jnp.float32(1)
+        unit = self.reward.spread(1)[0] if isinstance(self.reward, Moments) else self.reward.unit
+        return jnp.maximum(unit, self.least_unit)
+
+    def value_transform(self) -> Transform:
+        return self.reward.transform() if isinstance(self.reward, RewardScale) and self.reward.separates else IDENTITY
+
+    def has_far_penalty(self) -> Bool[Array, ""] | None:
+        return self.reward.has_far[0] if isinstance(self.reward, RewardScale) else None
+
+    def after_update(self, targets: Float[Array, "batch atom"]) -> "Scales":
+        return replace(self, reward=self.reward.after_update(targets)) if isinstance(self.reward, RewardScale) else self

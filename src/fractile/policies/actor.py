@@ -43,7 +43,7 @@ class PolicyActor:
         frames, batched = checked_stacks(task, obs, frame_stack=1)
         if batched:
             raise FractileError(f"An actor takes one frame at a time, and this is {len(frames[0])} of them.")
-        legal, newest = checked_mask(task, frames, mask, False), tuple(frame[:, 0] for frame in frames)
+        legal, newest = checked_mask(task, obs, frames, mask, False), tuple(frame[:, 0] for frame in frames)
         earned = self._checked_reward(reward)
         tick = Tick.showing(newest, legal, np.array([not self._steps]), np.array([earned], np.float32))
         self._action = self._episodes.act(tick)

@@ -26,10 +26,10 @@ class CalibrationSummary:
         if held:
             episodes = f"{self.episodes:,} held-out episode{'s' * (self.episodes != 1)}"
             text += f" On {episodes}, the 90% interval held {', and '.join(held)}."
-        if self.coverage is None:
-            text += " The episodes were cut off too early to check the discounted return."
         if held and (margin := 2 * math.sqrt(0.9 * 0.1 / self.episodes)) > _NOTABLE_MARGIN:
             text += f" With so few, it may be up to {100 * margin:.0f} points off. More forecast_steps make it surer."
+        if self.coverage is None:
+            text += " The episodes were cut off too early to check the discounted return."
         return text
 
 

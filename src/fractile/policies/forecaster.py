@@ -12,6 +12,7 @@ from jaxtyping import Float, Int
 from fractile.agents.control_pass import ControlPass
 from fractile.agents.forward import Pass
 from fractile.maths.atoms import Atoms, chosen
+from fractile.maths.choice import best_score
 from fractile.networks.architecture import Params, named_arrays, with_arrays
 from fractile.networks.control import Critic
 from fractile.networks.encoder import VECTOR
@@ -44,14 +45,14 @@ class View(NamedTuple):
 
 def view_of(forward: Pass, action: Int[Array, " batch"] | None = None) -> View:
     """By default of every action at each state. Stored forecasters depend on these features and on their order."""
-    atoms, network = forward.atoms(), forward.network
+    atoms = forward.atoms()
     if isinstance(forward, ControlPass):
         offset = forward.judged_action - forward.best_action()
         codes = _narrowed(jnp.concatenate([forward.judged_action, offset], axis=1))[:, None]
         regret = jnp.sqrt(jnp.mean(offset**2, axis=1, keepdims=True))
     else:
         scores = forward.scores()
-        regret = scores.max(axis=1, keepdims=True) - scores
+        regret = jnp.abs(best_score(scores, forward.candidates)[:, None] - scores)
         codes = _narrowed(jnp.eye(scores.shape[1], dtype=jnp.float32))[None]
         if action is not None:
             atoms = Atoms(*(part[:, None] for part in atoms.of(action)))
@@ -59,7 +60,7 @@ def view_of(forward: Pass, action: Int[Array, " batch"] | None = None) -> View:
     own = jnp.stack([atoms.mean(), jnp.sqrt(atoms.variance()), regret, jnp.tanh(100 * regret)], axis=2)
     parts = own, codes, _state_features(forward)[:, None]
     features = jnp.concatenate([jnp.broadcast_to(part, (*regret.shape, part.shape[2])) for part in parts], axis=2)
-    head = atoms.quantiles(jnp.asarray(LEVELS)) * network.scales.reward_unit()
+    head = forward.in_rewards(atoms.quantiles(jnp.asarray(LEVELS)))
     return View(features.reshape(-1, features.shape[2]), head.reshape(-1, len(LEVELS)))
 
 
@@ -177,8 +178,8 @@ class CriticForecaster(eqx.Module):
 
     def atoms(self, forward: Pass) -> tuple[Atoms, Float[Array, "batch action"]]:
         assert isinstance(forward, ControlPass)
-        atoms = forward.of_critic(self.critic, forward.features, forward.judged_action, "").atoms()
-        return atoms.scaled(forward.network.scales.reward_unit()), jnp.zeros(atoms.values.shape[:2])
+        atoms = forward.of_critic(self.critic, forward.features, forward.judged_action, "").atoms_in_rewards()
+        return atoms, jnp.zeros(atoms.values.shape[:2])
 
 
 AnyForecaster = Forecaster | CriticForecaster | None

@@ -6,12 +6,19 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from fractile.errors import FractileError
+from fractile.spaces.allowed import cells_in, mask_of
 from fractile.spaces.rows import coded_rows
 from fractile.spaces.task import Task
 from fractile.timestep import Leaves
 
 
-def checked_mask(task: Task, stacks: Leaves, mask: Any, batched: bool) -> Bool[np.ndarray, "batch action"] | None:
+def checked_mask(
+    task: Task, obs: Any, stacks: Leaves, mask: Any, batched: bool
+) -> Bool[np.ndarray, "batch action"] | None:
+    """`stacks` are those of the user's `obs`. Of stacked rows, the last one's allowed actions count."""
+    if mask is None and task.allowed:
+        cells = cells_in(obs, task.allowed, batched or stacks[0].shape[1] > 1)
+        return mask_of(task.allowed, cells[-len(stacks[0]) :], task.actions.names)
     batch = (len(stacks[0]),) if batched else ()
     legal = task.legal(tuple(stack[:, -1] if batched else stack[0, -1] for stack in stacks), mask, batch)
     if legal is not None and not legal.any(axis=-1).all():

@@ -50,7 +50,7 @@ class Policy:
                 "actor.act(obs, reward=reward)."
             )
         stacks, batched = self._stacks(obs)
-        numbers = record.choose(stacks, checked_mask(record.task, stacks, mask, batched), record.risk(risk))
+        numbers = record.choose(stacks, checked_mask(record.task, obs, stacks, mask, batched), record.risk(risk))
         return record.task.actions.actions(numbers) if batched else record.task.actions.action(numbers[0])
 
     def q_values(self, obs: Any) -> Float[np.ndarray, "..."]:

@@ -18,6 +18,7 @@ from fractile.building.learners import build_actor
 from fractile.building.networks import kappa_schedule
 from fractile.building.own_parts import Parts, reaches
 from fractile.building.risks import build_risk, kappa_of, warn_if_spread_is_understated
+from fractile.envs.fingerprints import Fingerprints
 from fractile.envs.wrappers import Statistics
 from fractile.errors import FractileError
 from fractile.kernels.process import check_not_forked
@@ -84,6 +85,9 @@ class PolicyFunctions:
         forward = self._forward(params, stacks)
         return _in_rewards(forward, forward.scores(risk))
 
+    def candidates(self, params: Params, stacks: Leaves, mask: Mask) -> Mask:
+        return self._forward(params, stacks, mask).candidates
+
     def worth_at_start(self, params: Params, threshold: Array) -> Float[Array, " start"]:
         """Of the action that the policy takes, at each first observation that it has kept."""
         stock = self.actor.architecture.bind(params).stock
@@ -101,7 +105,7 @@ class PolicyFunctions:
         forward = self._forward(params, stacks)
         if forecaster is not None:
             return forecaster.atoms(forward)
-        atoms = forward.atoms().scaled(forward.network.scales.reward_unit())
+        atoms = forward.atoms_in_rewards()
         return atoms, jnp.zeros(atoms.values.shape[:2])
 
     def q_values(self, params: Params, stacks: Leaves, forecaster: AnyForecaster = None) -> Scores:
@@ -109,7 +113,7 @@ class PolicyFunctions:
         if self.actor.task.is_continuous and forecaster is not None:
             return self.forecast(params, stacks, forecaster)[0].mean()
         forward = self._forward(params, stacks)
-        return forward.means() * forward.network.scales.reward_unit()
+        return forward.in_rewards(forward.means())
 
     def quantiles(self, params: Params, stacks: Leaves, forecaster: AnyForecaster, taus: Array) -> Quantiles:
         atoms, novelty = self.forecast(params, stacks, forecaster)
@@ -138,7 +142,7 @@ class PolicyFunctions:
 def _in_rewards(forward: Pass, scores: Array) -> Array:
     network = forward.network
     if network.worth is None or network.stock is None:
-        return scores * network.scales.reward_unit()
+        return forward.in_rewards(scores)
     return network.worth.utility.scaled(scores, network.stock.unit())
 
 
@@ -154,6 +158,7 @@ class PolicyRecord:
     is_stored: bool = False  # Its settings are a run folder's word, and not this user's.
     level: EpisodeRisk | None = None  # In place of the run's own episode_risk.
     forecaster: AnyForecaster = None
+    fingerprints: Fingerprints | None = None  # Of the logs that it learned from, where its run has them.
 
     @property
     def task(self) -> Task:
@@ -250,10 +255,11 @@ class PolicyRecord:
         warn_if_spread_is_understated(risk, self.kappa)
         return risk
 
-    def scores(self, stacks: Leaves, legal: Any, risk: Risk) -> tuple[Float[np.ndarray, " action"], int]:
-        """Each action's score at one state, as an actor saw it, and the action that wins."""
+    def scores(self, stacks: Leaves, legal: Any, risk: Risk) -> tuple[Float[np.ndarray, " action"], Any, int]:
+        """Each action's score at one state, as an actor saw it, the candidates among them, and the action that wins."""
         scores = jax.jit(partial(self.functions.scores, risk=risk))(self.params, stacks)
-        return np.asarray(scores[0]), int(greedy(scores, legal)[0])
+        candidates = jax.jit(self.functions.candidates)(self.params, stacks, legal)
+        return np.asarray(scores[0]), candidates, int(greedy(scores, candidates)[0])
 
     def score_meaning(self, risk: Risk) -> str:
         if self.episode_risk is None or self.aim is None:

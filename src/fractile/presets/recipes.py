@@ -36,7 +36,7 @@ def recipe_values(recipe: str, kind: str, chosen: Mapping[str, Any]) -> dict[str
     """Applies each rule whose `when` holds, in order. A condition sees what is `chosen`, over the earlier rules."""
     values: dict[str, Any] = {}
     for rule in _rules(recipe):
-        facts = _DEFAULTS | {"logs_alone": False} | values | dict(chosen)
+        facts = _DEFAULTS | values | dict(chosen)
         facts |= {"kind": kind, "risk": facts["risk"] != "mean", "dataset": bool(facts["dataset"])}
         facts |= {"episode_risk": facts["episode_risk"] != "none", "critics": bool(facts["critics"])}
         conditions = rule.get("when", {}).items()

@@ -7,7 +7,12 @@ _ENOUGH_UPDATES = 4_000
 _MAX_SPEED_UP = 8  # Beyond it, a run would mostly fit the same few transitions again.
 _SMALLEST_REPLAY = 20_000
 # As shares of the steps after warm-up. The quantiles need some time to spread once kappa has fallen.
-_LONGEST_SCHEDULES = {"learning_rate_decay_steps": 1, "importance_steps": 1, "kappa_decay_steps": 0.8}
+_LONGEST_SCHEDULES = {
+    "learning_rate_decay_steps": 1,
+    "importance_steps": 1,
+    "kappa_decay_steps": 0.8,
+    "risk_ramp_steps": 0.6,
+}
 
 
 def shortened(recipe: dict[str, Any], firm: dict[str, Any]) -> dict[str, Any]:

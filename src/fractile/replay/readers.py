@@ -51,6 +51,7 @@ class Batch(NamedTuple):
     finished: Bool[Array, " batch"]
     place: EpisodePlace | None = None  # Where a learner asked for it.
     sequences: Sequences | None = None  # The same.
+    age: Int[Array, " batch"] | None = None  # Steps since the episode began.
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ class NStepReader:
     so_far_column: str | None = None
     td_lambda: float = 1.0
     one_step_share: float = 0.0  # Of a batch, the first rows, whose windows hold no further action of the behaviour.
+    reward_offset: float = 0.0
+    one_step: Bool[Array, ""] | None = None  # While it holds, every window is of one step.
 
     def draws(self, batch_size: int) -> int:
         """The slots to sample for a batch."""
@@ -79,7 +82,7 @@ class NStepReader:
 
     def rewards(self, columns: Columns, slots: Slots) -> Float[Array, "*shape"]:
         rewards = take(columns["reward"], slots)
-        return jnp.clip(rewards, -1, 1) if self.clip_rewards else rewards
+        return (jnp.clip(rewards, -1, 1) if self.clip_rewards else rewards) - self.reward_offset
 
     def batch(
         self, ring: Ring, columns: Columns, cursor: Cursor, slots: Slots, weight: Array, key: Array | None = None
@@ -106,16 +109,17 @@ class NStepReader:
             inside = same_episode & (offsets <= jnp.min(jnp.where(cuts, offsets, self.n_step), axis=1, keepdims=True))
             if self.one_step_share:
                 inside &= (offsets == 0) | (np.arange(len(slots)) >= self.one_step_share * len(slots))[:, None]
+            if self.one_step is not None:
+                inside &= (offsets == 0) | ~self.one_step
             if self.td_lambda < 1 and key is not None:
                 inside &= uniform(key, (len(slots), 1)) <= jnp.float32(self.td_lambda) ** offsets
         length = inside.sum(axis=1)
         powers = jnp.float32(self.gamma) ** np.arange(self.n_step + 1, dtype=np.float32)
         ends = ring.shifted(slots, length)
         masks = [take(columns["mask"], where) if ring.task.masked else None for where in (slots, ends)]
-        cut, place = jnp.any(inside & cuts, axis=1), None
+        cut, place, age = jnp.any(inside & cuts, axis=1), None, take(columns["age"], slots)
         if self.so_far_column:
             restarts = (take(columns["age"], ring.shifted(ends, 1)) == 0) & (to_cursor > length)
-            age = take(columns["age"], slots)
             place = EpisodePlace(take(columns[self.so_far_column], slots), age, age + length, cut | restarts)
         batch = Batch(
             obs=stacks_at(ring, columns, slots),
@@ -131,6 +135,7 @@ class NStepReader:
             full_return=take(columns[self.return_column], slots) if self.return_column else jnp.zeros_like(weight),
             finished=to_cursor > cursor.age[slots % ring.lanes],
             place=place,
+            age=age,
         )
         return batch, length
 

@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array, lax
 
 from fractile.agents.agent import HELD_OUT, AgentState, PureAgent
-from fractile.envs.datasets import Dataset, Episode, held_out_episodes
+from fractile.envs.datasets import Dataset, Episode
+from fractile.envs.held_out import split_ticks
 from fractile.runs.loop import Loop
 from fractile.runs.programs import Programs
 from fractile.timestep import Tick
@@ -25,10 +26,10 @@ class DatasetLoop(Loop):
 
     def start(self) -> None:
         assert self._dataset is not None
-        held_out = held_out_episodes(self._dataset.episodes, self._held_out)
-        for is_held_out, chosen in [(False, ~held_out), *([(True, held_out)] if self._held_out else [])]:
+        for is_held_out in (False, True) if self._held_out else (False,):
             store = self.programs.compiled(_stored, is_held_out, donated=1)
-            for block in _blocks(_with_closing_tick(self._dataset.ticks(self.agent.task, chosen))):
+            ticks = split_ticks(self._dataset, self.agent.task, self._held_out, is_held_out)
+            for block in _blocks(_with_closing_tick(ticks)):
                 # Waiting keeps blocks from piling up in memory.
                 self.state = jax.block_until_ready(store(self.state, *block))
         self.state = self.state._replace(episode_stats=self.state.episode_stats.cleared())

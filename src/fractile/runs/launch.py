@@ -1,10 +1,13 @@
 """From what a user asked for to a trainer that is ready to go."""
 
 import contextlib
+from importlib.util import find_spec
 from typing import Any
 
 from fractile.agents.agent import AgentState, PureAgent
 from fractile.building.own_parts import Parts
+from fractile.envs.datasets import Dataset, Unreadable
+from fractile.envs.fingerprints import Fingerprints
 from fractile.envs.no_env import NoEnvironment
 from fractile.envs.sources import JaxSource, open_source
 from fractile.errors import FractileError, warn
@@ -44,6 +47,7 @@ def launch(request: Request, progress: Progress, stack: contextlib.ExitStack) ->
     params = agent.initial_params(run.seed)
     if run.init_from and not checkpoint:
         params = _params_from(RunFolder.existing(run.init_from), plan, params)
+    fingerprints = _checked_fingerprints(plan, checkpoint) if checkpoint else _new_fingerprints(plan)
 
     # Open the folder.
     if folder and is_new:
@@ -69,7 +73,7 @@ def launch(request: Request, progress: Progress, stack: contextlib.ExitStack) ->
             folder.write_settings(plan.settings)
             remove_uncommitted(folder)
     playable = evaluator.source if isinstance(plan.source, NoEnvironment) else plan.source
-    return Trainer(plan.settings, loop, evaluator, playable, folder, checkpoint, request.parts)
+    return Trainer(plan.settings, loop, evaluator, playable, folder, checkpoint, request.parts, fingerprints)
 
 
 def _locked_if_there(folder: RunFolder, wait_seconds: float, stack: contextlib.ExitStack) -> bool:
@@ -77,6 +81,27 @@ def _locked_if_there(folder: RunFolder, wait_seconds: float, stack: contextlib.E
     if exists := folder.path.exists():
         stack.enter_context(folder.locked(wait_seconds))
     return exists
+
+
+def _new_fingerprints(plan: Plan) -> Fingerprints | None:
+    run = plan.settings.run
+    earlier = stored_policy(RunFolder.existing(run.init_from), "active").fingerprints if run.init_from else None
+    return Fingerprints.of(plan.dataset, plan.agent.task, run.held_out).after(earlier) if plan.dataset else earlier
+
+
+def _checked_fingerprints(plan: Plan, checkpoint: Checkpoint) -> Fingerprints | None:
+    """A run goes on from its own replay, so new rows under the old id would be ignored. The dataset may be gone."""
+    stored, name = checkpoint.fingerprints(), plan.settings.run.dataset
+    try:
+        is_replaced = stored and name and find_spec("minari") and not stored.are_of(Dataset(name), plan.agent.task)
+    except FractileError as error:  # Such as a category that the run never saw.
+        is_replaced = not isinstance(error, Unreadable)
+    if is_replaced:
+        raise FractileError(
+            f"The dataset {name} is no longer the one that the run in {checkpoint.folder.path} began on. To learn from "
+            "it, choose another out folder. To go on with the old rows, remove the new dataset or give it another id."
+        )
+    return stored
 
 
 def _announce(plan: Plan, unsaved: RunFolder | None, progress: Progress) -> None:
@@ -148,9 +173,15 @@ def _evaluator(plan: Plan, eval_env: Any, stack: contextlib.ExitStack) -> Evalua
 def _params_from(folder: RunFolder, plan: Plan, fresh: dict[str, Params]) -> dict[str, Params]:
     """The other run's weights and scales, for each learner that it has too."""
     plan.agent.task.check_fits(folder.task(), "this environment", f"init_from ({folder.path})")
+    if folder.task().is_of_a_table and not plan.agent.task.is_of_a_table:
+        raise FractileError(
+            f"init_from ({folder.path}) learned from a table alone, so its network reads rows. Train on that dataset "
+            "again with this environment given too, and start from that run."
+        )
     stored = folder.settings().learners
     params = {name: stored_policy(folder, name)[0] for name in fresh if name in stored}
-    for name, arrays in params.items():
+    for name in params:
+        params[name] = arrays = _of_logs(fresh[name], True) | _of_logs(params[name], False)
         theirs, ours = stored[name].reading, plan.settings.learners[name].reading
         other_reading = [f"its {key} is {value}" for key, value in theirs.items() if ours.get(key) != value]
         if difference := first_difference(arrays, fresh[name]) or ", ".join(other_reading):
@@ -159,3 +190,8 @@ def _params_from(folder: RunFolder, plan: Plan, fresh: dict[str, Params]) -> dic
                 "Give the agent that its config.toml has, and no other network settings."
             )
     return fresh | params
+
+
+def _of_logs(params: Params, wanted: bool) -> Params:
+    """The arrays that describe a run's own dataset, or the others."""
+    return {name: array for name, array in params.items() if name.startswith(("behaviour.", "offset.")) == wanted}

@@ -11,7 +11,7 @@ from fractile.agents.agent import PureAgent
 from fractile.building.agents import build_agent
 from fractile.building.risks import kappa_of, warn_if_spread_is_understated
 from fractile.building.unread import built_with_warning
-from fractile.envs.datasets import Dataset, held_out_episodes
+from fractile.envs.datasets import Dataset
 from fractile.envs.no_env import NOTHING_TO_PLAY, NoEnvironment
 from fractile.envs.source import Source
 from fractile.envs.sources import JaxSource, open_source, stored_env, stored_wrappers
@@ -19,14 +19,12 @@ from fractile.errors import FractileError, warn
 from fractile.presets.agents import FOR_CONTINUOUS_ACTIONS, preset_settings
 from fractile.presets.recipes import kind_of, recipe_note
 from fractile.presets.resolve import Values, fresh_settings, resumed_settings
-from fractile.runs import memory
+from fractile.runs import dataset_settings, memory
 from fractile.runs.request import Request
 from fractile.settings.flat import Settings
 from fractile.settings.run import GameSettings, RunSettings
 from fractile.spaces.task import Task
 from fractile.storage.folder import RunFolder
-
-_FEWEST_HELD_OUT = 5
 
 
 @dataclass(frozen=True)
@@ -87,8 +85,6 @@ def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
     resolve = partial(fresh_settings, given, kind, facts=facts | {"logs_alone": _has_logs_alone(source, request)})
     first_guess = resolve({}).run
     fitting = _demanded(first_guess, given, source, dataset) | _inherited(first_guess)
-    if dataset and _has_logs_alone(source, request) and first_guess.recipe == "default":
-        fitting["steps"] = min(max(30_000, 2 * dataset.transitions), 1_000_000)
     settings = resolve(fitting)
     _check_environment_settings(settings.run, source)
 
@@ -100,10 +96,10 @@ def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
         memory.check_replay_fits(
             agent, settings, f"It must hold all of {dataset.name}. Use a smaller one, or more memory."
         )
-        if dataset.has_masks and not agent.task.masked:
-            agent = build(settings, task=replace(agent.task, masked=True))
-            if settings.run.eval_episodes:
-                warn(f"The masks of {dataset.name} limit the targets. Evaluation has none, like the environment.")
+        if dataset.has_masks and not agent.task.masked and settings.run.eval_episodes:
+            warn(f"The masks of {dataset.name} limit the targets. Evaluation has none, like the environment.")
+        settings = resolve(fitting | dataset_settings.from_content(settings, given, dataset))
+        agent = build(settings, task=replace(agent.task, masked=agent.task.masked or dataset.has_masks))
     elif not capacities and (share := memory.room_for_replay(agent, settings) / memory.replay_bytes(agent)) < 1:
         capacity = max(1, int(0.8 * share * settings.learners["active"].replay_capacity))
         warn(f"The recipe's replay does not fit in memory, so replay_capacity is {capacity:,}.")
@@ -173,20 +169,9 @@ def _warn_of_waste(agent: PureAgent, run: RunSettings) -> None:
 
 
 def _demanded(run: RunSettings, given: Values, source: Source, dataset: Dataset | None) -> Values:
-    if dataset is None:
-        return {"envs": max(1, source.fixed_lanes // (2 if run.passive_own_share else 1))} if source.fixed_lanes else {}
-    slots = dataset.slots(run.frame_stack)
-    if given.get("envs", 1) != 1:
-        raise FractileError("Nothing acts in a run on a dataset, so envs must be 1.")
-    if min(given.get(name, slots) for name in ("replay_capacity", "passive_replay_capacity")) < slots:
-        raise FractileError(f"It takes a replay_capacity of {slots:,} to hold {dataset.name}. Leave that setting out.")
-    too_few = held_out_episodes(dataset.episodes, run.held_out).sum() < _FEWEST_HELD_OUT
-    if too_few and run.held_out:
-        problem = f"{dataset.name.capitalize()} has {dataset.episodes:,} episodes, which is too few to hold some out"
-        if "held_out" in given:
-            raise FractileError(f"{problem}. Raise held_out, or set it to 0.")
-        warn(f"{problem}. So nothing stops the run from learning them by heart.")
-    return {"envs": 1, "warmup_steps": 0, "replay_capacity": slots} | ({"held_out": 0.0} if too_few else {})
+    if dataset is not None:
+        return dataset_settings.from_metadata(run, given, dataset)
+    return {"envs": max(1, source.fixed_lanes // (2 if run.passive_own_share else 1))} if source.fixed_lanes else {}
 
 
 def _inherited(run: RunSettings) -> Values:

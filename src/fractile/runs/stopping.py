@@ -11,6 +11,7 @@ from fractile.settings.run import RunSettings
 from fractile.storage.logs import Row
 
 Callback = Callable[[Row, Policy], object]
+_HARDLY_VARIED = 0.08
 
 
 def checked_callbacks(given: Callback | Sequence[Callback] | None) -> Sequence[Callback]:
@@ -40,12 +41,18 @@ def stop_by_settings(run: RunSettings, rows: Sequence[Row]) -> str:
 def _stop_by_held_out(run: RunSettings, rows: Sequence[Row]) -> str:
     """The loss itself also rises while returns flow back through the targets, so only its ratio tells."""
     ratios = [row["held_out/ratio"] for row in rows if "held_out/ratio" in row] if run.held_out else []
-    if run.stop_overfit and len(ratios) > 2 and min(ratios[-2:]) > (1 + run.stop_overfit) * min(ratios):
+    overfits = run.stop_overfit and len(ratios) > 2 and min(ratios[-2:]) > (1 + run.stop_overfit) * min(ratios)
+    if overfits and not _imitates(rows):
         return (
             f"The run stopped at step {rows[-1]['step']:,}, where it began to learn the logs by heart: it fits the "
             "held-out episodes less well than the others. To go on, raise stop_overfit, or set it to 0."
         )
     return ""
+
+
+def _imitates(rows: Sequence[Row]) -> bool:
+    """Logs that hardly vary leave the values little to choose, and a longer run models their behaviour better."""
+    return any(row.get("held_out/behaviour", np.inf) < _HARDLY_VARIED for row in rows)
 
 
 def _stop_by_evaluations(run: RunSettings, rows: Sequence[Row]) -> str:

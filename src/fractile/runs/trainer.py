@@ -13,6 +13,7 @@ import numpy as np
 from fractile.agents.faults import Diverged, fault_error
 from fractile.agents.probe import probe
 from fractile.building.own_parts import Parts
+from fractile.envs.fingerprints import Fingerprints
 from fractile.envs.source import Source
 from fractile.envs.vector_env import Snapshot
 from fractile.envs.wrappers import Statistics
@@ -53,6 +54,7 @@ class Trainer:
         folder: RunFolder | None,
         checkpoint: Checkpoint | None,
         parts: Parts,
+        fingerprints: Fingerprints | None,
     ) -> None:
         self.settings, self.loop, self.folder, self._evaluator = settings, loop, folder, evaluator
         self._functions: dict[str, PolicyFunctions] = {
@@ -65,7 +67,7 @@ class Trainer:
         self._probe = loop.programs.compiled(probe, seldom=True)
         self._status = checkpoint.status if checkpoint else RunStatus()
         self._best: dict[str, Best] = {}
-        self._forecast_source = forecast_source
+        self._forecast_source, self._fingerprints = forecast_source, fingerprints
         self._forecasters: dict[tuple[str, int], AnyForecaster] = {}  # By the learner, and the step of its policy.
         if checkpoint:
             self._restore_policies(checkpoint)
@@ -194,12 +196,12 @@ class Trainer:
     def _record(self, learner: str, params: Arrays, step: int, statistics: Statistics) -> PolicyRecord:
         functions, forecaster = self._functions[learner], self._forecasters.get((learner, step))
         record = PolicyRecord(functions, jax.device_put(params), self.settings, learner, step, self._parts, statistics)
-        return replace(record, forecaster=forecaster)
+        return replace(record, forecaster=forecaster, fingerprints=self._fingerprints)
 
     def _restore_policies(self, checkpoint: Checkpoint) -> None:
         for name, functions in self._functions.items():
             for best in (False, True) if name in self._status.best else (False,):
-                params, statistics, step, arrays = checkpoint.policy(name, best)
+                params, statistics, step, arrays, _ = checkpoint.policy(name, best)
                 with checkpoint.folder.reading("checkpoints"):
                     self._forecasters[name, step] = forecaster_from(arrays, functions.actor.architecture.skeleton)
             if at := self._status.best.get(name):
@@ -246,6 +248,8 @@ class Trainer:
         if self._statistics:
             yield "wrappers", self._statistics
             yield from ((f"wrappers-best-{name}", best.policy.statistics) for name, best in self._best.items())
+        if self._fingerprints:
+            yield "fingerprints", self._fingerprints._asdict()
         yield "episodes", self.loop.snapshot() if self._episodes is None else self._episodes
 
     def _logged(self, results: dict[str, Evaluation], trained_until: float) -> Row:

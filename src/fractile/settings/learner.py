@@ -51,6 +51,9 @@ class NetworkSettings:
         "float32", "Type of the matrix products. Weights and losses stay float32.", choices=("float32", "bfloat16")
     )
     normalize_observations: bool = setting(False, "Scale observations by running statistics, saved with the policy.")
+    robust_scales: bool = setting(
+        False, "Far values do not flatten the ordinary ones, in scaled observations or rewards."
+    )
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,7 @@ class DistributionSettings:
         choices=("online", "target", "current"),
     )
     risk: str = setting("mean", "What to maximise: mean, cvar:0.25, wang:-0.75, cpw:0.71, pow:-2 or norm:3.")
+    risk_ramp_steps: int = setting(0, "Training moves from the mean to that measure over so many steps.", 0, MAX_STEPS)
     episode_risk: str = setting(
         "none",
         "What to maximise of the whole episode's return: cvar:0.25 is its worst quarter, and reach:10 the chance of "
@@ -121,6 +125,12 @@ class TargetSettings:
     clip_rewards: bool = setting(False, "Learn from rewards clipped to [-1, 1]. Scores stay unclipped.")
     normalize_rewards: bool = setting(False, "Learn from rewards divided by their running scale.")
     min_reward_scale: float = setting(0.0, "That scale stays above this, so that small rewards stay small.", 0, 1e9)
+    reward_offset: float = setting(
+        0.0, "Taken from every reward in learning, and added back to the values. See episode_steps.", -1e30, 1e30
+    )
+    episode_steps: int = setting(
+        0, "For reward_offset: the steps after which every episode terminates. 0: none ever does.", 0, MAX_STEPS
+    )
     munchausen: bool = setting(False, "Munchausen's log-policy bonus and soft bootstrap.")
     munchausen_temperature: float = setting(0.03, "Temperature of its softmax, in rewards as learned.", 1e-12, 1e6)
     munchausen_scale: float = setting(0.9, "Share of the log-policy added to the reward.", 0, 1)
@@ -135,6 +145,9 @@ class TargetSettings:
     reward_range: float = setting(2.0, "Span of the rewards that KSMe compares.", 0, 1e9, positive=True)
     representation_terminals: bool = setting(False, "KSMe and MICo do not bootstrap across a termination.")
     cql: float = setting(0.0, "Weight of the conservative penalty, for learning from others' data.", 0, 1e6)
+    support: float = setting(
+        0.0, "Keep to actions that the data takes often, or this share as often as its likeliest one. 0: any.", 0, 1
+    )
 
 
 @dataclass(frozen=True)
@@ -260,6 +273,8 @@ class LearnerSettings(
             raise FractileError(f"value_min ({self.value_min:g}) must be below value_max ({self.value_max:g}).")
         if self.head in ("categorical", "proposed") and self.quantiles < 2:
             raise FractileError(f"The {self.head} head needs quantiles to be at least 2.")
+        if self.reward_offset and self.gamma == 1 and not self.episode_steps:
+            raise FractileError("With gamma = 1, reward_offset needs episode_steps, or its sum has no end.")
         if self.episode_risk != "none":
             self._check_suits_episode_risk()
 
@@ -268,6 +283,7 @@ class LearnerSettings(
             "risk, which is another thing to maximise": self.risk != "mean",
             "munchausen, whose bonus changes the return": self.munchausen,
             "clip_rewards, which changes the return": self.clip_rewards,
+            "reward_offset, which changes the reward so far": self.reward_offset,
             "information-directed exploration, which acts on means": self.exploration == "information",
             f"loss = {self.loss}, which does not follow the learner's own best action": self.loss
             not in ("auto", "double_q", "qr"),

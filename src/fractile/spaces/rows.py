@@ -42,20 +42,28 @@ def coded_rows(leaves: Sequence[Leaf], rows: Any) -> dict[Any, np.ndarray]:
     if isinstance(rows, list) and rows and (hasattr(rows[0], "keys") or hasattr(rows[0], "_asdict")):
         each = [coded_rows(leaves, row) for row in rows]
         return {name: np.array([own[name] for own in each]) for name in each[0]}
+    rows, keys = by_name(rows, *(leaf.path[0] for leaf in leaves[:3]))
+    return {leaf.path[0]: coded(leaf, rows[key_for(leaf, keys, "the row")]) for leaf in leaves}
+
+
+def by_name(rows: Any, *examples: object) -> tuple[Any, dict[str, Any]]:
+    """A row or a table that a column's key indexes, and its keys by their folded names."""
     rows = rows._asdict() if hasattr(rows, "_asdict") else rows
     names = getattr(getattr(rows, "schema", None), "names", None) if not hasattr(rows, "keys") else None
     names = names() if callable(names) else names  # Arrow has a list, and Polars a method.
     if names is None and not hasattr(rows, "keys"):
-        example = ", ".join(f"{leaf.path[0]!r}: ..." for leaf in leaves[:3])
+        example = ", ".join(f"{name!r}: ..." for name in examples)
         raise FractileError(f"This policy reads columns by name. Give a row such as {{{example}}}, or a DataFrame.")
-    keys = {folded(name): name for name in (rows.keys() if names is None else names)}
-    return {leaf.path[0]: coded(leaf, rows[key_for(leaf, keys, "the row")]) for leaf in leaves}
+    return rows, {folded(name): name for name in (rows.keys() if names is None else names)}
 
 
 def key_for(leaf: Leaf, keys: Mapping[str, Any], where: str) -> Any:
     """`keys` are by their folded names."""
     if len(leaf.path) != 1 or leaf.shape:
-        raise FractileError(f"A table has one value in each column, and {leaf.name} has no such form.")
+        raise FractileError(
+            f"A table has one value in each column, and {leaf.name} has no such form. Give the environment a Dict "
+            "observation with a key for each column, or leave the environment out."
+        )
     if (key := keys.get(folded(leaf.path[0]))) is None:
         has = ", ".join(printable(str(own), 30) for own in list(keys.values())[:12])
         raise FractileError(f"The column {leaf.path[0]!r} is needed, and {where} has none such. It has: {has}.")
@@ -88,12 +96,12 @@ def _places(labels: Sequence[str]) -> dict[str, int]:
     return {alias: own[0] for alias, own in aliases.items() if len(own) == 1} | places
 
 
-def _is_null(value: Any) -> bool:
+def is_null(value: Any) -> bool:
     return value is None or (not isinstance(value, str) and str(value).lower() in ("nan", "<na>", "nat"))
 
 
 def _place(name: object, places: dict[str, int], value: Any) -> float:
-    label = MISSING_LABEL if _is_null(value) else label_of(value)
+    label = MISSING_LABEL if is_null(value) else label_of(value)
     if label in places:
         return places[label]
     if label == MISSING_LABEL:
@@ -104,7 +112,7 @@ def _place(name: object, places: dict[str, int], value: Any) -> float:
 
 def _number(leaf: Leaf, value: Any) -> float:
     name, label = leaf.path[0], label_of(value).lower()
-    if _is_null(value) or label in MISSING:
+    if is_null(value) or label in MISSING:
         if leaf.optional:
             return np.nan
         raise _never_missing(name)

@@ -20,6 +20,7 @@ class Task:
     observations: ObservationSpec
     actions: ActionSpec | BoxSpec
     masked: bool = False
+    allowed: str = ""  # The column of a table that names each row's legal actions.
 
     @classmethod
     def of(cls, observations: spaces.Space[Any], actions: spaces.Space[Any], gives_mask: bool = False) -> "Task":
@@ -59,7 +60,8 @@ class Task:
             {key: value for key, value in vars(leaf).items() if key not in ("bounds", "columns")}
             for leaf in self.observations.named
         ]
-        return {"observations": leaves, "actions": asdict(self.actions), "masked": self.masked}
+        masks = {"masked": self.masked} | ({"allowed": self.allowed} if self.allowed else {})
+        return {"observations": leaves, "actions": asdict(self.actions)} | masks
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Task":
@@ -100,7 +102,7 @@ class Task:
         )
         own = (box if "low" in stored["actions"] else actions)(stored["actions"])
         observations = ObservationSpec.of_columns(leaves) if own.is_of_a_table else ObservationSpec(leaves)
-        return cls(observations, own, bool(stored["masked"]))
+        return cls(observations, own, bool(stored["masked"]), str(stored.get("allowed", "")))
 
 
 def _observations_text(task: Task) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 import safetensors.numpy
 
 from fractile.durable import sync_folder, write_durably
+from fractile.envs.fingerprints import Fingerprints
 from fractile.errors import FractileError
 from fractile.policies.forecaster import PREFIX
 from fractile.storage.folder import MANIFEST, RunFolder
@@ -55,6 +56,7 @@ class StoredPolicy(NamedTuple):
     statistics: Arrays  # Of its wrappers.
     step: int
     forecaster: Arrays  # Empty where it has none.
+    fingerprints: Fingerprints | None = None  # `stored_policy` adds them.
 
 
 class Checkpoint:
@@ -91,6 +93,11 @@ class Checkpoint:
     def optional(self, name: str) -> Arrays:
         return self.read(name) if name in self.files else {}
 
+    def fingerprints(self) -> Fingerprints | None:
+        """A run that is shared as a policy alone has had this file taken out."""
+        is_there = (self.folder.path / "checkpoints" / self.name / "fingerprints.safetensors").exists()
+        return Fingerprints(**self.read("fingerprints")) if is_there else None
+
     def policy(self, learner: str, best: bool = False, like: Mapping[str, Any] | None = None) -> StoredPolicy:
         """With `like`, the network must have arrays of just those names, shapes and types."""
         if best and learner not in self.status.best:
@@ -119,7 +126,7 @@ def stored_policy(folder: RunFolder, learner: str, best: bool = False, like: Any
     while True:
         checkpoint = Checkpoint(folder)
         try:
-            return checkpoint.policy(learner, best, like)
+            return checkpoint.policy(learner, best, like)._replace(fingerprints=checkpoint.fingerprints())
         except FractileError:
             if Checkpoint(folder).name == checkpoint.name:  # Otherwise a run in progress has just replaced it.
                 raise

@@ -11,6 +11,7 @@ from fractile.tables.episodes import Ordering
 from fractile.tables.table import Table
 
 MAX_CHOICES = 256
+_FENCE = 3  # An amount is far if it lies beyond the central 98% by so many times their range.
 
 
 def actions_in(
@@ -39,5 +40,13 @@ def _amounts(table: Table, columns: Sequence[Column], found: Ordering) -> tuple[
             problem = "continuous actions, and those of several columns, must be numbers. Join choices in one column."
             raise table.error(found.rows[0], column.name, problem)
     values, names = np.column_stack([own.values for own in columns]), tuple(own.name for own in columns)
-    low, high = tuple(values.min(axis=0).tolist()), tuple(values.max(axis=0).tolist())
+    low, high = zip(*map(_bounds, values.T))
     return BoxSpec((len(names),) if names[1:] else (), low, high, "float64", names), values
+
+
+def _bounds(amounts: np.ndarray) -> tuple[float, float]:
+    """A few far amounts, such as slips of the keyboard, would squeeze all the others into one point."""
+    low, high = np.quantile(amounts, [0.01, 0.99])
+    margin = _FENCE * (high - low) or np.inf
+    ordinary = amounts[(low - margin <= amounts) & (amounts <= high + margin)]
+    return float(ordinary.min()), float(ordinary.max())

@@ -14,6 +14,7 @@ from fractile.spaces.observations import ObservationSpec
 from fractile.spaces.rows import column_leaf, folded
 from fractile.spaces.task import Task
 from fractile.tables.actions import actions_in
+from fractile.tables.allowed import allowed_in
 from fractile.tables.columns import Column, categories_of, typed_columns
 from fractile.tables.endings import Episodes, episodes_in
 from fractile.tables.episodes import Ordering, check_has_every_step, check_ids_are_not_reused, check_is_in_order
@@ -45,6 +46,7 @@ class Reading:
     cost: bool = False  # Of the column `reward`, less is better.
     continuous: bool = False
     encoding: str | None = None
+    allowed: str | None = None
 
 
 def decisions_in(given: Any, reading: Reading) -> tuple[StoredTable, list[str]]:
@@ -56,6 +58,7 @@ def decisions_in(given: Any, reading: Reading) -> tuple[StoredTable, list[str]]:
     )
     roles = _roles(table, reading, ignored)
     taken = {name for role, name in roles.items() if role != "order"}
+    allowed = roles.pop("allowed", "")
     seen = sorted((name for name in table.columns if name not in taken | ignored), key=folded)
     used = dict.fromkeys([*seen, *(name for role, name in roles.items() if role != "episode")])
     refusals, codes, settled = Refusals(), set(seen) - set(roles.values()), numbers | categories
@@ -104,7 +107,7 @@ def decisions_in(given: Any, reading: Reading) -> tuple[StoredTable, list[str]]:
     elif _NAMES_A_COST.search(reward.name) and reward.known.min(initial=0) >= 0:
         warn(f"A policy will make {reward.name!r} as large as it can. If less is better, name it with --cost.")
     notes += [f"{name!r} is a duration, and is read in seconds." for name in used if name in table.durations]
-    stored = _stored(table, observed, actions, reward, episodes, reading.continuous)
+    stored = _stored(table, observed, actions, reward, episodes, reading.continuous, allowed)
     if unfinished := np.count_nonzero(~episodes.terminated):
         notes.append(
             f"{unfinished:,} episodes do not terminate. The last row of each gives only its final observation."
@@ -123,6 +126,8 @@ def _roles(table: Table, reading: Reading, ignored: set[str]) -> dict[str, str]:
             roles[role] = table.column(name, _flag(role))
         elif role != "order" and (own := table.find(role)) and own not in ignored:
             roles[role] = own
+    if reading.allowed is not None:
+        roles["allowed"] = table.column(reading.allowed, "--allowed")
     if reading.episode is None and not roles.keys() & {"episode", "terminated", "truncated"}:
         raise FractileError(
             f"{table.name} has no column 'episode'. Name the one that says which rows belong together with --episode. "
@@ -153,6 +158,7 @@ def _stored(
     reward: Column,
     episodes: Episodes,
     continuous: bool,
+    allowed: str,
 ) -> StoredTable:
     """An episode whose last row is a step repeats that observation as its final one."""
     found, steps = episodes.ordering, episodes.steps
@@ -168,7 +174,10 @@ def _stored(
         leaves.append(column_leaf(column.name, column.kind, column.labels, bool(column.missing.any())))
     decided = ~np.any([column.missing for column in actions], axis=0)
     spec, played = actions_in(table, [column.at(decided) for column in actions], found, continuous)
-    task, kept = Task(ObservationSpec.of_columns(leaves), spec), lengths > 0
+    task, kept = Task(ObservationSpec.of_columns(leaves), spec, bool(allowed), allowed), lengths > 0
+    played, flags = played[steps[decided]], {}
+    if allowed:
+        flags = {name: np.repeat(own, copies) for name, own in allowed_in(table, allowed, spec, episodes, played)}
     return StoredTable(
-        task, observations, played[steps[decided]], reward.values[steps], lengths[kept], episodes.terminated[kept]
+        task, observations, played, reward.values[steps], lengths[kept], episodes.terminated[kept], flags
     )

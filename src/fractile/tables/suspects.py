@@ -6,6 +6,7 @@ import numpy as np
 
 from fractile.errors import quoted
 from fractile.tables.columns import Column
+from fractile.tables.dates import date_order
 from fractile.tables.episodes import Ordering
 from fractile.tables.table import Table
 
@@ -38,7 +39,7 @@ def check_observation(table: Table, column: Column, found: Ordering, settled: bo
         use = {
             "an episode's end": f" Use it with --terminated {name}, and mark any time limits with --truncated.",
             "a time limit": f" Use it with --truncated {name}.",
-            "a date or a time": f" Sort by it with --order {name}.",
+            "a date or a time": f" Sort by it with --order {name}." * _has_an_order(column),
         }
         if looks == "an id" and column.labels and _WITH_UNIT.fullmatch(column.labels[0]):
             use[looks] = " If it is a number, remove the unit."
@@ -80,6 +81,10 @@ def check_spellings(table: Table, column: Column, found: Ordering) -> None:
                 f"{column.labels[rare]!r} is written {column.labels[usual]!r} elsewhere. Correct it, or keep the two "
                 f"apart with --categories {quoted(column.name)}",
             )
+
+
+def _has_an_order(column: Column) -> bool:
+    return not column.labels or date_order(column) is not None
 
 
 def _is_date(column: Column) -> bool:

@@ -140,6 +140,6 @@ def _state_forecast(policy: PolicyRecord, obs: Any, mask: Any, risk: GivenRisk) 
     stacks, batched = checked_stacks(policy.task, obs, policy.run.frame_stack)
     if batched:
         raise FractileError(f"A plot takes one observation, and this is a batch of {len(stacks[0])}.")
-    legal = checked_mask(policy.task, stacks, mask, batched)
+    legal = checked_mask(policy.task, obs, stacks, mask, batched)
     taken, predictor = policy.choose(stacks, legal, policy.risk(risk)), Predictor(policy, policy.risk(risk))
     return predictor.state_forecast(predictor(policy.at_start(stacks), taken), 0, int(taken[0]), legal)

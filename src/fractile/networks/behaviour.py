@@ -1,0 +1,112 @@
+"""A model of the behaviour policy that made a dataset, and the actions that it supports."""
+
+import abc
+import math
+from dataclasses import replace
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.lax import stop_gradient
+from jaxtyping import Bool, Float
+
+from fractile.maths.atoms import chosen
+from fractile.maths.choice import Mask, best_score, legal_only, soft_maximum
+from fractile.maths.squashed import Vectors
+from fractile.networks.architecture import untrained
+from fractile.networks.control import Trunk
+from fractile.networks.coverage import Coverage
+from fractile.networks.dense import Dense
+from fractile.networks.torsos import Features
+from fractile.timestep import Played
+
+_LEAST_STD = 0.004  # Of actions from -1 to 1. A rule that never varied would otherwise have an infinite density.
+_MOST_STD = 2  # As a multiple of the typical one. A wider one is more often the model's misfit than the logs' variety.
+_STD_RATE = 0.05
+_LEAST_VISITS = 4  # Of an action, in states like this one.
+_LEAST_SHARE = 0.003  # The model's own errors reach about this far.
+
+
+class Behaviour(eqx.Module):
+    """An action is supported where it is at least `support` times as likely as the likeliest (Fujimoto et al. 2019)."""
+
+    trunk: Trunk
+    output: Dense
+    support: float = eqx.field(static=True)
+
+    def outputs(self, features: Features) -> Float[Array, "batch output"]:
+        return self.output(self.trunk(features))
+
+    @abc.abstractmethod
+    def negative_log_likelihood(self, features: Features, action: Played, mask: Mask) -> Float[Array, " batch"]: ...
+
+    def errors(self, features: Features, action: Played, mask: Mask) -> Float[Array, " batch"]:
+        """They are 0 where it is sure and right."""
+        return self.negative_log_likelihood(features, action, mask)
+
+    @abc.abstractmethod
+    def observed(self, features: Features) -> "Behaviour": ...
+
+
+class DiscreteBehaviour(Behaviour):
+    """Its outputs are logits. A rarer action is supported too, in a state that the dataset covers well enough.
+
+    Far from the logged states, neither the values nor this model's small chances mean anything.
+    """
+
+    coverage: Coverage = untrained()
+
+    def observed(self, features: Features) -> Behaviour:
+        return replace(self, coverage=self.coverage.observed(features))
+
+    def negative_log_likelihood(self, features: Features, action: Played, mask: Mask) -> Float[Array, " batch"]:
+        logits = self.outputs(features)
+        return soft_maximum(logits, mask) - chosen(logits, action)
+
+    def supported(self, features: Features, mask: Mask) -> Bool[Array, "batch action"]:
+        """Among the legal actions, so there is always one."""
+        logits = legal_only(self.outputs(features), mask)
+        share = jnp.minimum(jnp.maximum(_LEAST_VISITS * self.coverage.leverage(features), _LEAST_SHARE), self.support)
+        return logits >= (best_score(logits, None) + jnp.log(share))[:, None]
+
+
+class GaussianBehaviour(Behaviour):
+    """Its outputs give a mean and a standard deviation. Its support is an ellipsoid around that mean."""
+
+    typical_log_std: Any = untrained()
+
+    def observed(self, features: Features) -> Behaviour:
+        change = jnp.log(self._moments(features)[1]).mean(axis=0) - self.typical_log_std
+        return replace(self, typical_log_std=self.typical_log_std + _STD_RATE * change)
+
+    def negative_log_likelihood(self, features: Features, action: Vectors, mask: Mask) -> Float[Array, " batch"]:
+        """Weighted by the variance, or the states that it fits well would starve the others (Seitzer et al. 2022)."""
+        mean, std = self._moments(features)
+        return jnp.sum(stop_gradient(std**2) * (((action - mean) / std) ** 2 / 2 + jnp.log(std)), axis=1)
+
+    def errors(self, features: Features, action: Vectors, mask: Mask) -> Float[Array, " batch"]:
+        return jnp.abs(action - self._moments(features)[0]).mean(axis=1)
+
+    def distance_from_support(self, features: Features, action: Vectors) -> Float[Array, " batch"]:
+        """In standard deviations. The gradient reaches the action alone."""
+        return jax.nn.relu(self._distance(features, action)[1] - self._radius)
+
+    def within_support(self, features: Features, action: Vectors) -> Vectors:
+        """The action, drawn towards the mean until it is supported."""
+        mean, distance = self._distance(features, action)
+        return jnp.clip(mean + (action - mean) * jnp.minimum(self._radius / distance, 1)[:, None], -1, 1)
+
+    @property
+    def _radius(self) -> float:
+        return math.sqrt(-2 * math.log(self.support))
+
+    def _distance(self, features: Features, action: Vectors) -> tuple[Vectors, Float[Array, " batch"]]:
+        mean, std = stop_gradient(self._moments(features))
+        std = jnp.minimum(std, _MOST_STD * jnp.exp(self.typical_log_std)[None, :])
+        return mean, jnp.sqrt(jnp.sum(((action - mean) / std) ** 2, axis=1) + 1e-6)
+
+    def _moments(self, features: Features) -> tuple[Vectors, Vectors]:
+        mean, log_std = jnp.split(self.outputs(features), 2, axis=1)
+        return jnp.tanh(mean), _LEAST_STD + jax.nn.sigmoid(log_std)

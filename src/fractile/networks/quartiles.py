@@ -1,0 +1,50 @@
+"""The running median and interquartile range of observations, which a few far values cannot move."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+
+_ROWS = 15  # Of each batch. They are ranked by comparing all pairs, which is faster than a sort.
+_STDS_IN_RANGE = 1.35  # Of a normal distribution.
+_FLATTENED = 5  # From this ratio of the standard deviation to the ordinary values' own, they are magnified.
+_MOST_DETAIL = 5
+_FREE_BATCHES = 100  # The limit on one batch's pull starts this many times as wide, since the first may be wrong.
+
+
+class Quartiles(eqx.Module):
+    median: Any
+    log_range: Any
+    batches: Any  # Those in which each position varied.
+
+    @classmethod
+    def empty(cls, size: int) -> "Quartiles":
+        return cls(*np.zeros((3, size), np.float32))
+
+    def observed(self, rows: Float[Array, "batch size"]) -> "Quartiles":
+        """Where most values are equal, the nearest other one gives the range. NaNs are left out."""
+        rows = rows[:: max(1, len(rows) // _ROWS)][:_ROWS]
+        ranks, count = jnp.sum(rows[None] <= rows[:, None], axis=1), jnp.sum(rows == rows, axis=0)
+        places = jnp.stack([count // 4, count // 2, count - 1 - count // 4])
+        low, median, high = jnp.min(jnp.where(ranks[None] > places[:, None], rows[None], jnp.inf), axis=1)
+        gaps = jnp.abs(rows - median[None, :])
+        width = jnp.where(high > low, high - low, jnp.min(jnp.where(gaps > 0, gaps, jnp.inf), axis=0))
+        varied = (count > 1) & (width < jnp.inf)
+        batches = self.batches + varied
+        limit = jnp.where(batches > 1, 1 + _FREE_BATCHES / batches, jnp.inf)
+
+        def pulled(old: Array, new: Array, limit: Array) -> Array:
+            return jnp.where(varied, old + jnp.clip(new - old, -limit, limit) / batches, old)
+
+        median = pulled(self.median, median, limit * jnp.exp(self.log_range))
+        return Quartiles(median, pulled(self.log_range, jnp.log(width), limit), batches)
+
+    def detail(self, values: Float[Array, "*batch size"], std: Float[Array, " size"]) -> Float[Array, "*batch size"]:
+        """What to add to standardised values, where far ones have flattened the ordinary ones. Elsewhere it is 0."""
+        own, shape = jnp.exp(self.log_range) / _STDS_IN_RANGE, (1,) * (values.ndim - 1) + (-1,)
+        weight = jnp.where(self.batches > 0, jnp.maximum(1 - _FLATTENED * own / std, 0), 0)
+        standard = (values - self.median.reshape(shape)) / own.reshape(shape)
+        return weight.reshape(shape) * jnp.clip(standard, -_MOST_DETAIL, _MOST_DETAIL)

@@ -1,0 +1,44 @@
+"""The settings that follow from a dataset."""
+
+from fractile.envs.datasets import Dataset
+from fractile.envs.held_out import can_hold_out
+from fractile.errors import FractileError, warn
+from fractile.presets.resolve import Values
+from fractile.settings.flat import Settings
+from fractile.settings.run import RunSettings
+
+
+def from_metadata(run: RunSettings, given: Values, dataset: Dataset) -> Values:
+    slots = dataset.slots(run.frame_stack)
+    if given.get("envs", 1) != 1:
+        raise FractileError("Nothing acts in a run on a dataset, so envs must be 1.")
+    if min(given.get(name, slots) for name in ("replay_capacity", "passive_replay_capacity")) < slots:
+        raise FractileError(f"It takes a replay_capacity of {slots:,} to hold {dataset.name}. Leave that setting out.")
+    steps = {"steps": min(max(30_000, 2 * dataset.transitions), 1_000_000)} if run.recipe == "default" else {}
+    return {"envs": 1, "warmup_steps": 0, "replay_capacity": slots} | steps
+
+
+def from_content(settings: Settings, given: Values, dataset: Dataset) -> Values:
+    """This reads the dataset, so check first that it fits in memory."""
+    return _held_out(settings.run, given, dataset) | _centring(settings, dataset)
+
+
+def _held_out(run: RunSettings, given: Values, dataset: Dataset) -> Values:
+    if not run.held_out or can_hold_out(dataset, run.held_out):
+        return {}
+    problem = f"{dataset.name.capitalize()} has {dataset.episodes:,} episodes, which is too few to hold some out"
+    if "held_out" in given:
+        raise FractileError(f"{problem}. Raise held_out, or set it to 0.")
+    warn(f"{problem}. So nothing stops the run from learning them by heart.")
+    return {"held_out": 0.0}
+
+
+def _centring(settings: Settings, dataset: Dataset) -> Values:
+    """Where an episode's length is fixed, a constant in the rewards says nothing of the actions, so it is taken out."""
+    learners = settings.learners.values()
+    if settings.run.recipe != "default" or any(own.clip_rewards or own.episode_risk != "none" for own in learners):
+        return {}
+    steps = dataset.outcomes.episode_steps()
+    if steps is None or (steps == 0 and any(own.gamma == 1 for own in learners)):
+        return {}
+    return {"reward_offset": dataset.outcomes.central_reward(), "episode_steps": steps}
