@@ -45,6 +45,9 @@ def import_table(
     truncated: str | None = None,
     order: str | None = None,
     allowed: str | None = None,
+    propensity: str | None = None,
+    adjust: Sequence[str] = (),
+    cluster: str | None = None,
     ignore: Sequence[str] = (),
     numbers: Sequence[str] = (),
     categories: Sequence[str] = (),
@@ -67,6 +70,9 @@ def import_table(
         truncated: The column that is true where an episode was cut short, if it is not "truncated".
         order: The column that sorts an episode's rows. By default they are in order. "none": they surely are.
         allowed: The column that names the actions which each row allowed, as a list or with | between them.
+        propensity: The column with the chance that the logging rule gave the logged action.
+        adjust: Columns that an estimate must account for and a policy must not see. A date given as `order` is one.
+        cluster: The column that says which episodes share a shock, such as a week or a shop.
         ignore: Columns to leave out.
         numbers: Columns to keep as numbers, whatever they look like.
         categories: Columns to keep as categories, whatever they look like.
@@ -84,12 +90,30 @@ def import_table(
         raise FractileError(f"The decimal mark is . or , and not {decimal!r}.")
     if reward and cost:
         raise FractileError("Give a reward or a cost, and not both. For both, add a column with their difference.")
-    actions, ignore, numbers, categories = (
-        [own] if isinstance(own, str) else list(own) for own in (action or "action", ignore, numbers, categories)
+    actions, adjust, ignore, numbers, categories = (
+        [own] if isinstance(own, str) else list(own or ())
+        for own in (action or "action", adjust, ignore, numbers, categories)
     )
-    roles = episode, actions, cost or reward or "reward", terminated, truncated, order
-    options = decimal, drop_incomplete, bool(cost), continuous, encoding, allowed
-    reading = Reading(*roles, ignore, numbers, categories, *options)
+    reading = Reading(
+        episode=episode,
+        action=actions,
+        reward=cost or reward or "reward",
+        terminated=terminated,
+        truncated=truncated,
+        order=order,
+        ignore=ignore,
+        numbers=numbers,
+        categories=categories,
+        decimal=decimal,
+        drop_incomplete=drop_incomplete,
+        cost=bool(cost),
+        continuous=continuous,
+        encoding=encoding,
+        allowed=allowed,
+        propensity=propensity,
+        adjust=adjust,
+        cluster=cluster,
+    )
     with new_dataset(minari, dataset) as staged:
         stored, notes = decisions_in(table, reading)
         seen = spaces.Box(-np.inf, np.inf, stored.observations.shape[1:], np.float32)

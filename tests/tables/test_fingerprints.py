@@ -26,7 +26,9 @@ def log(episodes, length, seed, kinds=10**7, first=0):
 def found(old, new):
     fractile.import_table(old, "old-v0", order="none"), fractile.import_table(new, "new-v0", order="none")
     task = Dataset("old-v0").task(())
-    return Fingerprints.of(Dataset("old-v0"), task, 0.25).found_in(Dataset("new-v0"), task, -2)
+    return Fingerprints.of(Dataset("old-v0"), task, 0.25).found_in(
+        new := Dataset("new-v0"), task, np.ones(new.episodes, bool)
+    )
 
 
 @pytest.mark.parametrize(("length", "kinds"), [(1, 10**7), (1, 3), (10, 3), (10, 10**7)])

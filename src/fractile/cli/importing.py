@@ -14,8 +14,11 @@ _COLUMNS = {
     "truncated": "True where an episode was cut short, as by a time limit.",
     "order": "Sorts an episode's rows, if they are not in order. none: they surely are.",
     "allowed": "Names the actions that each row allowed, with | between them. A policy keeps to those.",
+    "propensity": "The chance that the logging rule gave the logged action. Estimates use it.",
+    "cluster": "Says which episodes share a shock, such as a week or a shop.",
 }
 _LISTS = {
+    "adjust": "Columns that an estimate must account for and a policy must not see, such as a date or a site.",
     "ignore": "Columns to leave out.",
     "numbers": "Columns to keep as numbers, whatever they look like.",
     "categories": "Columns to keep as categories, whatever they look like.",

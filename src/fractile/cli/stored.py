@@ -1,17 +1,21 @@
 """The arguments of every command that plays a stored run."""
 
 import argparse
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fractile.cli.setting_flags import named_values
+from fractile.errors import FractileError, users_path
 
 if TYPE_CHECKING:
     from fractile.evaluating import EnvChoice
     from fractile.policies.policy import Policy
 
 
-def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="A run folder, or a saved policy.")
+def add_policy_arguments(parser: argparse.ArgumentParser, or_a_rule: bool = False) -> None:
+    if or_a_rule:
+        parser.add_argument("--rule", metavar="MODULE:NAME", help="A function of your own, in place of a run.")
+        parser.add_argument("--against", metavar="MODULE:NAME", help="A rule, or a run, to take the gain over.")
+    parser.add_argument("run", nargs="?" if or_a_rule else None, metavar="RUN", help="A run folder, or a saved policy.")
     parser.add_argument("--learner", default="active", metavar="NAME", help="active or, in a tandem run, passive.")
     parser.add_argument("--best", action="store_true", help="The best evaluated policy, in place of the latest.")
     parser.add_argument(
@@ -40,6 +44,24 @@ def stored_policy(arguments: argparse.Namespace) -> "Policy":
 
     policy = load(arguments.run, learner=arguments.learner, best=arguments.best, agent=arguments.agent)
     return Policy(record_of(policy).aimed(arguments.episode_risk))
+
+
+def policy_or_rule(arguments: argparse.Namespace) -> Any:
+    from fractile.policies.rules import named_rule
+
+    if (arguments.run is None) == (arguments.rule is None):
+        raise FractileError("Give either a run, or a rule with --rule module:function.")
+    return stored_policy(arguments) if arguments.rule is None else named_rule(arguments.rule)
+
+
+def opponent(arguments: argparse.Namespace) -> Any:
+    """What --against names, if anything."""
+    from fractile.loading import load
+    from fractile.policies.rules import named_rule
+
+    if (name := arguments.against) is None:
+        return None
+    return load(name) if users_path(name, "--against").exists() else named_rule(name)
 
 
 def env_choice(arguments: argparse.Namespace) -> "EnvChoice":

@@ -10,7 +10,7 @@ from typing import Any, cast
 import jax
 import numpy as np
 from gymnasium import spaces
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 
 from fractile.envs.clipping import Clipping
 from fractile.envs.outcomes import Outcomes
@@ -24,6 +24,7 @@ from fractile.spaces.values import checked_flags, checked_rewards
 from fractile.timestep import Leaves, Played, Tick
 
 Episode = tuple[Tick, Played]  # Its ticks and the action at each, with the axes (tick, lane, ...).
+STRANGE_ACTION = -2  # A logged action that a policy does not have.
 
 
 class Unreadable(FractileError):
@@ -70,12 +71,25 @@ class Dataset:
             return mask_in(next(iter(self._data.iterate_episodes())).infos or {}) is not None
 
     @cached_property
-    def outcomes(self) -> Outcomes:
+    def table(self) -> StoredTable | None:
+        """Where it was imported from one."""
+        if not self._table_task:
+            return None
         with self._reading():
-            if not self._table_task:
-                return Outcomes.of(self._data.iterate_episodes())
             table = StoredTable.read(self._data.storage.data_path, self._table_task)
+        if len(table.rewards) != self.transitions:
+            raise FractileError(
+                f"{self.name.capitalize()} was imported with {len(table.rewards):,} steps, and has changed since. To "
+                "add episodes, add them to the table, and import it under a new id."
+            )
+        return table
+
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        if table := self.table:
             return Outcomes(table.rewards, table.lengths[table.terminated], int(table.lengths.max()))
+        with self._reading():
+            return Outcomes.of(self._data.iterate_episodes())
 
     @property
     def spaces(self) -> Spaces:
@@ -100,29 +114,32 @@ class Dataset:
             raise FractileError(f"The spaces of {self.name} do not fit {whose}: {error}") from None
         task.check_fits(own, whose, self.name)
 
-    def ticks(
+    def ticks(self, task: Task, chosen: Bool[np.ndarray, " episode"] | None = None) -> Iterator[Episode]:
+        """One or more of the chosen episodes at a time."""
+        return (part for part, _ in self.numbered_ticks(task, chosen))
+
+    def numbered_ticks(
         self, task: Task, chosen: Bool[np.ndarray, " episode"] | None = None, strange: int | None = None
-    ) -> Iterator[Episode]:
-        """One or more of the chosen episodes at a time. A table's action that `task` lacks is `strange`, or refused."""
+    ) -> Iterator[tuple[Episode, Int[np.ndarray, " episode"]]]:
+        """With each one's number in the dataset, which recurs where truncations split it.
+
+        A table's action that `task` lacks is `strange`, or refused.
+        """
         chosen = np.ones(self.episodes, bool) if chosen is None else chosen
         clip = Clipping()
         with self._reading():
-            if self._table_task:
-                table = StoredTable.read(self._data.storage.data_path, self._table_task)
-                if len(table.rewards) != self.transitions:
-                    raise FractileError(
-                        f"{self.name.capitalize()} was imported with {len(table.rewards):,} steps, and has changed "
-                        "since. To add episodes, add them to the table, and import it under a new id."
-                    )
-                yield table.ticks(task, chosen, strange, clip)
+            if table := self.table:
+                yield table.ticks(task, chosen, strange, clip), np.flatnonzero(chosen)
             else:
                 transitions, reader = 0, Reader(task)
-                for episode in self._data.iterate_episodes(np.flatnonzero(chosen).tolist()):
+                numbers = np.flatnonzero(chosen).tolist()
+                for number, episode in zip(numbers, self._data.iterate_episodes(numbers)):
                     transitions += len(episode.rewards)
                     try:
-                        yield _split_at_truncations(_ticks(reader, episode, clip), episode, task.actions.unknown)
+                        part = _split_at_truncations(_ticks(reader, episode, clip), episode, task.actions.unknown)
                     except FractileError as error:
                         raise FractileError(f"In episode {episode.id} of {self.name}: {error}") from None
+                    yield part, np.full(np.count_nonzero(part[0].restarted), number)
                 self._check_count(transitions, bool(chosen.all()))
         clip.report(self.name)
 

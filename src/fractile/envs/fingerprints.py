@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int, UInt32, UInt64
 
-from fractile.envs.datasets import Dataset, Episode
+from fractile.envs.datasets import STRANGE_ACTION, Dataset, Episode
 from fractile.envs.held_out import learned_episodes
 from fractile.errors import without_warnings
 from fractile.spaces.task import Task
 
 Checksums = UInt32[np.ndarray, " step"]
 StepFlags = Bool[np.ndarray, " step"]
+EpisodeFlags = Bool[np.ndarray, " episode"]
 
 _WINDOWS = (1, 2, 4, 8, 16, 32, 64)
 _CHANCE_MATCHES = 1e-3  # The share of fresh episodes that may be taken for known ones.
@@ -39,13 +40,13 @@ class Fingerprints(NamedTuple):
     def are_of(self, dataset: Dataset, task: Task) -> bool:
         return np.array_equal(self.steps[len(self.steps) - self.own :], checksums(dataset, task)[0])
 
-    def found_in(self, dataset: Dataset, task: Task, strange: int) -> Bool[np.ndarray, " episode"]:
+    def found_in(self, dataset: Dataset, task: Task, among: EpisodeFlags) -> EpisodeFlags:
         """The episodes that were learned from, in whole or in part."""
-        steps, episode = checksums(dataset, task, strange)
+        steps, episode = checksums(dataset, task, among)
         if np.array_equal(steps, self.steps):
             return np.bincount(episode, self.learned, dataset.episodes) > 0
         lengths = np.bincount(episode, minlength=dataset.episodes)
-        known, learned = self._in_order(steps, _CHANCE_MATCHES / lengths.mean())
+        known, learned = self._in_order(steps, _CHANCE_MATCHES / lengths[among].mean())
         if self._are_shuffled(steps[~known], steps[known]):
             return np.bincount(episode, self._in_any_order(steps), dataset.episodes) > lengths / 2
         return np.bincount(episode, learned, dataset.episodes) > 0
@@ -84,22 +85,22 @@ class Fingerprints(NamedTuple):
         return flags
 
 
-def checksums(dataset: Dataset, task: Task, strange: int | None = None) -> tuple[Checksums, Int[np.ndarray, " step"]]:
+def checksums(
+    dataset: Dataset, task: Task, among: EpisodeFlags | None = None
+) -> tuple[Checksums, Int[np.ndarray, " step"]]:
     """Of the steps as `task` reads them. Also gives each one's episode."""
     with without_warnings():
-        parts = [_checksums(part) for part in dataset.ticks(task, strange=strange)]
-    if len(parts) == dataset.episodes:  # Truncations may have split a stored episode into several.
-        parts = [(steps, np.full(len(steps), episode)) for episode, (steps, _) in enumerate(parts)]
+        parts = [_checksums(*own) for own in dataset.numbered_ticks(task, among, STRANGE_ACTION)]
     steps, episodes = map(np.concatenate, zip(*parts))
     return steps, episodes
 
 
-def _checksums(part: Episode) -> tuple[Checksums, Int[np.ndarray, " step"]]:
+def _checksums(part: Episode, numbers: Int[np.ndarray, " episode"]) -> tuple[Checksums, Int[np.ndarray, " step"]]:
     tick, action = part
     at = np.flatnonzero(tick.stepped[:, 0]) - 1
     fields = (*(leaf[at] for leaf in tick.obs), action[at], tick.reward[at + 1])
     rows = np.hstack([own.reshape(len(at), own[:1].size).view(np.uint8) for own in fields])
-    return np.fromiter(map(zlib.crc32, rows), np.uint32, len(at)), np.cumsum(tick.restarted)[at] - 1
+    return np.fromiter(map(zlib.crc32, rows), np.uint32, len(at)), numbers[np.cumsum(tick.restarted)[at] - 1]
 
 
 def _windows(steps: Checksums, size: int) -> UInt64[np.ndarray, " window"]:

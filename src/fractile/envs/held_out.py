@@ -26,18 +26,25 @@ def can_hold_out(dataset: Dataset, share: float) -> bool:
 
 def learned_episodes(dataset: Dataset, share: float) -> Bool[np.ndarray, " episode"]:
     """In whole or in part."""
-    return ~held_out_episodes(dataset.episodes, share if _by_episode(dataset, share) else 0)
+    return ~_held_out(dataset, share if _by_episode(dataset, share) else 0)
 
 
 def split_ticks(dataset: Dataset, task: Task, share: float, held_out: bool) -> Iterator[Episode]:
     """The part that is held out, or the rest."""
     if not share or _by_episode(dataset, share):
-        return dataset.ticks(task, held_out_episodes(dataset.episodes, share) == held_out)
+        return dataset.ticks(task, _held_out(dataset, share) == held_out)
     return (_part_of_each(episodes, share, held_out, task.actions.unknown) for episodes in dataset.ticks(task))
 
 
+def _held_out(dataset: Dataset, share: float) -> Bool[np.ndarray, " episode"]:
+    """A cluster stays together, unless there are too few to hold one out."""
+    cluster = dataset.table.context.cluster if dataset.table else None
+    flags = np.zeros(0, bool) if cluster is None else held_out_episodes(cluster.max() + 1, share)[cluster]
+    return flags if flags.sum() >= _FEWEST_EPISODES else held_out_episodes(dataset.episodes, share)
+
+
 def _by_episode(dataset: Dataset, share: float) -> bool:
-    return bool(held_out_episodes(dataset.episodes, share).sum() >= _FEWEST_EPISODES)
+    return bool(_held_out(dataset, share).sum() >= _FEWEST_EPISODES)
 
 
 def _part_of_each(episodes: Episode, share: float, last: bool, no_action: int) -> Episode:

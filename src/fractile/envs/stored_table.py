@@ -4,6 +4,7 @@ Minari reads a group of arrays for each episode, which takes minutes where there
 one file of flat arrays, which fractile reads.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,14 @@ import safetensors.numpy
 from jaxtyping import Bool, Float, Int, Num
 
 from fractile.envs.clipping import Clipping
+from fractile.envs.context import Context
 from fractile.envs.episode_groups import Field, write_episode_groups
 from fractile.errors import FractileError, printable
 from fractile.spaces.actions import ActionSpec
 from fractile.spaces.allowed import among
 from fractile.spaces.boxes import BoxSpec
-from fractile.spaces.rows import coded, folded, key_for, label_of
+from fractile.spaces.observations import Leaf
+from fractile.spaces.rows import coded, folded, is_known, key_for, label_of
 from fractile.spaces.task import Task
 from fractile.timestep import Leaves, Played, Tick
 
@@ -38,6 +41,7 @@ class StoredTable:
     lengths: Int[np.ndarray, " episode"]
     terminated: Bool[np.ndarray, " episode"]
     allowed: dict[str, Bool[np.ndarray, " tick"]] = field(default_factory=dict)  # By the action's name.
+    context: Context = field(default_factory=Context)
 
     @classmethod
     def read(cls, folder: Path, task: Task) -> "StoredTable":
@@ -46,12 +50,14 @@ class StoredTable:
         except safetensors.SafetensorError as error:
             raise ValueError(error) from None
         allowed = {name.removeprefix(_ALLOWED): arrays.pop(name) for name in list(arrays) if name.startswith(_ALLOWED)}
-        return cls(task, **arrays, allowed=allowed)
+        context = Context(**{name: arrays.pop(name) for name in Context._fields if name in arrays})
+        return cls(task, **arrays, allowed=allowed, context=context)
 
     def write(self, folder: Path) -> dict[str, Any]:
         """Gives what belongs in Minari's metadata."""
         arrays = {name: getattr(self, name) for name in _ARRAYS}
         arrays |= {_ALLOWED + name: flags for name, flags in self.allowed.items()}
+        arrays |= {name: values for name, values in self.context._asdict().items() if values is not None}
         (folder / _ROWS).write_bytes(safetensors.numpy.save(arrays))
         write_episode_groups(folder / "main_data.hdf5", self._minari_fields(), self.lengths)
         totals = {"total_steps": len(self.rewards), "total_episodes": len(self.lengths)}
@@ -98,14 +104,32 @@ class StoredTable:
             raise FractileError("A row of the dataset allows none of the policy's actions. Leave out such episodes.")
         return mask
 
-    def _leaves(self, task: Task, rows: Bool[np.ndarray, " tick"]) -> Leaves:
+    def unfamiliar(self, task: Task) -> Bool[np.ndarray, " episode"]:
+        """Those with a category, or a missing value, that `task` does not have."""
+        rows = np.zeros(len(self.observations), bool)
+        for leaf, values, labels in self._columns(task):
+            if labels and leaf.labels:
+                rows |= ~is_known(leaf, labels)[values.astype(int)]
+            elif not labels and not leaf.optional:
+                rows |= np.isnan(values)
+        return np.logical_or.reduceat(rows, np.cumsum(self.lengths + 1) - self.lengths - 1)
+
+    def _columns(self, task: Task) -> Iterator[tuple[Leaf, Float[np.ndarray, " tick"], tuple[str, ...]]]:
         """By name, since the task may be another table's, with other categories."""
-        own, columns = self.task.observations.named, {}
+        own = self.task.observations.named
         names, places = {folded(leaf.path[0]): leaf.path[0] for leaf in own}, [leaf.path[0] for leaf in own]
         for leaf in task.observations.named:
             place = places.index(key_for(leaf, names, "the dataset"))
-            values, labels = self.observations[rows, place], own[place].labels
-            columns[leaf.path[0]] = coded(leaf, labels)[values.astype(int)] if labels else coded(leaf, values)
+            yield leaf, self.observations[:, place], own[place].labels
+
+    def _leaves(self, task: Task, rows: Bool[np.ndarray, " tick"]) -> Leaves:
+        columns = {}
+        for leaf, values, labels in self._columns(task):
+            if labels:
+                used, places = np.unique(values[rows].astype(int), return_inverse=True)
+                columns[leaf.path[0]] = coded(leaf, [labels[place] for place in used])[places]
+            else:
+                columns[leaf.path[0]] = coded(leaf, values[rows])
         spec = task.observations
         leaves = spec.packed([*columns.values()]) if task.is_of_a_table else spec.flatten(columns, (int(rows.sum()),))
         if invalid := task.observations.first_invalid(leaves):

@@ -1,51 +1,53 @@
-"""From each episode's term to the mean and its intervals."""
+"""From each episode's term to a mean and its 95% interval."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool
-from scipy.special import stdtrit
+from jaxtyping import Float, Int
+from scipy.special import ndtri, stdtrit
 
+from fractile.estimation.logs import EpisodeFlags
 from fractile.runs.objective import Returns
 
 Interval = tuple[float, float]
 
 
-class Bounds(NamedTuple):
-    mean: float
-    interval: Interval
-    gain_interval: Interval
-    gain: float
+class Mean(NamedTuple):
+    """Its error is the sum of the episodes' influences, so the difference of two is paired."""
 
+    value: float
+    influence: Float[np.ndarray, " episode"]
+    doubt: float = 0  # Further variance.
 
-def bounds_of(terms: Returns, doubt: float, logged: Returns, judged: Bool[np.ndarray, " episode"]) -> Bounds:
-    """The judged episodes' luck shows in their logged returns, and is taken out."""
-    own = logged[judged]
-    slope = np.mean((terms - terms.mean()) * (own - own.mean())) / (own.var() or 1)
-    mean = float(terms.mean() - slope * (own.mean() - logged.mean()))
+    @classmethod
+    def of(cls, returns: Returns) -> "Mean":
+        return cls(float(returns.mean()), (returns - returns.mean()) / len(returns))
 
-    def around(centre: float, share_of_logged: float) -> Interval:
-        if len(terms) < 3:
+    @classmethod
+    def of_terms(cls, terms: Returns, doubt: float, logged: Returns, judged: EpisodeFlags) -> "Mean":
+        """The judged episodes' luck shows in their logged returns, and is taken out."""
+        terms, own, of_logs = terms[judged], logged[judged], cls.of(logged)
+        slope = np.clip(np.mean((terms - terms.mean()) * (own - own.mean())) / (own.var() or 1), 0, 1)
+        rest, influence = cls.of(terms - slope * own), slope * of_logs.influence
+        influence[judged] += rest.influence
+        return cls(float(rest.value + slope * of_logs.value), influence, doubt)
+
+    def minus(self, other: "Mean", apart: float) -> "Mean":
+        """The two share their doubt, but for the share `apart` of their episodes."""
+        return Mean(self.value - other.value, self.influence - other.influence, apart * (self.doubt + other.doubt))
+
+    def error(self, cluster: Int[np.ndarray, " episode"]) -> float:
+        return math.sqrt(np.sum(np.bincount(cluster, self.influence) ** 2) + self.doubt)
+
+    def interval(self, cluster: Int[np.ndarray, " episode"], clusters: int) -> Interval:
+        """Student's, with fewer degrees of freedom where a few clusters dominate, and moved by the skew (Hall 1992)."""
+        if clusters < 3:
             return -math.inf, math.inf
-        rest = np.var(terms - slope * own, ddof=2) / len(terms) + doubt
-        spread = math.sqrt(rest + share_of_logged**2 * logged.var(ddof=1) / len(logged))
-        margin = float(stdtrit(len(terms) - 2, 0.975)) * spread
-        return centre - margin, centre + margin
-
-    gain = mean - float(logged.mean())
-    return Bounds(mean, around(mean, slope), around(gain, slope - 1), gain)
-
-
-def unflattered(of_all: Bounds, of_held_out: Bounds) -> Bounds:
-    """A policy prefers the actions that were lucky in its own episodes, and the held-out ones alone are noisy.
-
-    So the mean lies between the two, and the intervals are those of the held-out episodes.
-    """
-    shift = (of_all.mean - of_held_out.mean) * 2 / 3
-    mean, gain = of_held_out.mean + shift, of_held_out.gain + shift
-
-    def holding(value: float, interval: Interval) -> Interval:
-        return min(value, interval[0]), max(value, interval[1])
-
-    return Bounds(mean, holding(mean, of_held_out.interval), holding(gain, of_held_out.gain_interval), gain)
+        if not (error := self.error(cluster)):
+            return self.value, self.value
+        scores, error = np.bincount(cluster, self.influence) / error, error * math.sqrt(clusters / (clusters - 1))
+        freedom = min(clusters - 1, 2 / (np.sum(scores**4) or 1e-12))
+        centre = self.value + error * np.sum(scores**3) * (2 * ndtri(0.975) ** 2 + 1) / 6
+        margin = error * stdtrit(freedom, 0.975)
+        return float(centre - margin), float(centre + margin)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from fractile.errors import printable
-from fractile.estimation.shadowing import Shadowed
+from fractile.estimation.logs import Logs
 from fractile.spaces.observations import Leaf
 from fractile.spaces.task import Task
 from fractile.timestep import Leaves
@@ -24,7 +24,7 @@ class Departure(NamedTuple):
     chosen: str  # to this one.
 
 
-def changes(log: Shadowed, names: Sequence[str], among: np.ndarray | None = None) -> list[tuple[str, str, float]]:
+def changes(log: Logs, names: Sequence[str], among: np.ndarray | None = None) -> list[tuple[str, str, float]]:
     """The most usual, each as the logged action, the policy's, and its share of the decisions."""
     steps = log.steps if among is None else log.steps[among]
     pairs, counts = np.unique(np.stack([log.logged[steps], log.chosen[steps]], axis=1), axis=0, return_counts=True)
@@ -35,7 +35,7 @@ def changes(log: Shadowed, names: Sequence[str], among: np.ndarray | None = None
     ][:_MOST_ROWS]
 
 
-def departures(log: Shadowed, task: Task, obs: Leaves, names: Sequence[str]) -> list[Departure]:
+def departures(log: Logs, task: Task, obs: Leaves, names: Sequence[str]) -> list[Departure]:
     """The values of single columns at which the policy changes the largest share of the decisions."""
     changed = ~log.agrees
     groups = [

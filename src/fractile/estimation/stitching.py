@@ -1,11 +1,13 @@
 """The distribution of a policy's return, from episodes stitched together of logged steps (Fonteneau et al. 2013).
 
-Wherever a stitched episode stands, it goes on with a nearby step at which the logs did what the policy does. It adds
-that step's surprise to its first value, and not its reward, so the gap between the two places cancels.
+Wherever a stitched episode stands, it goes on with a nearby step at which the logs did what the policy does, and earns
+that step's reward. Further sets of episodes, each under random weights of the clusters, are a bootstrap (Rubin 1981).
 """
 
+import math
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -13,95 +15,164 @@ from scipy.optimize import brentq
 from scipy.spatial import KDTree
 from scipy.special import softmax
 
-from fractile.estimation.basis import standardized
-from fractile.estimation.shadowing import Shadowed
-from fractile.estimation.values import Fitted, Ticks
+from fractile.estimation.basis import inputs_of, relevant, standardized
+from fractile.estimation.bounds import Mean
+from fractile.estimation.doubly_robust import Fit
+from fractile.estimation.logs import Columns, Logs, Ticks
+from fractile.estimation.relevance import means_by
+from fractile.runs.objective import Returns
 
-EPISODES = 20_000
-_NEIGHBOURS, _DIRECTIONS, _NEGLIGIBLE = 8, 6, 1e-4
+_EPISODES, _REPLICATES = 20_000, 20
+_STEPS, _STEPS_OF_A_REPLICATE = 2_000_000, 40_000  # Long episodes are fewer.
+_NEIGHBOURS, _DIRECTIONS, _NEGLIGIBLE, _STEPS_OF_A_PERIOD = 8, 5, 1e-4, 100
 
+Places = Float[np.ndarray, "tick direction"]
+Lanes = Int[np.ndarray, " lane"]
 # From where the stitched episodes stand, and what their last steps paid, to a policy's actions. None starts them.
-Player = Callable[[Ticks, Float[np.ndarray, " step"] | None], Int[np.ndarray, " step"]]
+Player = Callable[[Lanes, Float[np.ndarray, " lane"] | None], Lanes]
+
+
+class Distribution(NamedTuple):
+    returns: Returns
+    replicates: list[Returns]
+
+
+class _Draws:
+    """The stitched episodes, side by side. The first set of them is unweighted."""
+
+    def __init__(self, logs: Logs, ratios: Float[np.ndarray, " tick"], most: float = math.inf) -> None:
+        self.logs, self.generator, self._ratios = logs, np.random.default_rng(0), ratios
+        discounted = math.log(_NEGLIGIBLE) / math.log(logs.gamma) if 0 < logs.gamma < 1 else 1
+        self.limit = int(logs.age.max()) if logs.gamma == 1 else math.ceil(min(discounted, 1e3 + 5 * logs.age.max()))
+        length = min(self.limit, len(logs.steps) / max(logs.cut.sum(), 1))
+        count = np.clip(_STEPS / length, 2_000, _EPISODES) if length > 1 else max(_EPISODES, 2 * len(logs.starts))
+        sizes = np.array([count, *[np.clip(_STEPS_OF_A_REPLICATE / length, 400, count)] * _REPLICATES])
+        self.sizes = np.ceil(sizes * min(1, most / sizes.sum())).astype(int)
+        self.set = np.repeat(np.arange(len(sizes)), self.sizes)
+        self.weights = self.generator.exponential(size=(len(sizes), logs.cluster.max() + 1)).astype(np.float32)
+        self.weights[0], self._cluster = 1, logs.cluster[logs.episode]
+
+    def evenly(self, ticks: Ticks, are_steps: bool) -> Lanes:
+        """For each episode one of them, in proportion to its weight."""
+        drawn = []
+        for weights, size in zip(self.weights, self.sizes):
+            totals = np.cumsum(weights[self._cluster[ticks]] * (self._ratios[ticks] if are_steps else 1), dtype=float)
+            drawn.append(ticks[np.searchsorted(totals[:-1], (np.arange(size) + 0.5) / size * totals[-1])])
+        return np.concatenate(drawn)
+
+    def among(self, near: Int[np.ndarray, "lane neighbour"], lanes: Lanes) -> Lanes:
+        totals = np.cumsum(self._ratios[near] * self.weights[self.set[lanes, None], self._cluster[near]], axis=1)
+        passed = totals[:, :-1] < totals[:, -1:] * self.generator.random((len(near), 1))
+        return near[np.arange(len(near)), passed.sum(axis=1)]
+
+    def played(self, following: Callable[[int, Lanes, Lanes], Lanes], mean: Mean | None) -> Distribution:
+        """`following` gives the live lanes' next steps, from the step's number and the ticks of all the lanes."""
+        logs, at = self.logs, self.evenly(self.logs.starts, False)
+        totals, live = np.zeros(len(at)), np.arange(len(at))
+        for age in range(self.limit):
+            at[live] = following(age, at, live) + 1
+            totals[live] += logs.gamma**age * logs.reward[at[live]]
+            if not len(live := live[~logs.cut[at[live]]]):
+                break
+        sets = np.split(totals, np.cumsum(self.sizes)[:-1])
+        if mean is not None:
+            errors = (self.weights[1:] - 1) @ np.bincount(logs.cluster, mean.influence)
+            errors = (errors - errors.mean()) / (errors.std(ddof=1) or 1) * mean.error(logs.cluster)
+            sets = [_with_mean(own, mean.value + error, logs) for own, error in zip(sets, [0, *errors])]
+        return Distribution(np.sort(sets[0]), sets[1:])
 
 
 class _Nearby:
-    """Draws one of some steps near each tick. The nearest places count until they hold enough steps.
+    """The nearest of some steps, within the period of ages that a stitched episode has reached."""
 
-    So a state that often recurs has only its own.
-    """
+    def __init__(self, logs: Logs, places: Places, steps: Ticks) -> None:
+        self._places, self._steps = places, steps[np.argsort(logs.age[steps], kind="stable")]
+        self._ages = logs.clock[self._steps]
+        self._firsts, self._period = _first_ages(np.bincount(self._ages)), -1
+        self._near, self._known = np.empty((len(places), _NEIGHBOURS), np.int32), np.full(len(places), -1)
 
-    def __init__(self, places: Float[np.ndarray, "tick direction"], steps: Ticks) -> None:
-        distinct, group, counts = np.unique(places[steps], axis=0, return_inverse=True, return_counts=True)
-        self._by_place = steps[np.argsort(group.ravel(), kind="stable")]
-        near = KDTree(distinct).query(places, np.arange(min(_NEIGHBOURS, len(distinct))) + 1)[1]
-        self._totals = np.cumsum(counts[near] * (np.cumsum(counts[near], axis=1) - counts[near] < _NEIGHBOURS), axis=1)
-        self._firsts = (np.cumsum(counts) - counts)[near]
-
-    def drawn(self, at: Ticks, generator: np.random.Generator) -> Ticks:
-        drawn = generator.integers(self._totals[at, -1])
-        rank = np.sum(self._totals[at] <= drawn[:, None], axis=1)
-        return self._by_place[self._firsts[at, rank] + self._totals[at, rank] - 1 - drawn]
-
-
-def stitched_returns(fitted: Fitted, described: np.ndarray, timed: bool) -> Float[np.ndarray, " episode"]:
-    log, values, offset = fitted.log, fitted.values(), fitted.offset
-    nearby = _Nearby(_places(log, described, timed, standardized(values[:, None])), fitted.steps + offset)
-    at = np.resize(log.starts, max(EPISODES, len(log.starts)))
-    return values[at] + _summed(
-        fitted, at, lambda at, _, generator: nearby.drawn(at, generator) - offset, partial(fitted.errors, values)
-    )
+    def __call__(self, age: int, at: Lanes) -> Int[np.ndarray, "lane neighbour"]:
+        if (period := int(np.searchsorted(self._firsts, age, "right")) - 1) != self._period:
+            first, last = np.searchsorted(self._ages, [*self._firsts, np.inf][period : period + 2])
+            self._period, self._own = period, self._steps[first:last]
+            self._tree = KDTree(self._places[self._own])
+        if len(new := np.unique(at[self._known[at] != period])):
+            ranks = np.resize(np.arange(min(_NEIGHBOURS, len(self._own))) + 1, _NEIGHBOURS)
+            self._near[new], self._known[new] = self._own[self._tree.query(self._places[new], ranks)[1]], period
+        return self._near[at]
 
 
-def replayed_returns(fitted: Fitted, timed: bool, player: Player, episodes: int) -> Float[np.ndarray, " episode"]:
-    """For a policy with a stock, which differs from the logged episode's. It chooses afresh, and earns the rewards."""
-    log = fitted.log
-    places = _places(log, standardized(log.inputs[:, :-1]), timed)
+def stitched_returns(fit: Fit, mean: Mean) -> Distribution:
+    logs, ratios = fit.logs, np.zeros(len(fit.logs.first), np.float32)
+    ratios[logs.followed] = fit.propensities.ratios
+    draws, firsts = _Draws(logs, ratios), logs.followed[logs.age[logs.followed] == 0]
+
+    @cache
+    def nearby() -> _Nearby:
+        values = standardized(fit.values.pooled - means_by(logs.clock, fit.values.pooled)[logs.clock])
+        return _Nearby(logs, _places(relevant(logs)[0], 2 * values), logs.followed)
+
+    def following(age: int, at: Lanes, live: Lanes) -> Lanes:
+        if age == 0 and (len(firsts) >= _STEPS_OF_A_PERIOD or len(firsts) == len(logs.followed)):
+            return draws.evenly(firsts, True)
+        return draws.among(nearby()(age, at[live]), live)
+
+    return draws.played(following, mean)
+
+
+def replayed_returns(logs: Logs, seen: Columns, player_for: Callable[[int], Player], most: int) -> Distribution:
+    """For a policy with a stock, which differs from the logged episode's. So it chooses afresh at each step."""
+    draws, places = _Draws(logs, np.ones(len(logs.first), np.float32), most), _places(inputs_of(seen))
+    player = player_for(len(draws.set))
 
     @cache
     def nearby(action: int) -> _Nearby:
-        own = log.steps[log.logged[log.steps] == action]
-        return _Nearby(places, own if len(own) else log.steps)
+        own = logs.steps[logs.logged[logs.steps] == action]
+        return _Nearby(logs, places, own if len(own) else logs.steps)
 
-    def following(at: Ticks, before: Ticks | None, generator: np.random.Generator) -> Ticks:
-        actions, steps = player(at, None if before is None else log.reward[before + 1]), np.empty_like(at)
+    def following(age: int, at: Lanes, live: Lanes) -> Lanes:
+        actions, steps = player(at, logs.reward[at] if age else None)[live], np.empty_like(live)
         for action in np.unique(actions).tolist():
-            steps[actions == action] = nearby(action).drawn(at[actions == action], generator)
+            own = live[actions == action]
+            steps[actions == action] = draws.among(nearby(action)(age, at[own]), own)
         return steps
 
-    return _summed(fitted, np.resize(log.starts, episodes), following, lambda steps: log.reward[steps + 1])
+    return draws.played(following, None)
 
 
-def _summed(
-    fitted: Fitted, at: Ticks, following: Callable[..., Ticks], earned: Callable[[Ticks], np.ndarray]
-) -> np.ndarray:
-    generator, steps, total, discount = np.random.default_rng(0), None, np.zeros(len(at)), np.ones(len(at))
-    for _ in range(max(1_000, 5 * fitted.log.age.max())):
-        steps = following(at, steps, generator)
-        total += discount * earned(steps)
-        at, discount = steps + 1, discount * fitted.onward[steps + 1]
-        if discount.max() < _NEGLIGIBLE:
-            break
-    return total
+def _first_ages(counts: Int[np.ndarray, " age"]) -> list[int]:
+    """Of periods that each hold enough steps. The last step, which may be paid for ending, is one of its own."""
+    firsts, held = [], 0
+    for age in range(len(counts) - 1, 0, -1):
+        held += counts[age]
+        if held >= (_NEIGHBOURS / 2 if age == len(counts) - 1 else _STEPS_OF_A_PERIOD):
+            firsts.append(age)
+            held = 0
+    if held + counts[0] < _NEIGHBOURS:
+        firsts = firsts[:-1]
+    return [0, *firsts[::-1]]
 
 
-def with_mean(returns: Float[np.ndarray, " episode"], mean: float) -> Float[np.ndarray, " episode"]:
-    """Sorted, and drawn again with the least change of chances that gives this mean. So no new return appears."""
-    ordered = np.sort(returns)
+def _places(inputs: Float[np.ndarray, "tick input"], *further: np.ndarray) -> Places:
+    """The last direction only breaks ties, so that all the steps of a state that often recurs are used."""
+    directions = np.linalg.eigh(inputs.T.astype(float) @ inputs)[1][:, -_DIRECTIONS:]
+    return np.column_stack([inputs @ directions, *further, 1e-3 * np.random.default_rng(0).random(len(inputs))])
+
+
+def _with_mean(returns: Returns, mean: float, logs: Logs) -> Returns:
+    """Drawn again with the least change of chances that gives this mean, so no new return appears.
+
+    Sums of many rewards that lie too far off for that are moved, within what such sums can be.
+    """
+    ordered, rewards = np.sort(returns), logs.reward[~logs.first]
+    if logs.onward.any() and abs(mean - ordered.mean()) > ordered.std():
+        low, high = (-np.inf if rewards.min() < 0 else 0), (np.inf if rewards.max() > 0 else 0)
+        return np.clip(ordered + mean - ordered.mean(), low, high)
     scores = (ordered - mean) / (ordered.std() or 1)
 
     def excess(tilt: float) -> float:
         return float(softmax(tilt * scores) @ scores)
 
-    if not excess(-2) < 0 < excess(2):
-        return ordered + mean - ordered.mean()
-    shares = np.cumsum(softmax(brentq(excess, -2, 2) * scores))
+    tilt = brentq(excess, -8, 8) if excess(-8) < 0 < excess(8) else -8 * np.sign(excess(0))
+    shares = np.cumsum(softmax(tilt * scores))
     return ordered[np.searchsorted(shares[:-1], (np.arange(len(ordered)) + 0.5) / len(ordered))]
-
-
-def _places(
-    log: Shadowed, inputs: np.ndarray, timed: bool, *further: np.ndarray
-) -> Float[np.ndarray, "tick direction"]:
-    """Steps are near where their inputs are. With an end to reach, their ages matter most."""
-    directions = np.linalg.eigh(inputs.T.astype(float) @ inputs)[1][:, -_DIRECTIONS:]
-    ages = np.resize(log.age, len(inputs)) * timed * 100 / (log.age.max() + 1)
-    return np.column_stack([inputs @ directions, *further, ages]).round(4)

@@ -1,77 +1,86 @@
-"""A policy's mean return, by fitted evaluation that is corrected by its own errors (Kallus and Uehara 2020).
+"""The first model: a policy's values, by fitted evaluation (Le et al. 2019) on the steps that follow its choices.
 
-The values are linear in a basis, so their fixed point is one linear system (Bradtke and Barto 1996). The transposed
-system gives weights, under which the logged steps stand for those that the policy would take. Each episode then gives
-one term, whose mean is right if either the values or the weights are, and whose spread gives the interval.
+Trees fit what is left of Bellman's equation, and would need a round for each step of the horizon. So between their
+rounds one linear system carries the values over all of it (Bradtke and Barto 1996).
 """
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float
+from scipy.linalg import lu_factor, lu_solve
 
 from fractile.estimation.basis import Basis
-from fractile.estimation.shadowing import Shadowed
+from fractile.estimation.logs import Columns, Logs
+from fractile.estimation.relevance import means_by
+from fractile.estimation.trees import FOLDS, boosted, folds_of
 
-_FOLDS = 5
 _RIDGE = 3.0  # Much less leaves the systems near singular.
-_PRIOR = 4.0  # The variance of a weight, over that of a step's error.
-
-Ticks = Int[np.ndarray, " step"]
+_ROUNDS = 2
 
 
-class Terms(NamedTuple):
-    values: Float[np.ndarray, " judged"]  # One for each episode. Their mean is the estimate.
-    doubt: float  # The variance that they do not show, from where the policy goes and the logs seldom did.
+class Values(NamedTuple):
+    """The trees' part is by the fit that left out its own fold. The linear part is the mean of all the fits.
+
+    The weights cancel any function of the basis, but not one that differs from fold to fold.
+    """
+
+    of_ticks: Float[np.ndarray, " tick"]
+    of_trees: Float[np.ndarray, " tick"]
+    residuals: Float[np.ndarray, " followed"]  # Their temporal differences.
+    errors: Float[np.ndarray, " followed"]  # Those of the fit that left out the step's fold, in both parts.
+    pooled: Float[np.ndarray, " tick"]  # With the trees' mean too, so it is the same at equal states.
 
 
-@dataclass(frozen=True, eq=False)
-class Fitted:
-    """From `steps` whose logged actions the basis describes. Their rows of it lie `offset` after the ticks' own."""
-
-    log: Shadowed
-    basis: Basis
-    onward: Float[np.ndarray, " tick"]  # What the value at a tick counts for in the step that led to it.
-    steps: Ticks
-    offset: int = 0
-
-    def values(self) -> Float[np.ndarray, " tick"]:
-        return (self.basis @ self._weights[:, -1].astype(np.float32)).astype(float)
-
-    def errors(self, values: Float[np.ndarray, " tick"], steps: Ticks) -> Float[np.ndarray, " step"]:
-        return self.log.reward[steps + 1] + self.onward[steps + 1] * values[steps + 1] - values[steps + self.offset]
-
-    def terms(self, judged: Bool[np.ndarray, " episode"]) -> Terms:
-        """A fit's errors on its own episodes are too small, so each has the values that the other folds give."""
-        log, fold = self.log, np.resize(self.log.episode % _FOLDS, len(self.basis))
-        values = (self.basis @ self._weights.astype(np.float32))[np.arange(len(fold)), fold].astype(float)
-        steps, starts = self.steps[judged[log.episode[self.steps]]], log.starts[judged]
-        balance = _solved(self._system(steps)[0].T, self.basis[starts].sum(axis=0, dtype=float))
-        errors = self.errors(values, steps)
-        corrections = (self.basis[steps + self.offset] @ balance) * errors
-        # The ridge leaves its own multiple of `balance` unbalanced. There, the values are only as good as their prior.
-        prior = np.mean(errors**2) * _PRIOR if len(steps) else np.inf
-        doubt = prior * np.sum((_RIDGE * balance / len(starts)) ** 2)
-        return Terms(values[starts] + np.bincount(log.episode[steps], corrections, len(judged))[judged], float(doubt))
-
-    @cached_property
-    def _weights(self) -> Float[np.ndarray, "function fit"]:
-        """Without each fold in turn, and last with them all."""
-        systems = [self._system(self.steps[self.log.episode[self.steps] % _FOLDS == own]) for own in range(_FOLDS)]
-        matrix, target = (np.sum(own, axis=0) for own in zip(*systems))
-        fits = [_solved(matrix - own[0], target - own[1]) for own in systems]
-        return np.stack([*fits, _solved(matrix, target)], axis=1)
-
-    def _system(self, steps: Ticks) -> tuple[Float[np.ndarray, "function function"], Float[np.ndarray, " function"]]:
-        matrix, target = np.zeros((self.basis.shape[1],) * 2), np.zeros(self.basis.shape[1])
-        for part in np.array_split(steps, 1 + len(steps) // 8_192):
-            now = self.basis[part + self.offset].astype(float)
-            matrix += now.T @ (now - self.onward[part + 1, None] * self.basis[part + 1])
-            target += now.T @ self.log.reward[part + 1]
-        return matrix, target
+class _Fold(NamedTuple):
+    linear: Float[np.ndarray, " tick"]
+    of_trees: Float[np.ndarray, " tick"]
+    rest: Float[np.ndarray, " followed"]  # The temporal differences of the trees alone.
+    errors: Float[np.ndarray, " followed"]
 
 
-def _solved(matrix: np.ndarray, target: np.ndarray) -> Float[np.ndarray, " function"]:
-    return np.linalg.solve(matrix + _RIDGE * np.eye(len(matrix)), target)
+def fitted_values(logs: Logs, basis: Basis) -> Values:
+    steps, fold = logs.followed, folds_of(logs)
+    matrices = [basis.bellman_matrix(logs, 1.0 * (fold[steps] == own)) for own in range(FOLDS)]
+    whole = sum(matrices) + _RIDGE * np.eye(len(matrices[0]))
+    fits = [_without(logs, basis, fold[steps] == own, whole - matrix) for own, matrix in enumerate(matrices)]
+    linear, of_trees, rest, errors = map(np.array, zip(*fits))
+    own_trees, mean = np.choose(fold, of_trees), linear.mean(axis=0)
+    residuals = np.choose(fold[steps], rest) - (rest - errors).mean(axis=0)
+    return Values(mean + own_trees, own_trees, residuals, np.choose(fold[steps], errors), mean + of_trees.mean(axis=0))
+
+
+def _without(logs: Logs, basis: Basis, is_held_out: np.ndarray, matrix: np.ndarray) -> _Fold:
+    steps, factors, offsets = logs.followed, lu_factor(matrix), logs.offsets[logs.agrees]
+    rows = Columns.joined(logs.state.at(steps), Columns.of(offsets))
+    needed = np.flatnonzero(logs.is_reached)
+    at_own_action = np.pad(logs.state.values[needed], ((0, 0), (0, offsets.shape[1])))
+
+    def fall(values: np.ndarray, taken: np.ndarray) -> Float[np.ndarray, " followed"]:
+        return taken - logs.onward[steps + 1] * values[steps + 1]
+
+    def solved(errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        weights = lu_solve(factors, basis.summed(steps, errors * ~is_held_out))
+        values = basis.at_ticks(weights)
+        return values, errors - fall(values, values[steps] + basis.of_offsets(weights))
+
+    baseline = _baseline(logs)
+    of_trees, rest = np.zeros(len(logs.first)), logs.reward[steps + 1] - fall(baseline, baseline[steps])
+    linear, errors = solved(rest)
+    for _ in range(_ROUNDS if logs.onward.any() else 1):
+        trees, change = boosted(rows, errors, is_held_out), np.zeros(len(logs.first))
+        change[needed] = trees(at_own_action)
+        if not np.ptp(change[needed]):
+            break
+        of_trees, rest = of_trees + change, rest - fall(change, trees(rows.values) if offsets.size else change[steps])
+        linear, errors = solved(rest)
+    return _Fold(baseline + linear, of_trees, rest, errors)
+
+
+def _baseline(logs: Logs) -> Float[np.ndarray, " tick"]:
+    """The mean reward, for as long as an episode is likely to go on. So the ridge shrinks no constant in it."""
+    goes_on = means_by(logs.clock[logs.steps], logs.onward[logs.steps + 1])
+    lives = np.ones(len(goes_on) + 1) / (1 - min(goes_on[-1], 1 - 1e-6))
+    for age in reversed(range(len(goes_on))):
+        lives[age] = 1 + goes_on[age] * lives[age + 1]
+    return logs.reward[logs.followed + 1].mean() * lives[logs.clock]

@@ -110,14 +110,18 @@ class BoxSpec:
 
     def numbers(self, actions: Any, count: int, reach: float = 0) -> Float[np.ndarray, "batch dimension"]:
         """An action that lies outside by less than `reach` times the range is clipped."""
-        (middle, half, low, high), values = self._in_float64, self.values_of(actions, count)
+        (_, _, low, high), values = self._in_float64, self.values_of(actions, count)
         if (outside := self.is_outside(values, reach)).any():
             row, place = np.argwhere(outside)[0]
             raise FractileError(
                 f"{self.name_of(place)} is {values[row, place]:.7g}, outside its bounds of {low[place]:.7g} and "
                 f"{high[place]:.7g}."
             )
-        return np.clip((values - middle) / np.where(half > 0, half, 1), -1, 1).astype(np.float32)
+        return np.clip(self.unscaled(values), -1, 1)
+
+    def unscaled(self, values: Float[np.ndarray, "batch dimension"]) -> Float[np.ndarray, "batch dimension"]:
+        middle, half, *_ = self._in_float64
+        return ((values - middle) / np.where(half > 0, half, 1)).astype(np.float32)
 
     def legal(self, mask: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Any:
         raise FractileError("An action mask flags discrete actions, and these are continuous. Leave the mask out.")

@@ -86,6 +86,11 @@ def coded(leaf: Leaf, values: Any) -> np.ndarray:
     return np.array([known[value] for value in flat], float).reshape(array.shape)
 
 
+def is_known(leaf: Leaf, labels: Sequence[str]) -> np.ndarray:
+    places = _places(leaf.labels)
+    return np.array([label_of(label) in places for label in labels])
+
+
 def _places(labels: Sequence[str]) -> dict[str, int]:
     """Also by what pandas makes of a label as it reads a file: 7 of 007, and a missing value of NA."""
     places = {label_of(label): place for place, label in enumerate(labels)}

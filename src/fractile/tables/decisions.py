@@ -3,7 +3,7 @@
 import re
 import string
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,16 +16,18 @@ from fractile.spaces.task import Task
 from fractile.tables.actions import actions_in
 from fractile.tables.allowed import allowed_in
 from fractile.tables.columns import Column, categories_of, typed_columns
+from fractile.tables.context import context_of
 from fractile.tables.endings import Episodes, episodes_in
 from fractile.tables.episodes import Ordering, check_has_every_step, check_ids_are_not_reused, check_is_in_order
 from fractile.tables.files import read_table
 from fractile.tables.leaks import leaks
 from fractile.tables.refusals import Refusals
-from fractile.tables.suspects import check_is_no_leak, check_observation, check_spellings, suspicion
+from fractile.tables.suspects import check_is_no_leak, check_observation, check_spellings, is_date, suspicion
 from fractile.tables.table import Table
 
 _NAMES_A_COST = re.compile("cost|loss|penalt|expens|spend|delay", re.IGNORECASE)
 _PLAIN_ROLES = "reward", "terminated", "truncated", "order"
+_NAMED_ROLES = "allowed", "propensity"  # A column has these only where the user says so.
 
 
 @dataclass(frozen=True)
@@ -47,24 +49,31 @@ class Reading:
     continuous: bool = False
     encoding: str | None = None
     allowed: str | None = None
+    propensity: str | None = None
+    adjust: Sequence[str] = ()
+    cluster: str | None = None
 
 
 def decisions_in(given: Any, reading: Reading) -> tuple[StoredTable, list[str]]:
     """Also gives notes on what was left out."""
     table = read_table(given, [*reading.action, reading.reward, reading.episode or "episode"], reading.encoding)
-    ignored, numbers, categories = (
+    ignored, numbers, categories, adjusted = (
         {table.column(name, f"--{flag}") for name in getattr(reading, flag)}
-        for flag in ("ignore", "numbers", "categories")
+        for flag in ("ignore", "numbers", "categories", "adjust")
     )
-    roles = _roles(table, reading, ignored)
+    roles, settled = _roles(table, reading, ignored), numbers | categories
     taken = {name for role, name in roles.items() if role != "order"}
-    allowed = roles.pop("allowed", "")
-    seen = sorted((name for name in table.columns if name not in taken | ignored), key=folded)
-    used = dict.fromkeys([*seen, *(name for role, name in roles.items() if role != "episode")])
-    refusals, codes, settled = Refusals(), set(seen) - set(roles.values()), numbers | categories
-    columns = typed_columns(
-        table, list(used), numbers | {roles["reward"]}, categories, reading.decimal, refusals, codes
-    )
+    if twice := adjusted & (taken | ignored):
+        raise FractileError(
+            f"--adjust names {min(twice)!r}, which is ignored or has another role. Give it one of them."
+        )
+    cluster = "" if reading.cluster is None else table.column(reading.cluster, "--cluster")
+    allowed, hidden = roles.pop("allowed", ""), taken | ignored | adjusted | ({cluster} - settled)
+    seen = sorted((name for name in table.columns if name not in hidden), key=folded)
+    used = dict.fromkeys([*seen, *sorted(adjusted), *(name for role, name in roles.items() if role != "episode")])
+    refusals, codes = Refusals(), {*seen, *adjusted} - set(roles.values())
+    amounts = {name for role, name in roles.items() if role in ("reward", "propensity")}
+    columns = typed_columns(table, list(used), numbers | amounts, categories, reading.decimal, refusals, codes)
     if any(name in refusals for name in roles.values()):
         refusals.check(seen)
     if "episode" in roles:
@@ -77,6 +86,7 @@ def decisions_in(given: Any, reading: Reading) -> tuple[StoredTable, list[str]]:
     for name in [name for name in seen if name in columns and columns[name].missing.all()]:
         seen.remove(name)
         notes.append(f"{name!r} is empty, and is left out.")
+    adjusted -= {name for name in adjusted if name in columns and columns[name].missing.all()}
     for column in _counters(
         table, [columns[name] for name in used if name in columns.keys() - taken], ignored - taken, found
     ):
@@ -88,6 +98,8 @@ def decisions_in(given: Any, reading: Reading) -> tuple[StoredTable, list[str]]:
     if (order := roles.get("order")) in seen and order not in settled and suspicion(columns[order], found):
         seen.remove(order)
         notes.append(f"{order!r} orders the rows, and the policy does not see it.")
+    if order and order not in {*seen, *ignored} and is_date(columns[order]):
+        adjusted.add(order)
     actions = [columns[name] for role, name in roles.items() if role.startswith("action")]
     observed, reward = [columns[name] for name in seen if name in columns], columns[roles["reward"]]
     signs = leaks(observed, actions, reward, found)
@@ -108,11 +120,23 @@ def decisions_in(given: Any, reading: Reading) -> tuple[StoredTable, list[str]]:
         warn(f"A policy will make {reward.name!r} as large as it can. If less is better, name it with --cost.")
     notes += [f"{name!r} is a duration, and is read in seconds." for name in used if name in table.durations]
     stored = _stored(table, observed, actions, reward, episodes, reading.continuous, allowed)
+    context = context_of(
+        table,
+        episodes,
+        columns.get(roles.get("propensity", "")),
+        [columns[name] for name in sorted(adjusted, key=lambda name: (name != order, name))],
+        categories_of(cluster, table.columns[cluster]).at(found.rows) if cluster else None,
+        stored.task.is_continuous,
+    )
+    notes += [f"Estimates use the logged chances in {roles['propensity']!r}."] if "propensity" in roles else []
+    notes += [f"Estimates adjust for {', '.join(map(repr, sorted(adjusted)))}."] * bool(adjusted)
+    if context.cluster is not None:
+        notes.append(f"{cluster!r} gives {context.cluster.max() + 1:,} clusters of episodes.")
     if unfinished := np.count_nonzero(~episodes.terminated):
         notes.append(
             f"{unfinished:,} episodes do not terminate. The last row of each gives only its final observation."
         )
-    return stored, notes
+    return replace(stored, context=context), notes
 
 
 def _roles(table: Table, reading: Reading, ignored: set[str]) -> dict[str, str]:
@@ -126,8 +150,9 @@ def _roles(table: Table, reading: Reading, ignored: set[str]) -> dict[str, str]:
             roles[role] = table.column(name, _flag(role))
         elif role != "order" and (own := table.find(role)) and own not in ignored:
             roles[role] = own
-    if reading.allowed is not None:
-        roles["allowed"] = table.column(reading.allowed, "--allowed")
+    roles |= {
+        role: table.column(name, _flag(role)) for role in _NAMED_ROLES if (name := getattr(reading, role)) is not None
+    }
     if reading.episode is None and not roles.keys() & {"episode", "terminated", "truncated"}:
         raise FractileError(
             f"{table.name} has no column 'episode'. Name the one that says which rows belong together with --episode. "
@@ -160,14 +185,11 @@ def _stored(
     continuous: bool,
     allowed: str,
 ) -> StoredTable:
-    """An episode whose last row is a step repeats that observation as its final one."""
-    found, steps = episodes.ordering, episodes.steps
-    lengths = np.bincount(found.episode, steps).astype(np.int64)
+    found, steps, lengths, copies = episodes.ordering, episodes.steps, episodes.lengths, episodes.copies
     if not lengths.any():
         raise FractileError(
             f"No episode of {table.name} terminates or has a second row. Check --episode and --terminated."
         )
-    copies = np.where(lengths[found.episode] > 0, 1 + (found.last & steps), 0)
     observations, leaves = np.empty((copies.sum(), len(seen)), np.float32), []
     for place, column in enumerate(map(Column.with_gaps_as_a_category, seen)):
         observations[:, place] = np.repeat(column.values, copies)

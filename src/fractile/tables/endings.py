@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 
 from fractile.errors import FractileError
 from fractile.tables.columns import Column
@@ -21,6 +21,15 @@ class Episodes(NamedTuple):
     ordering: Ordering
     steps: Flags  # In that order. Any other row is an episode's last, and gives only its final observation.
     terminated: Bool[np.ndarray, " episode"]
+
+    @property
+    def lengths(self) -> Int[np.ndarray, " episode"]:
+        return np.bincount(self.ordering.episode, self.steps).astype(np.int64)
+
+    @property
+    def copies(self) -> Int[np.ndarray, " row"]:
+        """How many observations each row gives. A last row that is a step repeats its own as the final one."""
+        return np.where(self.lengths[self.ordering.episode] > 0, 1 + (self.ordering.last & self.steps), 0)
 
 
 def episodes_in(table: Table, roles: dict[str, Column], drop: bool) -> tuple[Episodes, list[str]]:

@@ -9,6 +9,7 @@ from jaxtyping import Float
 from fractile.tables.columns import Column
 from fractile.tables.episodes import Ordering
 
+HOLDS_A_CHANCE = "it holds the chance of the logged action"
 _NAMES_A_CHANCE = re.compile(r"propensit|p.?score$|(action|logging|behaviou?r|treatment).?(log.?)?prob", re.IGNORECASE)
 _NAMES_A_LAG = re.compile(r"prev|last|lag|prior|before|yesterday|old", re.IGNORECASE)
 _ENOUGH = 20  # Rows on each side of a pattern. Fewer can match by chance.
@@ -26,7 +27,7 @@ def leaks(seen: Sequence[Column], actions: Sequence[Column], reward: Column, fou
         known = rows[~column.missing[rows]]
         values, paid = column.values[known], reward.values[known]
         if _NAMES_A_CHANCE.search(column.name) or _is_chance(values, actions[0].values[known]):
-            signs[column.name] = "it holds the chance of the logged action"
+            signs[column.name] = HOLDS_A_CHANCE
         elif any(_is_one_to_one(values, action.values[known]) for action in actions):
             signs[column.name] = "it gives the action away"
         elif _determines(values, paid) or _is_proportional(values, paid):

@@ -8,6 +8,7 @@ from fractile.errors import quoted
 from fractile.tables.columns import Column
 from fractile.tables.dates import date_order
 from fractile.tables.episodes import Ordering
+from fractile.tables.leaks import HOLDS_A_CHANCE
 from fractile.tables.table import Table
 
 MAX_CATEGORIES = 2_000
@@ -27,7 +28,7 @@ def suspicion(column: Column, found: Ordering) -> str:
     """What the column looks like, or nothing. Its values are in the order of `found`."""
     if name := _END_NAME.fullmatch(column.name):
         return "a time limit" if name["cut"] else "an episode's end"
-    if _is_date(column):
+    if is_date(column):
         return "a date or a time"
     return "an id" if _ID_NAME.search(column.name) or _is_id(column, found) else ""
 
@@ -39,7 +40,8 @@ def check_observation(table: Table, column: Column, found: Ordering, settled: bo
         use = {
             "an episode's end": f" Use it with --terminated {name}, and mark any time limits with --truncated.",
             "a time limit": f" Use it with --truncated {name}.",
-            "a date or a time": f" Sort by it with --order {name}." * _has_an_order(column),
+            "a date or a time": f" So that estimates account for it, sort by it with --order {name}, or name it with "
+            f"--adjust {name}." * _has_an_order(column),
         }
         if looks == "an id" and column.labels and _WITH_UNIT.fullmatch(column.labels[0]):
             use[looks] = " If it is a number, remove the unit."
@@ -61,11 +63,12 @@ def check_observation(table: Table, column: Column, found: Ordering, settled: bo
 def check_is_no_leak(table: Table, column: Column, found: Ordering, sign: str | None) -> None:
     if sign:
         name, keep = quoted(column.name), "--numbers" if column.kind == "number" else "--categories"
+        remedy = f"Name it with --propensity {name}" if sign == HOLDS_A_CHANCE else f"Leave it out with --ignore {name}"
         raise table.error(
             found.rows[0],
             column.name,
-            f"{sign}, so it seems to be from after the decision. Leave it out with --ignore {name}. If it was known "
-            f"before the decision, keep it with {keep} {name}",
+            f"{sign}, so it seems to be from after the decision. {remedy}. If it was known before the decision, keep "
+            f"it with {keep} {name}",
         )
 
 
@@ -87,7 +90,7 @@ def _has_an_order(column: Column) -> bool:
     return not column.labels or date_order(column) is not None
 
 
-def _is_date(column: Column) -> bool:
+def is_date(column: Column) -> bool:
     if column.kind == "category":
         return all(_DATE.match(label) for label in column.labels[:100])
     low, high = column.known.min(), column.known.max()

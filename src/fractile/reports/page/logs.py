@@ -6,18 +6,22 @@ import numpy as np
 
 from fractile.envs.action_names import action_names
 from fractile.errors import FractileError, printable
-from fractile.estimating import estimated
+from fractile.estimating import study_of
 from fractile.estimation.departures import Departure, changes, departures
-from fractile.estimation.result import coverage, verdict
+from fractile.estimation.result import Estimate, coverage, quantiles_of, verdict
+from fractile.policies.policy import Policy
 from fractile.reports.page.details import Play
 from fractile.reports.page.panels import Panel, svg_uri
 from fractile.reports.plots.style import number_text, styled_figure
 from fractile.reports.plots.trade import bin_edges, draw_returns, measure_text
 from fractile.reports.reading.records import Record
-from fractile.runs.objective import mean_of, objective_of
+from fractile.runs.objective import Returns, objective_of
 from fractile.settings.risk import EpisodeRisk
 
 _LEVELS = (0.05, 0.5, 0.95)
+_MOST_CONSTANTS = 12
+
+Figure = tuple[str, str]  # A value, and any interval.
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class FromLogs:
     summary: str = ""
     panels: list[Panel] = field(default_factory=list)
     columns: list[str] = field(default_factory=list)
-    rows: list[tuple[str, list[tuple[str, str]]]] = field(default_factory=list)
+    rows: list[tuple[str, list[Figure]]] = field(default_factory=list)
     changes: list[tuple[str, str, float]] = field(default_factory=list)
     departures: list[Departure] = field(default_factory=list)
 
@@ -37,31 +41,54 @@ class FromLogs:
 def from_logs(record: Record, play: Play, dataset: str) -> FromLogs:
     try:
         policy = play.policy(record, play.learner or "active")
-        result, log, (ticks, _) = estimated(policy, policy.risk(), dataset, None)
+        study, subject, _ = study_of(Policy(policy), dataset)
+        result = study.estimate(subject)
     except FractileError as error:
         return FromLogs(dataset, left_out=str(error))
-    measure, panels, rows = policy.episode_risk or EpisodeRisk("cvar", 0.1), [], []
+    measure, panels = policy.episode_risk or EpisodeRisk("cvar", 0.1), []
     edges = bin_edges([result.logged_returns, np.clip(result.returns, *np.quantile(result.returns, [0.001, 0.999]))])
-    for label, returns, mean in (
-        ("The logs", result.logged_returns, tuple(mean_of(result.logged_returns))),
-        ("The policy, estimated", result.returns, (result.mean, *result.interval)),
-    ):
+    for label, returns in (("The logs", result.logged_returns), ("The policy, estimated", result.returns)):
         with styled_figure() as figure:
             draw_returns(figure.subplots(), returns, measure, edges)
         panels.append(Panel(label, svg_uri(figure)))
-        figures = [*np.quantile(returns, _LEVELS), objective_of(returns, measure).value]
-        value, low, high = map(number_text, mean)
-        rows.append((label, [(value, f"{low} to {high}"), *((number_text(own), "") for own in figures)]))
+    rows = [
+        (
+            "The logs",
+            [_with(result.logged_mean, result.logged_interval), ("", ""), *_tail(result.logged_returns, measure)],
+        ),
+        ("The policy, estimated", _figures(result, measure)),
+    ]
     names = [printable(name) for name in action_names(policy.run, policy.task.actions)]
+    constants, untried = study.constants(subject, names, _MOST_CONSTANTS)
+    for constant in constants:
+        own = study.estimate(constant)
+        rows.append((constant.name, [("not supported", "")] if own.problems else _figures(own, measure)))
+    log, (ticks, _) = study.assessed(subject).fit.logs, study.sample.ticks(subject.task(study.sample.data))
     return FromLogs(
         dataset,
         verdict=verdict(result),
         is_supported=not result.problems,
         summary=f"{coverage(result)} The tail is orange."
-        + f" Returns are discounted by {result.gamma:g} a step." * (result.gamma < 1),
+        + f" Returns are discounted by {result.gamma:g} a step." * (result.gamma < 1)
+        + f" The table leaves out the {untried:,} rarest actions." * bool(untried),
         panels=panels,
-        columns=["Mean", *(f"At {level:.0%}" for level in _LEVELS), measure_text(measure)],
+        columns=["Mean", "Gain over the logs", *(f"At {level:.0%}" for level in _LEVELS), measure_text(measure)],
         rows=rows,
         changes=changes(log, names) if names else [],
         departures=departures(log, policy.task, ticks.obs, names) if names else [],
     )
+
+
+def _figures(result: Estimate, measure: EpisodeRisk) -> list[Figure]:
+    *quantiles, objective = _tail(result.returns, measure)
+    if measure.name == "cvar":
+        objective = _with(result.cvar(measure.level), result.cvar_interval(measure.level))
+    return [_with(result.mean, result.interval), _with(result.gain, result.gain_interval), *quantiles, objective]
+
+
+def _tail(returns: Returns, measure: EpisodeRisk) -> list[Figure]:
+    return [(number_text(own), "") for own in (*quantiles_of(returns, _LEVELS), objective_of(returns, measure).value)]
+
+
+def _with(value: float, interval: tuple[float, float]) -> Figure:
+    return number_text(value), " to ".join(map(number_text, interval))

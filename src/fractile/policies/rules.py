@@ -1,0 +1,128 @@
+"""A user's rule: a function from one observation, or one row as a dict, to an action."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from jaxtyping import Bool
+
+from fractile.errors import FractileError, import_users_module, printable, suggestion
+from fractile.policies.actor import PolicyActor
+from fractile.spaces.actions import ActionSpec
+from fractile.spaces.allowed import key_of
+from fractile.spaces.boxes import BoxSpec
+from fractile.spaces.observations import KeyPath, Leaf
+from fractile.spaces.rows import FLAG_WORDS, MISSING_LABEL, folded, label_of
+from fractile.spaces.task import Task
+from fractile.timestep import Leaves, Played
+
+Mask = Bool[np.ndarray, "batch action"] | None
+
+
+class Rule:
+    """An object with a method `act` is one too. The rule's own errors keep their traceback."""
+
+    def __init__(self, given: Any) -> None:
+        if isinstance(given, PolicyActor):
+            raise FractileError("This is an actor, which follows one episode. Give its policy.")
+        self._act: Callable[[Any], Any] = getattr(given, "act", given)
+        if isinstance(given, type) or not callable(self._act):
+            raise FractileError(
+                f"This takes a policy, as fractile.load gives it, or a rule, and got {given!r:.80}. A rule is a "
+                "function from one observation or row to an action, or an object with such a method called act."
+            )
+
+    def numbers(self, task: Task, space: spaces.Space[Any], obs: Leaves, mask: Mask) -> Played:
+        """Its actions for a batch. An amount beyond its bounds is clipped, and in a table it stays beyond them."""
+        seen = _rows(task, obs, mask) if task.is_of_a_table else _observations(task, space, obs)
+        answers = [self._act(one) for one in seen]
+        if any(own is None for own in answers):
+            raise FractileError("The rule gave None. Make it return an action in every case.")
+        try:
+            if isinstance(spec := task.actions, BoxSpec):
+                return _amounts(spec, answers)
+            return _places(spec, answers) if spec.values else np.concatenate([spec.numbers(own, 1) for own in answers])
+        except FractileError as error:
+            raise FractileError(f"The rule's answer does not fit. {error}") from None
+
+
+def named_rule(name: str) -> Any:
+    module, _, attribute = name.strip().rpartition(":")
+    if not module or not attribute:
+        raise FractileError(f"Name a rule as module:function, such as rules:restock for rules.py, and not {name!r}.")
+    if not hasattr(home := import_users_module(module), attribute):
+        advice = suggestion(attribute, [own for own in vars(home) if own[0] != "_"])
+        raise FractileError(f"The module {module} has no {printable(attribute)}. {advice}")
+    return getattr(home, attribute)
+
+
+class _Row(dict[str, Any]):
+    def __missing__(self, key: object) -> Any:
+        if (own := {folded(name): name for name in self}.get(folded(key))) is None:
+            raise FractileError(
+                f"The rule reads the column {key!r}, and a row has {printable(', '.join(self), 300)}. A column that is "
+                "ignored, or has a role, is not among them."
+            )
+        return self[own]
+
+
+def _rows(task: Task, obs: Leaves, mask: Mask) -> Iterator[_Row]:
+    columns = {str(leaf.path[0]): _cells(leaf, values) for leaf, values in zip(task.observations.named, obs[0].T)}
+    if mask is not None and isinstance(spec := task.actions, ActionSpec):
+        columns[task.allowed] = [[spec.values[own] for own in np.flatnonzero(flags)] for flags in mask]
+    return (_Row(zip(columns, cells)) for cells in zip(*columns.values()))
+
+
+def _cells(leaf: Leaf, values: np.ndarray) -> list[Any]:
+    """As the table had them. A number is its shortest decimal, so that 0.3 equals 0.3 again."""
+    distinct, places = np.unique(values, return_inverse=True)
+    if leaf.labels:
+        are_whole = all(own.isdecimal() and str(int(own)) == own for own in filter(None, leaf.labels))
+        labels = [leaf.labels[int(own)] for own in distinct]
+        cells: list[Any] = [None if own == MISSING_LABEL else int(own) if are_whole else own for own in labels]
+    elif leaf.kind == "flag":
+        cells = [None if np.isnan(own) else bool(own) for own in distinct]
+    else:
+        cells = list(map(int, distinct)) if np.all(distinct % 1 == 0) else list(map(float, distinct.astype(str)))
+    return [cells[place] for place in places.tolist()]
+
+
+def _observations(task: Task, space: spaces.Space[Any], obs: Leaves) -> Iterator[Any]:
+    arrays = {leaf.path: values for leaf, values in zip(task.observations.leaves, obs)}
+
+    def nested(space: Any, path: KeyPath, index: int) -> Any:
+        if isinstance(space, spaces.Dict):
+            return {key: nested(child, (*path, key), index) for key, child in space.items()}
+        if isinstance(space, spaces.Tuple):
+            return tuple(nested(child, (*path, place), index) for place, child in enumerate(space))
+        value = np.array(arrays[path][index] if path in arrays else np.zeros(space.shape), space.dtype)
+        return int(value) if isinstance(space, spaces.Discrete) else value
+
+    return (nested(space, (), index) for index in range(len(obs[0])))
+
+
+def _places(spec: ActionSpec, answers: list[Any]) -> Played:
+    labels, places = list(map(label_of, answers)), {name: place for place, name in enumerate(spec.names)}
+    known = {_meaning(name): place for name, place in places.items()}
+    for label in set(labels) - places.keys():
+        if _meaning(label) not in known:
+            advice = suggestion(label, spec.names)
+            raise FractileError(f"The logs never did {printable(label)!r}, so they say nothing of it. {advice}")
+        places[label] = known[_meaning(label)]
+    return np.array([places[label] for label in labels])
+
+
+def _meaning(label: str) -> str:
+    """True, yes and 1 are one action."""
+    return str(FLAG_WORDS.get(key := key_of(label), key))
+
+
+def _amounts(spec: BoxSpec, answers: list[Any]) -> Played:
+    if len(spec.names) > 1 and not all(hasattr(own, "keys") or np.shape(own) == spec.shape for own in answers):
+        raise FractileError(f"It must be a dict with a number for each of {printable(', '.join(spec.names), 200)}.")
+    values = np.concatenate([spec.values_of(own, 1) for own in answers])
+    if not np.isfinite(values).all():
+        raise FractileError("It is not a finite number.")
+    numbers = spec.unscaled(values)
+    return numbers if spec.is_of_a_table else np.clip(numbers, -1, 1)
