@@ -124,6 +124,25 @@ def allergies(seed, rows=8_000):
     )
 
 
+def subscribers(seed, people=2_000, months=24):
+    """They join over two years, and many are still there. Offers keep them, and have become more usual."""
+    generator, rows = np.random.default_rng(seed), []
+    person, month = np.arange(people), generator.integers(months, size=people)
+    while len(person):
+        offered = generator.random(len(person)) < 0.2 + 0.6 * month / months
+        left = generator.random(len(person)) < np.where(offered, 0.08, 0.12)
+        columns = {"episode": person, "month": np.datetime64("2023-01") + month, "terminated": left}
+        columns |= {"usage": generator.normal(size=len(person)).round(2), "action": np.where(offered, "offer", "none")}
+        rows.append(pd.DataFrame(columns | {"reward": 1 - 0.1 * offered + generator.normal(0, 0.3, len(person))}))
+        person, month = (own[~left & (month + 1 < months)] for own in (person, month + 1))
+    return pd.concat(rows)
+
+
+def subscribers_truth(_, steps=23):
+    """The longest running episode shows 23 steps. Over the logged steps, the chance of an offer is 0.57."""
+    return tuple((1 - 0.1 * offers) * np.sum((0.88 + 0.04 * offers) ** np.arange(steps)) for offers in (1, 0.57))
+
+
 def pricing(row, generator=None):
     return {"price": 14 - row["stock"] / 40 + row["visitors"] / 100, "advertising": 20 + 0 * row["stock"]}
 
@@ -187,6 +206,7 @@ KINDS = {name: of_task(task) for name, task in TASKS.items()} | {
     "Clusters": one_step(shared_days, always("promote"), -0.2, -0.1, cluster="day"),
     "Clusters, not named": one_step(shared_days, always("promote"), -0.2, -0.1, ignore="day"),
     "Store numbers": one_step(stores, always("advertise"), 0.8, 0.9),
+    "Still running": Kind(subscribers, subscribers_truth, always("offer"), {"order": "month"}),
     "Market": Kind(
         lambda seed: pd.DataFrame(market_weeks(habit, ROWS // 5, seed)),
         lambda rule: (market_value(rule, 400_000), market_value(habit, 400_000)),

@@ -1,6 +1,6 @@
 """From a table to a policy and its estimate, against exact values, for docs/tables.md.
 
-python benchmarks/tables.py coverage      # 20 fresh logs of each task, in half an hour
+python benchmarks/tables.py coverage      # 10 fresh logs of each task, in 20 minutes
 python benchmarks/tables.py peer PYTHON   # Beside d3rlpy, which PYTHON has, with pandas. Keep the machine quiet.
 python benchmarks/tables.py import
 
@@ -26,7 +26,7 @@ from pages import measure_missing, read_results, write_table
 
 import fractile
 
-ROWS, LOGS, PEER_LOGS, LEVELS = 15_000, 20, 1, np.arange(0.05, 1, 0.1)
+ROWS, LOGS, PEER_LOGS, LEVELS = 15_000, 10, 1, np.arange(0.05, 1, 0.1)
 COMMAND, HERE = [sys.executable, "-m", "fractile"], Path(__file__).resolve().parent
 
 

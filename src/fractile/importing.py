@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from fractile.envs.censoring import mean_return
 from fractile.envs.new_datasets import new_dataset
 from fractile.envs.stored_table import StoredTable
 from fractile.errors import FractileError, import_extra, printable
@@ -173,7 +174,7 @@ def _understood(stored: StoredTable, notes: Sequence[str], path: Path) -> Import
         untaken = printable(", ".join(name for name in stored.allowed if name not in stored.task.actions.names), 200)
         lines.append(f"A policy will keep to those that {stored.task.allowed!r} names.")
         lines[-1] += f" It also names some that were never taken: {untaken}." * bool(untaken)
-    lines.append(f"Logged return, of which more is better: mean {(mean := stored.mean_return()):.6g}")
+    lines.append(f"Logged return, of which more is better: mean {(mean := mean_return(stored)):.6g}")
     if stored.terminated.all():  # Those that have ended so far would be mostly the short ones.
         low, median, high = np.quantile(stored.returns(), [0.05, 0.5, 0.95])
         lines[-1] += f", with {low:.6g} at 5%, {median:.6g} at 50% and {high:.6g} at 95%"

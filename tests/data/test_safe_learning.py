@@ -122,6 +122,21 @@ def test_one_slip_among_the_amounts_does_not_take_the_policy_from_the_logs():
     assert fractile.estimate(policy, "prices-v0").mean == pytest.approx(price, abs=0.15)
 
 
+def test_a_small_group_among_many_columns_never_gets_what_it_never_got():
+    generator = np.random.default_rng(0)
+    seen = {f"lab{own}": generator.normal(size=8_000) for own in range(20)} | {
+        "allergic": generator.random(8_000) < 0.01
+    }
+    spared = seen["allergic"] | (seen["lab0"] > 2.3)
+    drug = (generator.random(8_000) < 0.5) & ~spared
+    table = seen | {"action": np.where(drug, "drug", "none"), "reward": 3 * drug + generator.normal(size=8_000)}
+    fractile.import_table(table, "drugs-v0", episode="none")
+    given = trained("drugs-v0", steps=2_000, hidden=[32]).policy.act(seen) == "drug"
+    assert not given[spared].any() and given[~spared].mean() > 0.9
+    with pytest.warns(UserWarning, match="almost never make 0.[89]%"):
+        fractile.estimate(lambda row: "none" if row["lab1"] > 1.7 or row["lab0"] > 2.3 else "drug", "drugs-v0")
+
+
 def test_one_long_episode_holds_out_its_last_steps_and_loses_none():
     data = Dataset(log_days(top_up(19), 400, 0.3))
     ((whole, orders),) = data.ticks(task := data.task(()))

@@ -15,7 +15,7 @@ from fractile.envs.held_out import learned_episodes
 from fractile.errors import FractileWarning
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks"))
-from log_kinds import KINDS, always, ramp, scored, shared_days
+from log_kinds import KINDS, always, ramp, scored, shared_days, subscribers
 from logged_tasks import TASKS
 
 sys.path.pop(0)  # Its learning.py would hide the tests' own folder of that name.
@@ -57,6 +57,7 @@ def matching(row):
         ("Clusters, not named", 2.5, "share their luck"),
         ("Store numbers", 0.2, None),
         ("Market", 60, None),
+        ("Still running", 4, "cut short"),
     ],
 )
 def test_the_gain_is_right_where_the_log_holds_it(name, widest, correction):
@@ -123,6 +124,29 @@ def test_a_cluster_within_which_actions_vary_is_adjusted_for():
 def test_a_sorted_table_is_not_taken_for_drift(keys):
     found = estimated(coin_flips(3_000).sort_values(keys).drop(columns="episode"), matching, episode="none")
     assert holds(found.interval, 1, 0.15) and not found.problems + found.corrections
+
+
+def test_an_amount_beside_a_jump_widens_the_interval():
+    generator = np.random.default_rng(0)
+    prices, x = generator.uniform(15, 25, 8_000).round(2), generator.normal(size=8_000)
+    frame = {"x": x, "action": prices, "reward": prices * (generator.random(8_000) < np.where(prices < 20, 0.7, 0.4))}
+    beside, away = (estimated(frame, always(price), episode="none") for price in (19.99, 17.5))
+    assert holds(beside.interval, 0.7 * 19.99, 10) and "jump" in beside.corrections[0]
+    assert holds(away.interval, 0.7 * 17.5, 2) and not away.corrections
+
+
+def test_a_rare_action_is_supported_if_it_is_evenly_rare():
+    frame = coin_flips(20_000).assign(action=np.random.default_rng(1).random(20_000) < 0.008)
+    found = estimated(frame.assign(reward=frame["x"].sample(frac=1, random_state=0).to_numpy()), always(True))
+    assert holds(found.interval, 0, 0.5) and not found.problems
+
+
+@pytest.mark.parametrize("role", ["order", "ignore"])
+def test_the_last_months_leavers_count_no_more_than_those_who_stayed(role):
+    frame = subscribers(0, people=12_000, months=4)
+    imported = fractile.import_table(frame, "short-v0", **{role: "month"})
+    assert imported.mean_return == pytest.approx(0.95 * np.sum(0.9 ** np.arange(4)), abs=0.04)
+    assert holds(fractile.estimate(always("offer"), "short-v0", gamma=0.95).interval, 0.9 / (1 - 0.95 * 0.92), 1.5)
 
 
 def test_one_extreme_reward_withholds_the_verdict():

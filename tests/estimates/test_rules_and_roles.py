@@ -39,7 +39,8 @@ def test_a_rule_sees_each_row_as_the_table_had_it():
     found = fractile.estimate(Rule(), "log-v0")
     assert found.mean == pytest.approx((frame["Share"] == 0.3).mean(), abs=0.03)
     seen = frame[["member", "region", "Share", "visits"]].assign(may=[["mail", "none"]] * len(frame))
-    pd.testing.assert_frame_equal(pd.DataFrame(rows), seen)
+    assert [row.member == "Yes" for row in rows] == [row["member"] != "no" for row in rows] == list(frame["member"])
+    pd.testing.assert_frame_equal(pd.DataFrame(rows).astype({"member": bool}), seen)
 
 
 @pytest.mark.parametrize(
@@ -87,6 +88,7 @@ def test_a_rule_on_an_environments_logs_sees_its_own_spaces():
         ({"p": 50}, {"propensity": "p"}, "above 0 and at most 1"),
         ({"propensity": 0.5}, {}, "--propensity propensity"),
         ({"date": "2024-01-01"}, {}, "--adjust date"),
+        ({"episode": np.arange(1_200) // 4, "left": np.arange(1_200) % 8 == 3}, {"episode": None}, "--terminated left"),
         ({}, {"adjust": "reward"}, "another role"),
         ({}, {"cluster": "region"}, "the value is missing"),
         ({"episode": np.arange(1_200) // 4}, {"episode": "episode", "cluster": "visits"}, "--adjust visits"),

@@ -196,7 +196,7 @@ def test_ids_are_known_by_their_values_too():
 def test_episodes_end_as_the_columns_say():
     result, (_, unfinished) = imported(with_column("terminated", (0, 1, 0, 0, 0)))
     assert unfinished == (EXPECTED[1][0][:3], [0, 0], [0.25, 1], [False, False], [False, True])
-    assert result.mean_return == (-1.5 + 0.25) / 2 + (2 + 1) / 2 and "do not terminate" in str(result)
+    assert result.mean_return == (-1.5 + 0.25) / 2 + (2 + 1) / 2 + 3 / 2 and "do not terminate" in str(result)
     assert imported(with_column("terminated", (0, 1, 0, 0, 1)), ignore="episode")[1] == EXPECTED
     assert imported(CLEAN, episode="none", ignore="episode")[0].episodes == 5
 

@@ -75,7 +75,9 @@ class Pass:
     def candidates(self) -> Mask:
         """The legal actions. With a model of a dataset's behaviour, only those of them that it supports."""
         behaviour = self.network.behaviour
-        return behaviour.supported(self.features, self.mask) if isinstance(behaviour, DiscreteBehaviour) else self.mask
+        if not isinstance(behaviour, DiscreteBehaviour):
+            return self.mask
+        return behaviour.supported(self.obs, self.features, self.mask)
 
     @cached_property
     def offset_value(self) -> Float[Array, " batch"] | None:

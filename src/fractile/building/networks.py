@@ -13,6 +13,7 @@ from fractile.building.own_parts import Parts
 from fractile.errors import FractileError
 from fractile.maths.schedules import Linear, is_on
 from fractile.maths.utilities import Reach, Shortfall
+from fractile.networks.action_ranges import ActionRanges
 from fractile.networks.architecture import Architecture
 from fractile.networks.behaviour import Behaviour, DiscreteBehaviour, GaussianBehaviour
 from fractile.networks.control import Control, Critic, LearnedActor, Trunk
@@ -116,7 +117,10 @@ def _network(settings: LearnerSettings, encoder: Encoder, task: Task, parts: Par
         if settings.ensemble_prior:
             prior = Prior(shapes, settings.ensemble, actions, settings.ensemble_prior, initializer)
     scales = _scales(settings, encoder, isinstance(head, QuantileHead) and ensemble is None)
-    of_logs = _behaviour(settings, initializer, features, task), _reward_offset(settings, initializer, features)
+    of_logs = (
+        _behaviour(settings, initializer, features, task, encoder),
+        _reward_offset(settings, initializer, features),
+    )
     return Network(encoder, features, torso, memory, head, ensemble, worth, control, *of_logs, prior, scales, stock)
 
 
@@ -130,7 +134,9 @@ def _scales(settings: LearnerSettings, encoder: Encoder, learns_quantiles: bool)
     return Scales(obs, reward, settings.min_reward_scale)
 
 
-def _behaviour(settings: LearnerSettings, initializer: Initializer, features: int, task: Task) -> Behaviour | None:
+def _behaviour(
+    settings: LearnerSettings, initializer: Initializer, features: int, task: Task, encoder: Encoder
+) -> Behaviour | None:
     if not settings.support:
         return None
     widths = features, *(settings.hidden if task.is_continuous else settings.hidden[-1:])
@@ -139,7 +145,8 @@ def _behaviour(settings: LearnerSettings, initializer: Initializer, features: in
     model = Trunk(_dense_layers(settings, initializer, widths)), output, settings.support
     if task.is_continuous:
         return GaussianBehaviour(*model, np.zeros(outputs // 2, np.float32))
-    return DiscreteBehaviour(*model, Coverage.empty(features, settings.replay_capacity))
+    coverage = Coverage.empty(features, settings.replay_capacity)
+    return DiscreteBehaviour(*model, coverage, ActionRanges.unbounded(encoder, outputs))
 
 
 def _reward_offset(settings: LearnerSettings, initializer: Initializer, features: int) -> RewardOffset | None:

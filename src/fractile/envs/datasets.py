@@ -36,6 +36,11 @@ class Dataset:
 
     def __init__(self, dataset_id: str) -> None:
         minari = import_extra("minari", "data", "A dataset")
+        if not isinstance(dataset_id, str):
+            raise FractileError(
+                f"A dataset is given by its id, and not as a {type(dataset_id).__name__}. fractile.import_table makes "
+                "one of a table."
+            )
         self.id, self.name = dataset_id, f"the dataset {dataset_id}"
         if ".." in dataset_id or Path(dataset_id).is_absolute() or Path(dataset_id).suffix in (".csv", ".parquet"):
             raise FractileError(f"{dataset_id!r} is a path, and not a dataset's id. `fractile import` reads a table.")

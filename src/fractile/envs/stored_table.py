@@ -66,16 +66,6 @@ class StoredTable:
     def returns(self) -> Float[np.ndarray, " episode"]:
         return np.add.reduceat(self.rewards, np.cumsum(self.lengths) - self.lengths)
 
-    def mean_return(self) -> float:
-        """Each step's mean reward counts by the chance of getting that far (Kaplan and Meier 1958).
-
-        Leaving out the episodes that were cut short would favour those that end early.
-        """
-        age = np.arange(len(self.rewards)) - np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
-        alive = np.bincount(age)
-        goes_on = 1 - np.bincount(self.lengths - 1, self.terminated) / alive
-        return float(np.append(1, np.cumprod(goes_on[:-1])) @ (np.bincount(age, self.rewards) / alive))
-
     def ticks(
         self, task: Task, chosen: Bool[np.ndarray, " episode"], strange: int | None, clip: Clipping
     ) -> tuple[Tick, np.ndarray]:

@@ -10,7 +10,7 @@ from scipy.special import chdtrc
 
 from fractile.estimation.doubly_robust import Fit, doubly_robust
 from fractile.estimation.logs import Columns, Logs
-from fractile.estimation.relevance import means_by, winsorized
+from fractile.estimation.relevance import SIGNIFICANT, association, bins_of, means_by, winsorized
 
 _REFITS, _MOST_ADDED, _MOST_ACTIONS, _MOST_COLUMNS, _LAGS, _FADING = 3, 3, 8, 32, 3, 0.8
 _TELLING = 4.5  # As a normal deviate. Up to 130 candidates are tried.
@@ -25,6 +25,7 @@ ADDED_TIME = (
     f"Outcomes drift, or neighbouring episodes share their luck. So the estimate adjusts for the episodes' order, and "
     f"its intervals rest on {_PERIODS} periods. Naming a date with --adjust, or a --cluster, may narrow them."
 )
+ADDED_DOUBT = "Outcomes jump or bend sharply near the policy's amounts, so the intervals are wider."
 
 
 def corrected_fit(logs: Logs) -> tuple[Fit, list[str]]:
@@ -38,6 +39,8 @@ def corrected_fit(logs: Logs) -> tuple[Fit, list[str]]:
         else:
             break
         fit, corrections = doubly_robust(logs), [*corrections, correction]
+    if roughness := _roughness(fit):
+        fit, corrections = fit._replace(doubt=fit.doubt + roughness**2), [*corrections, ADDED_DOUBT]
     return fit, list(dict.fromkeys(corrections))
 
 
@@ -89,6 +92,18 @@ def _pasts(logs: Logs) -> Iterator[Float[np.ndarray, " tick"]]:
         yield from (np.roll(event, lag) * (logs.age > lag) for lag in range(_LAGS))
     for values in logs.columns.values.T[~logs.columns.is_category][:_MOST_COLUMNS]:
         yield np.nan_to_num(np.where(logs.first, values, np.roll(values, 1)), nan=np.nan_to_num(values).mean())
+
+
+def _roughness(fit: Fit) -> float:
+    """How far the mean may be off, where the outcomes of nearby amounts do not lie on a parabola."""
+    logs, values, steps, worst = fit.logs, fit.values.of_ticks, fit.logs.followed, 0.0
+    gains = logs.reward[steps + 1] + logs.onward[steps + 1] * values[steps + 1] - values[steps]
+    for offsets in logs.offsets[logs.agrees].T:
+        powers, bins = np.vander(offsets, 3), bins_of(offsets, False)
+        rest = gains - powers @ np.linalg.lstsq(powers, gains)[0]
+        if association(bins, winsorized(rest)).z > SIGNIFICANT:
+            worst = max(worst, np.abs(means_by(bins, rest)[np.bincount(bins) > len(bins) / 20]).max())
+    return worst * fit.steps
 
 
 def _drifts(fit: Fit) -> bool:

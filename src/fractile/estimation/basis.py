@@ -1,5 +1,6 @@
 """Functions of a state in whose span Bellman's equation is one linear system. Only columns that matter enter."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ _MOST_COLUMNS, _MOST_LEVELS, _FEW_LEVELS, _PERIODS = 24, 2_048, 16, 32
 _MOST_SIGMOIDS, _STEPS_PER_SIGMOID = 256, 10
 _LINEAR_SIZE, _SIGMOID_SIZE = 1.5, 4  # Against the ridge.
 _MOST_PRODUCTS = 32  # Of a continuous action with the columns, since its effect depends on them.
-_BLOCK = 8_192
+_MOST_CALENDARS, _BLOCK = 4, 8_192
 
 
 class Code(NamedTuple):
@@ -24,7 +25,7 @@ class Code(NamedTuple):
 
 
 class Basis(NamedTuple):
-    """`offsets` are further functions of a followed step's continuous action. They are 0 at the policy's own."""
+    """`offsets` are functions of a followed step's amounts and date. They are 0 at the policy's own, and on average."""
 
     dense: Dense
     levels: sparse.csr_array
@@ -93,8 +94,15 @@ def basis_of(logs: Logs) -> Basis:
     return Basis(
         np.hstack([np.full((len(inputs), 1), 10, np.float32), functions]),
         sparse.hstack([sparse.csr_array((len(rows), 0)), *levels], format="csr"),
-        np.hstack([3 * offsets, products]),
+        np.hstack([3 * offsets, products, *_seasons(logs)]),
     )
+
+
+def _seasons(logs: Logs) -> Iterator[Float[np.ndarray, "followed season"]]:
+    """A value cannot follow the calendar past the log's end. So it is that of an average date, as these adjust for."""
+    for values in logs.columns.values[logs.steps].T[logs.calendar][:_MOST_CALENDARS]:
+        seasons = (bins := bins_of(values, False))[:, None] == np.unique(bins)
+        yield 3 * (seasons - seasons.mean(axis=0))[logs.agrees]
 
 
 def envelope(logs: Logs) -> Float[np.ndarray, "tick 1"]:
@@ -154,7 +162,7 @@ def relevant(logs: Logs) -> tuple[Dense, list[Code]]:
             codes.append(Code(code, np.clip(2 * np.sqrt(share / max(1 - share, 0.05)), 0.5, 8)))
         kept.append(place)
     ages = Columns.of(logs.clock)
-    return inputs_of(Columns.joined(Columns(logs.state.values[:, kept], logs.state.is_category[kept]), ages)), codes
+    return inputs_of(Columns.joined(logs.state.only(kept), ages)), codes
 
 
 def _spans_units(logs: Logs, levels: Int[np.ndarray, " tick"]) -> bool:

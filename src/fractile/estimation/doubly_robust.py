@@ -26,6 +26,7 @@ class Fit(NamedTuple):
     propensities: Propensities
     terms: Float[np.ndarray, " episode"]  # Those of the judged episodes count.
     doubt: float  # The variance that they do not show, from where the policy goes and the logs seldom did.
+    steps: float  # Of one of the policy's episodes, discounted.
 
 
 def doubly_robust(logs: Logs) -> Fit:
@@ -46,7 +47,7 @@ def doubly_robust(logs: Logs) -> Fit:
     unbalanced = basis.split((_RIDGE * balance) ** 2)
     doubt += np.mean(values.errors**2) * sum(prior * own.sum() for prior, own in zip(_PRIORS, unbalanced))
     terms = values.of_ticks[logs.starts] + np.bincount(logs.episode[steps], corrections, len(logs.starts))
-    return Fit(logs, basis, values, propensities, terms, float(doubt) / len(starts) ** 2)
+    return Fit(logs, basis, values, propensities, terms, float(doubt) / len(starts) ** 2, weights.sum() / len(starts))
 
 
 def _with_values(logs: Logs, basis: Basis, values: Values) -> Basis:

@@ -14,6 +14,7 @@ StepFlags = Bool[np.ndarray, " step"]
 EpisodeFlags = Bool[np.ndarray, " episode"]
 
 _NEAR, _NEAR_IN_EACH = 0.6, 1.2  # In standard deviations of the logged actions: their root mean square, and the most.
+_FAR_END = 0.9  # As a share of the steps.
 _LEAST_SPREAD = 0.02  # Of actions from -1 to 1.
 
 
@@ -35,6 +36,9 @@ class Columns(NamedTuple):
 
     def at(self, rows: np.ndarray) -> "Columns":
         return self._replace(values=self.values[rows])
+
+    def only(self, places: np.ndarray | list[int]) -> "Columns":
+        return Columns(self.values[:, places], self.is_category[places])
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,9 +131,20 @@ class Logs:
         return self.judged[self.episode[self.followed]]
 
     @cached_property
+    def calendar(self) -> Bool[np.ndarray, " column"]:
+        """Columns at whose far end the episodes are cut short, as at a log's last date. No step shows what follows."""
+        ends, values = self.ends[self.onward[self.ends] > 0], self.columns.values
+        if not len(ends):
+            return np.zeros(values.shape[1], bool)
+        usual, at_steps = np.sort(values[ends], axis=0)[len(ends) // 2], values[self.steps]
+        beyond = np.maximum(np.mean(at_steps < usual, axis=0), np.mean(at_steps > usual, axis=0))
+        return (beyond > _FAR_END) & ~self.columns.is_category
+
+    @cached_property
     def state(self) -> Columns:
-        """With the policy's choice, since a value may jump where that changes, and the clock."""
-        return Columns.joined(self.columns, Columns.of(self.chosen, not self.is_continuous), Columns.of(self.clock))
+        """What a value depends on. That includes the policy's choice, since it may jump where that changes."""
+        chosen = Columns.of(self.chosen, not self.is_continuous)
+        return Columns.joined(self.columns.only(~self.calendar), chosen, Columns.of(self.clock))
 
 
 def mostly_terminate(first: Bool[np.ndarray, " tick"], cut: Bool[np.ndarray, " tick"]) -> bool:

@@ -8,8 +8,8 @@ from fractile.estimation.assumptions import lacks_the_past
 from fractile.estimation.doubly_robust import Fit
 from fractile.estimation.logs import Logs
 
-FEWEST_EPISODES, _FEWEST_CLUSTERS, _FEWEST_STEPS = 20, 8, 10
-_MOST_UNSUPPORTED, _MOST_IN_A_GAP, _MOST_AT_ONE_STEP = 0.05, 0.01, 0.25
+_FEWEST_EPISODES, _FEWEST_CLUSTERS, _FEWEST_STEPS = 20, 5, 10
+_MOST_UNSUPPORTED, _MOST_IN_A_GAP, _MOST_AT_ONE_STEP = 0.05, 0.005, 0.25
 _FEWEST_EXTREMES = 3
 
 
@@ -33,26 +33,29 @@ def problems_of(fit: Fit) -> Iterator[str]:
 
 def problems_of_size(logs: Logs, is_a_sample: bool) -> Iterator[str]:
     episodes, clusters = int(logs.judged.sum()), logs.clusters
-    if episodes < FEWEST_EPISODES:
+    unseen = "" if logs.judged.all() else " that the policy did not learn from"
+    if episodes < _FEWEST_EPISODES:
         remedy = "No more of this length fit in memory, so split them." if is_a_sample else "Log more."
-        yield f"It rests on {episodes} episodes, and an interval needs {FEWEST_EPISODES}. {remedy}"
+        yield f"It rests on {episodes} episodes{unseen}, and an interval needs {_FEWEST_EPISODES}. {remedy}"
     elif clusters < _FEWEST_CLUSTERS:
         yield (
-            f"It rests on {clusters} clusters, and an interval needs {_FEWEST_CLUSTERS}. For an estimate of just "
-            "these, name the column with --adjust and not with --cluster."
+            f"It rests on {clusters} clusters{unseen}, and an interval needs {_FEWEST_CLUSTERS}. For an estimate of "
+            "just these, name the column with --adjust and not with --cluster."
         )
 
 
 def _of_support(fit: Fit) -> Iterator[str]:
     """One unknown step of every episode is enough, however long they are."""
-    logs, (_, unsupported, is_a_gap) = fit.logs, fit.propensities
+    logs, (_, unsupported, in_a_gap) = fit.logs, fit.propensities
     by_age = np.bincount(logs.age[logs.steps], unsupported) / len(logs.starts)
-    remedy = "so they do not show what would follow. Log some of those choices first."
+    remedy = "so they do not show what would follow. Keep to the rows or dates where they do, or log some first."
     units = len(np.unique(logs.unit[logs.episode[logs.followed[logs.is_judged]]]))
-    if unsupported.mean() > (_MOST_IN_A_GAP if is_a_gap else _MOST_UNSUPPORTED):
-        yield f"They almost never make {unsupported.mean():.0%} of the policy's choices, {remedy}"
+    if unsupported.mean() > _MOST_UNSUPPORTED or in_a_gap.mean() > _MOST_IN_A_GAP:
+        yield f"The logs almost never make {unsupported.mean():.1%} of the policy's choices, {remedy}"
+    elif 2 * unsupported.sum() > np.sum(~logs.agrees):
+        yield f"The logs almost never make the choices in which the policy differs from them, {remedy}"
     elif by_age.max() > _MOST_AT_ONE_STEP:
-        yield f"They almost never make {by_age.max():.0%} of its choices at step {by_age.argmax() + 1}, {remedy}"
+        yield f"The logs almost never make {by_age.max():.0%} of its choices at step {by_age.argmax() + 1}, {remedy}"
     elif units < min(_FEWEST_STEPS, len(np.unique(logs.unit[logs.judged])) / 4):
         yield f"Only {units} episodes or clusters make any of the policy's choices, {remedy}"
 

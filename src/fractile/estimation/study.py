@@ -1,23 +1,23 @@
 """One reading of a dataset, from which several policies are estimated and compared."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from fractile.envs.censoring import evenly_censored
 from fractile.envs.datasets import Dataset
 from fractile.errors import FractileError
 from fractile.estimation.assumptions import corrected_fit
-from fractile.estimation.basis import basis_of
 from fractile.estimation.bounds import Interval, Mean
-from fractile.estimation.doubly_robust import Fit
+from fractile.estimation.doubly_robust import Fit, doubly_robust
 from fractile.estimation.logs import Logs
 from fractile.estimation.problems import problems_of, problems_of_size
 from fractile.estimation.result import Estimate
 from fractile.estimation.sample import Sample
 from fractile.estimation.subjects import Constant, Subject
-from fractile.estimation.values import fitted_values
 from fractile.runs.objective import Returns
 
 _MOST_UNFAMILIAR, _NEGLIGIBLE = 0.02, 1e-4
@@ -41,6 +41,9 @@ class Study:
         self._unfamiliar = float(1 - readable.mean())
         readable |= not readable.any()  # Reading them then names what is new.
         self._learned = np.any([subject.learned_from(data, readable) for subject in subjects], axis=0)
+        if table:
+            data.table = evenly_censored(table)
+            readable &= data.table.lengths > 0
         self._is_all_learned = bool(self._learned[readable].all())
         self.sample = Sample(data, tasks, readable, self._learned)
         self.logs, self._assessed = self.sample.logs(gamma, subjects[0].gamma), dict[Subject, Assessment]()
@@ -48,7 +51,7 @@ class Study:
     def estimate(self, subject: Subject, against: Subject | None = None) -> Estimate:
         fit, mean, corrections, problems = self.assessed(subject)
         distribution, value = subject.distribution(self.sample, self.logs.columns, fit, mean)
-        logs, other, gain = fit.logs, None, mean.minus(Mean.of(self.logged_returns), _apart(fit.logs, self.logs))
+        logs, other, gain = fit.logs, None, mean.minus(self._logged, _apart(fit.logs, self.logs))
         if against is not None:
             other, theirs = self.estimate(against), self.assessed(against)
             gain = mean.minus(theirs.mean, _apart(logs, theirs.fit.logs))
@@ -59,15 +62,15 @@ class Study:
             name=subject.name,
             mean=value,
             interval=_interval(mean, fit.logs),
-            logged_mean=float(self.logged_returns.mean()),
-            logged_interval=_interval(Mean.of(self.logged_returns), fit.logs),
-            gain=value - (other.mean if other else float(self.logged_returns.mean())),
+            logged_mean=self._logged.value,
+            logged_interval=_interval(self._logged, fit.logs),
+            gain=value - (other.mean if other else self._logged.value),
             gain_interval=_interval(gain, logs),
             against=other,
             unsupported=float(fit.propensities.unsupported.mean() * (1 - self._unfamiliar) + self._unfamiliar),
             departures=float(1 - fit.logs.agrees.mean()),
             problems=tuple(problems),
-            corrections=(*self._left_out, *corrections),
+            corrections=(*self._notes(), *corrections),
             gamma=logs.gamma,
             episodes=int(logs.judged.sum()),
             learned_from=int(self._learned.sum()),
@@ -98,17 +101,37 @@ class Study:
     @cached_property
     def logged_returns(self) -> Returns:
         """The logs' own fitted value completes an episode that was cut short."""
-        logs = self.logs
+        logs, fit = self.logs, self._of_logs
         returns = np.bincount(logs.episode, logs.reward * logs.gamma ** np.maximum(logs.age - 1.0, 0))
-        beyond = logs.onward[logs.ends] * logs.gamma ** (logs.age[logs.ends] - 1.0)
-        if beyond.max() < _NEGLIGIBLE:
-            return returns
-        return returns + beyond * fitted_values(logs, basis_of(logs)).pooled[logs.ends]
+        return returns if fit is None else returns + self._beyond * fit.values.pooled[logs.ends]
 
     @property
-    def _left_out(self) -> list[str]:
-        cause = "have a category, or a missing value, that the policy never saw. They are left out."
-        return [f"{self._unfamiliar:.2%} of the episodes {cause}"] * (0 < self._unfamiliar <= _MOST_UNFAMILIAR)
+    def _beyond(self) -> Returns:
+        """What the value at each episode's end counts for."""
+        return self.logs.onward[self.logs.ends] * self.logs.gamma ** (self.logs.age[self.logs.ends] - 1.0)
+
+    @cached_property
+    def _of_logs(self) -> Fit | None:
+        if self._beyond.max() < _NEGLIGIBLE:
+            return None
+        return doubly_robust(replace(self.logs, judged=np.ones_like(self.logs.judged), propensity=None))
+
+    @cached_property
+    def _logged(self) -> Mean:
+        """Completed episodes are as unsure as their fit."""
+        fit = self._of_logs
+        return Mean.of(self.logged_returns) if fit is None else Mean.of(fit.terms)._replace(doubt=fit.doubt)
+
+    def _notes(self) -> Iterator[str]:
+        logs = self.logs
+        if running := np.mean(~logs.cut[logs.ends]):
+            limit = f"up to step {logs.age.max():,}" if logs.gamma == 1 else f"with a discount of {logs.gamma:g}"
+            yield f"{running:.1%} of the episodes were cut short. Returns count what is likely to follow, {limit}."
+        if 0 < self._unfamiliar <= _MOST_UNFAMILIAR:
+            yield (
+                f"{self._unfamiliar:.2%} of the episodes have a category, or a missing value, that the policy never "
+                "saw. They are left out."
+            )
 
     def _problems(self, fit: Fit, mean: Mean) -> list[str]:
         logged, problems = self.logged_returns, [*problems_of(fit), *problems_of_size(fit.logs, self.sample.is_partial)]

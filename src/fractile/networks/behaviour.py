@@ -15,12 +15,13 @@ from jaxtyping import Bool, Float
 from fractile.maths.atoms import chosen
 from fractile.maths.choice import Mask, best_score, legal_only, soft_maximum
 from fractile.maths.squashed import Vectors
-from fractile.networks.architecture import untrained
+from fractile.networks.action_ranges import ActionRanges
+from fractile.networks.architecture import Role, in_role, untrained
 from fractile.networks.control import Trunk
 from fractile.networks.coverage import Coverage
 from fractile.networks.dense import Dense
 from fractile.networks.torsos import Features
-from fractile.timestep import Played
+from fractile.timestep import Leaves, Played
 
 _LEAST_STD = 0.004  # Of actions from -1 to 1. A rule that never varied would otherwise have an infinite density.
 _MOST_STD = 2  # As a multiple of the typical one. A wider one is more often the model's misfit than the logs' variety.
@@ -57,6 +58,7 @@ class DiscreteBehaviour(Behaviour):
     """
 
     coverage: Coverage = untrained()
+    ranges: ActionRanges | None = in_role(Role.SCALES)
 
     def observed(self, features: Features) -> Behaviour:
         return replace(self, coverage=self.coverage.observed(features))
@@ -65,11 +67,15 @@ class DiscreteBehaviour(Behaviour):
         logits = self.outputs(features)
         return soft_maximum(logits, mask) - chosen(logits, action)
 
-    def supported(self, features: Features, mask: Mask) -> Bool[Array, "batch action"]:
+    def supported(self, stacks: Leaves, features: Features, mask: Mask) -> Bool[Array, "batch action"]:
         """Among the legal actions, so there is always one."""
         logits = legal_only(self.outputs(features), mask)
         share = jnp.minimum(jnp.maximum(_LEAST_VISITS * self.coverage.leverage(features), _LEAST_SHARE), self.support)
-        return logits >= (best_score(logits, None) + jnp.log(share))[:, None]
+        likely = logits >= (best_score(logits, None) + jnp.log(share))[:, None]
+        if self.ranges is None:
+            return likely
+        in_range = likely & self.ranges.holds(stacks)
+        return jnp.where(jnp.any(in_range, axis=1, keepdims=True), in_range, likely)
 
 
 class GaussianBehaviour(Behaviour):

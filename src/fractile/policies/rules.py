@@ -57,7 +57,25 @@ def named_rule(name: str) -> Any:
     return getattr(home, attribute)
 
 
+class _Flag(int):
+    """True or false, which also equals the words for that, since the table may have said yes and no."""
+
+    def __eq__(self, other: object) -> bool:
+        return int(self) == (FLAG_WORDS.get(folded(other)) if isinstance(other, str) else other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __repr__(self) -> str:
+        return repr(bool(self))
+
+    __hash__ = int.__hash__
+
+
 class _Row(dict[str, Any]):
+    def __getattr__(self, name: str) -> Any:
+        return self[name] if folded(name) in map(folded, self) else super().__getattribute__(name)
+
     def __missing__(self, key: object) -> Any:
         if (own := {folded(name): name for name in self}.get(folded(key))) is None:
             raise FractileError(
@@ -82,7 +100,7 @@ def _cells(leaf: Leaf, values: np.ndarray) -> list[Any]:
         labels = [leaf.labels[int(own)] for own in distinct]
         cells: list[Any] = [None if own == MISSING_LABEL else int(own) if are_whole else own for own in labels]
     elif leaf.kind == "flag":
-        cells = [None if np.isnan(own) else bool(own) for own in distinct]
+        cells = [None if np.isnan(own) else _Flag(own) for own in distinct]
     else:
         cells = list(map(int, distinct)) if np.all(distinct % 1 == 0) else list(map(float, distinct.astype(str)))
     return [cells[place] for place in places.tolist()]

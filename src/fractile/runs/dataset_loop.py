@@ -8,8 +8,11 @@ import numpy as np
 from jax import Array, lax
 
 from fractile.agents.agent import HELD_OUT, AgentState, PureAgent
+from fractile.agents.learner import LearnerState
 from fractile.envs.datasets import Dataset, Episode
 from fractile.envs.held_out import split_ticks
+from fractile.errors import without_warnings
+from fractile.networks.architecture import named_arrays
 from fractile.runs.loop import Loop
 from fractile.runs.programs import Programs
 from fractile.timestep import Tick
@@ -32,7 +35,21 @@ class DatasetLoop(Loop):
             for block in _blocks(_with_closing_tick(ticks)):
                 # Waiting keeps blocks from piling up in memory.
                 self.state = jax.block_until_ready(store(self.state, *block))
-        self.state = self.state._replace(episode_stats=self.state.episode_stats.cleared())
+        learners = {name: self._with_ranges(name, own) for name, own in self.state.learners.items()}
+        self.state = self.state._replace(episode_stats=self.state.episode_stats.cleared(), learners=learners)
+
+    def _with_ranges(self, name: str, state: LearnerState) -> LearnerState:
+        """Those within which the learned steps took each action, where the network keeps any."""
+        network = self.agent.learners[name].architecture.bind(jax.device_get(state.params))
+        if not self._dataset or not (ranges := getattr(network.behaviour, "ranges", None)):
+            return state
+        steps = []
+        with without_warnings():
+            for tick, actions in split_ticks(self._dataset, self.agent.task, self._held_out, False):
+                kept = tuple(tick.obs[place] for place in ranges.places), actions, tick.mask
+                steps.append(jax.tree.map(lambda array, at=~tick.ended: array[at], kept))
+        fitted = ranges.fitted(*jax.tree.map(lambda *arrays: np.concatenate(arrays), *steps))
+        return state._replace(params=state.params | jax.device_put(named_arrays(fitted, "behaviour.ranges.")))
 
     def advance(self, until_steps: int) -> None:
         self.state = self._learn(self.state, np.int32(until_steps))

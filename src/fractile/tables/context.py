@@ -19,6 +19,8 @@ _ROUNDING = 1e-6
 def context_of(
     table: Table,
     episodes: Episodes,
+    action: Column,
+    reward: Column,
     propensity: Column | None,
     adjust: Sequence[Column],
     cluster: Column | None,
@@ -30,6 +32,10 @@ def context_of(
         _chances(table, propensity, episodes, is_continuous) if propensity else None,
         cluster=np.unique(_clusters(table, cluster, episodes)[starts], return_inverse=True)[1] if cluster else None,
     )
+    if (running := episodes.whole & ~episodes.steps).any():
+        ages = episodes.lengths[episodes.ordering.episode[running]]
+        choices = np.searchsorted(np.unique(action.known), action.values[running]) * (not is_continuous)
+        context = context._replace(running=np.column_stack([ages, reward.values[running], choices]))
     if not adjust:
         return context
     ranks = [_ranks_in_time(table, column, episodes) for column in adjust]

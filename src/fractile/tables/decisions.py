@@ -123,6 +123,8 @@ def decisions_in(given: Any, reading: Reading) -> tuple[StoredTable, list[str]]:
     context = context_of(
         table,
         episodes,
+        actions[0],
+        reward,
         columns.get(roles.get("propensity", "")),
         [columns[name] for name in sorted(adjusted, key=lambda name: (name != order, name))],
         categories_of(cluster, table.columns[cluster]).at(found.rows) if cluster else None,

@@ -21,6 +21,7 @@ class Episodes(NamedTuple):
     ordering: Ordering
     steps: Flags  # In that order. Any other row is an episode's last, and gives only its final observation.
     terminated: Bool[np.ndarray, " episode"]
+    whole: Flags  # It has its action and its reward.
 
     @property
     def lengths(self) -> Int[np.ndarray, " episode"]:
@@ -70,7 +71,7 @@ def episodes_in(table: Table, roles: dict[str, Column], drop: bool) -> tuple[Epi
     steps = ~lacking[found.rows] & (terminates | ~found.last)
     left_out = len(every.rows) - len(found.rows) + np.count_nonzero((lacking & ~awaited)[found.rows])
     notes = [f"{left_out:,} rows are left out, from an episode's first unknown value on."] if left_out else []
-    return Episodes(found, steps, terminates[found.last]), notes
+    return Episodes(found, steps, terminates[found.last], ~lacking[found.rows]), notes
 
 
 def _in_order(table: Table, order: Column | None) -> Column | None:

@@ -28,6 +28,8 @@ def suspicion(column: Column, found: Ordering) -> str:
     """What the column looks like, or nothing. Its values are in the order of `found`."""
     if name := _END_NAME.fullmatch(column.name):
         return "a time limit" if name["cut"] else "an episode's end"
+    if _marks_some_ends(column, found):
+        return "an episode's end"
     if is_date(column):
         return "a date or a time"
     return "an id" if _ID_NAME.search(column.name) or _is_id(column, found) else ""
@@ -97,6 +99,14 @@ def is_date(column: Column) -> bool:
     is_day = column.is_whole and 19_700_101 <= low <= high < 21_000_000 and np.all(column.known % 10_000 <= 1_231)
     is_instant = any(1e9 * unit < low < high < 2.2e9 * unit and high < 1.2 * low for unit in (1, 1e3, 1e6, 1e9))
     return bool(_DATE_NAME.search(column.name) or is_day or is_instant)
+
+
+def _marks_some_ends(column: Column, found: Ordering) -> bool:
+    """A flag that is set in last rows alone. If it is in all of them, it may be a deadline that was known."""
+    is_set = column.values == 1
+    is_flag = not column.labels and np.isin(column.known, (0, 1)).all()
+    is_telling = _ENOUGH / 2 <= is_set.sum() < found.last.sum() < len(is_set) / 1.5
+    return bool(is_flag and is_telling and found.last[is_set].all())
 
 
 def _is_id(column: Column, found: Ordering) -> bool:
