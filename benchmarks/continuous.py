@@ -65,10 +65,7 @@ def logs(cloning, seed):
         fractile.import_table(market_weeks(habit, 3_000, seed), "market-v0", action=["price", "advertising"])
         given = {} if cloning == "default" else {"cloning": cloning, "support": 0}
         policy = fractile.train(dataset="market-v0", seed=seed, progress=False, **given).policy
-        estimate = fractile.estimate(policy, "market-v0")
-    found = {"value": market_value(lambda seen, _: policy.act(seen)), "logged": market_value(habit)}
-    found |= {"estimate": estimate.mean, "low": estimate.interval[0], "high": estimate.interval[1]}
-    return {name: round(value) for name, value in found.items()} | {"flagged": bool(estimate.problems)}
+    return {"value": round(market_value(lambda seen, _: policy.act(seen))), "logged": round(market_value(habit))}
 
 
 def swings(cloning, seed):
@@ -126,12 +123,11 @@ def write_tables():
             name,
             listed(found("continuous-swings", cloning=name), "value"),
             listed(own, "value"),
-            ", ".join("{estimate} ({low} to {high})".format(**row) + " †" * row["flagged"] for row in own),
         )
         for name in ("default", 0)
         if (own := found("continuous-logs", cloning=name))
     ]
-    write_table("continuous.md", "logs", ("`cloning` and `support`", "Pendulum", "Market", "Market, estimated"), rows)
+    write_table("continuous.md", "logs", ("`cloning` and `support`", "Pendulum", "Market"), rows)
     titles = {("rate", "HalfCheetah-v5", "steps_per_second"): "Steps a second, on the same work"}
     titles |= {("race", task, "seconds"): f"Seconds to {goal:,} on `{task}`" for task, (goal, *_) in RACES.items()}
     rows = [

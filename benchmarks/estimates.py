@@ -26,7 +26,8 @@ from pages import measure_missing, read_results, write_table
 
 import fractile
 
-LOGS, PEER_LOGS, PEER_KINDS = 40, 20, ("Forty columns", "Ramp", "Store numbers", "Rare losses")
+SEEDS, PEER_SEEDS = range(200, 240), range(200, 220)
+PEER_KINDS = ("Forty columns", "Ramp", "Store numbers", "Rare losses")
 HERE = Path(__file__).resolve().parent
 
 
@@ -66,16 +67,20 @@ def width(rows, interval):
     return np.median(np.ptp(rows[interval].tolist(), axis=1))
 
 
+def short(value, digits=3):
+    return f"{float(f'{value:.{digits}g}'):,g}"
+
+
 def coverage():
-    measure_missing("estimates", ("kind", "seed"), [(name, seed) for name in KINDS for seed in range(LOGS)], estimated)
+    measure_missing("estimates", ("kind", "seed"), [(name, seed) for name in KINDS for seed in SEEDS], estimated)
     results, table = pd.DataFrame(read_results("estimates")), []
     for name in KINDS:
         rows = results[results["kind"] == name]
         truth, gain, withheld = rows["truth"], rows["truth"] - rows["logged"], rows["withheld"]
         counts = [(held(rows, *own) | withheld).sum() for own in (("interval", truth), ("gain", gain))]
         claims = (rows["gain"].str[0] > 0) & ~withheld
-        cells = [name, f"{truth.mean():.4g}", f"{gain.mean():+.3g}", "{}, {}".format(*counts), claims.sum()]
-        widths = f"{width(rows, 'interval'):.3g}, {width(rows, 'gain'):.3g}"
+        cells = [name, short(truth.mean(), 4), short(gain.mean()), "{}, {}".format(*counts), claims.sum()]
+        widths = ", ".join(short(width(rows, own)) for own in ("interval", "gain"))
         table.append([*cells, withheld.sum(), rows["corrected"].sum(), widths, tail_held(name, rows)])
     header = (
         "Log",
@@ -106,11 +111,11 @@ def peer(python):
         command = [Path(python).absolute(), HERE / "estimates_econml.py"]
         return json.loads(subprocess.check_output(command, input=frame.to_csv(index=False), text=True))
 
-    cells = [(name, seed) for name in PEER_KINDS for seed in range(PEER_LOGS)]
+    cells = [(name, seed) for name in PEER_KINDS for seed in PEER_SEEDS]
     measure_missing("estimates-econml", ("kind", "seed"), cells, theirs)
     ours, table = pd.DataFrame(read_results("estimates")), []
     for name in PEER_KINDS:
-        own = ours[(ours["kind"] == name) & (ours["seed"] < PEER_LOGS)]
+        own = ours[(ours["kind"] == name) & ours["seed"].isin(PEER_SEEDS)]
         other = pd.DataFrame(read_results("estimates-econml")).query("kind == @name")
         truth, logged = own["truth"].iloc[0], own["logged"].iloc[0]
         for library, rows in (("fractile", own), ("EconML", other)):

@@ -18,13 +18,17 @@ def read_results(name):
 
 
 def write_results(name, rows):
-    (ROOT / "benchmarks" / "results" / f"{name}.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    path = ROOT / "benchmarks" / "results" / f"{name}.jsonl"
+    path.with_suffix(".new").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    path.with_suffix(".new").replace(path)
 
 
 def record_result(name, key, result):
     """Replaces the result that has the same values for the fields in `key`."""
-    others = [row for row in read_results(name) if any(row[field] != result[field] for field in key)]
-    write_results(name, [*others, result])
+    with Path(__file__).open() as lock:  # Another process may be recording too.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        others = [row for row in read_results(name) if any(row[field] != result[field] for field in key)]
+        write_results(name, [*others, result])
     print(json.dumps(result), flush=True)
 
 

@@ -35,22 +35,26 @@ def fitted_propensities(logs: Logs) -> Propensities:
     is_rare &= is_rare.sum() * logs.agrees.mean() > _SURPRISING + 5 * logs.agrees[is_rare].sum()
     next_rarest = np.sort(chances[~is_rare])[: 3 * is_rare.sum()]
     stands_apart = next_rarest.sum() / 3 > _SURPRISING + 3 * logs.agrees[is_rare].sum()
-    in_a_gap = (is_rare & stands_apart) | _never_followed(logs, rows.values, fold % 2 == 0)
+    in_a_gap = (is_rare & stands_apart) | _never_followed(logs, rows.values, fitted, fold % 2 == 0)
     ratios = 1 / (chances if logs.propensity is None else logs.propensity)[logs.agrees]
     if logs.is_continuous:  # A logged density lacks the size of the neighbourhood.
         ratios *= len(chances) / ratios.sum()
     return Propensities(ratios, (is_rare | in_a_gap) & ~logs.agrees, in_a_gap & ~logs.agrees)
 
 
-def _never_followed(logs: Logs, rows: Float[np.ndarray, "step column"], half: StepFlags) -> StepFlags:
+def _never_followed(
+    logs: Logs, rows: Float[np.ndarray, "step column"], fitted: Float[np.ndarray, " step"], half: StepFlags
+) -> StepFlags:
     """Small groups, for which boosting stops too early. Half of the steps find them, and the others confirm them."""
     found = np.zeros(len(half), bool)
     for own in (half, ~half) if min(half.sum(), (~half).sum()) > 100 else ():
         sample = np.random.default_rng(0).permutation(np.flatnonzero(own))[:_MOST_ROWS]
         tree = DecisionTreeClassifier(criterion="entropy", max_leaf_nodes=24, min_samples_leaf=10, random_state=0)
         leaves = tree.fit(rows[sample], logs.agrees[sample]).apply(rows)
-        for leaf in np.flatnonzero(np.bincount(leaves, logs.agrees) == 0):
-            if _units(logs, (leaves == leaf) & ~own) * logs.agrees.mean() > _SURPRISING:
+        elsewhere = np.flatnonzero(np.isin(leaves, leaves[logs.agrees]))
+        lowest = logs.agrees[elsewhere[np.argsort(fitted[elsewhere])[: len(elsewhere) // 10 + 1]]].mean()
+        for leaf in np.setdiff1d(leaves, leaves[elsewhere]):
+            if _units(logs, (leaves == leaf) & ~own) * max(lowest, fitted[leaves == leaf].mean()) > _SURPRISING:
                 found |= leaves == leaf
     return found
 

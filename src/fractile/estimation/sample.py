@@ -71,8 +71,8 @@ class Sample:
 
     def _whole_task(self) -> Task:
         """What a policy ignores may have guided the logs. So it counts, unless it cannot be read."""
+        self._read(self._tasks[0])
         with contextlib.suppress(FractileError), without_warnings():
-            self._read(self._tasks[0])
             if (own := self.data.task(())).observations != self._tasks[0].observations:
                 self._read(own)
                 return own
