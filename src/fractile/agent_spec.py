@@ -11,6 +11,8 @@ ROLES = (
     "torso",
     "core",
     "head",
+    "critic",
+    "selector",
     "target",
     "exploration",
     "risk",
@@ -21,6 +23,8 @@ ROLES = (
 )
 _NOT_BY_NAME = {
     "core": "memory",
+    "critic": "critics",
+    "selector": "none: the action space chooses it",
     "target": "loss or munchausen",
     "sampler": "prioritized",
     "target_update": "polyak or target_period_steps",
@@ -36,6 +40,9 @@ class Agent:
         torso: Called as `torso(shape, key)`. Returns an Equinox module from one observation to a feature vector.
         core: Called as `core(inputs, key)`. Returns a `fractile.parts.Core`, which gives the agent a memory.
         head: Called as `head(features, actions, key)`. Returns a `fractile.parts.Head`.
+        critic: Called as `critic(features, actions, key)`. Returns an Equinox module from a vector of features and an
+            encoded action to the vector that the head reads.
+        selector: Called as `selector(features, actions, key)`. Returns a `fractile.parts.Selector`.
         target: Called as `target(context)`. Returns the `fractile.parts.Atoms` that each transition is fitted to.
         exploration: Called as `exploration(forward, key, elapsed_steps)`. Returns the actions to play in training.
         risk: A function from an array of levels to the levels read in their place, or a `fractile.parts.Risk`.
@@ -54,6 +61,8 @@ class Agent:
         torso: Any = None,
         core: Any = None,
         head: Any = None,
+        critic: Any = None,
+        selector: Any = None,
         target: Any = None,
         exploration: Any = None,
         risk: Any = None,
@@ -71,6 +80,7 @@ class Agent:
         self.target, self.risk = self._part("target", target), self._part("risk", risk)
         self.exploration, self.sampler = self._part("exploration", exploration), self._part("sampler", sampler)
         self.core, self.target_update = self._part("core", core), self._part("target_update", target_update)
+        self.critic, self.selector = self._part("critic", critic), self._part("selector", selector)
         self.optimizer = self._part("optimizer", optimizer)
         self.fraction_optimizer = self._part("fraction_optimizer", fraction_optimizer)
 

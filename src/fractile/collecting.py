@@ -21,9 +21,9 @@ from fractile.policies.record import PolicyRecord
 from fractile.runs.rollouts import Move, Protocol, moves
 from fractile.settings.fields import checked
 from fractile.settings.flat import FIELDS
-from fractile.spaces.actions import ActionSpec
 from fractile.spaces.observations import MASK_KEY, KeyPath
 from fractile.spaces.task import Task
+from fractile.timestep import Inputs
 
 _STEPS_PER_LANE = 1_000  # What the lanes play beyond the last step is wasted, so a small dataset has few.
 _ROUND_BYTES = 1_000_000_000
@@ -129,7 +129,7 @@ def _episodes(played: Iterator[Move], steps: int) -> Iterator[tuple[list[Move], 
         if not round_:
             lengths = np.zeros(len(move.live), int)
         # Only an episode's first move needs what was seen before it.
-        round_.append(move._replace(stacks=(), tick=move.tick._replace(obs=())) if round_ else move)
+        round_.append(move._replace(inputs=Inputs(()), tick=move.tick._replace(obs=())) if round_ else move)
         lengths += move.live
         going_on = move.live & ~move.last
         while lane < len(lengths) and (not going_on[lane] or lengths[lane] >= steps):
@@ -144,14 +144,16 @@ def _episodes(played: Iterator[Move], steps: int) -> Iterator[tuple[list[Move], 
 def _fields(episode: list[Move], lane: int, task: Task, space: spaces.Space[Any]) -> dict[str, Any]:
     first, ticks = episode[0], [move.tick for move in episode]
     leaves = {
-        leaf.path: np.array([first.stacks[index][lane, -1], *(tick.next_obs[index][lane] for tick in ticks)])
+        leaf.path: np.array([first.inputs.obs[index][lane, -1], *(tick.next_obs[index][lane] for tick in ticks)])
         for index, leaf in enumerate(task.observations.leaves)
     }
     terminations = np.array([tick.cut[lane] for tick in ticks])
     infos = {}
-    if first.mask is not None and isinstance(task.actions, ActionSpec):
-        masks = np.array([first.mask[lane], *(tick.next_mask[lane] for tick in ticks)], np.int8)
-        infos[MASK_KEY] = masks.reshape(-1, *task.actions.sizes)  # A flat mask can be ambiguous.
+    if first.inputs.mask is not None:
+        masks = np.array([first.inputs.mask[lane], *(tick.next_mask[lane] for tick in ticks)], np.int8)
+        infos[MASK_KEY] = masks.reshape(
+            len(masks), *getattr(task.actions, "sizes", [-1])
+        )  # A flat one can be ambiguous.
     return {
         "observations": _nested(space, leaves),
         "actions": task.actions.actions([move.action[lane] for move in episode]),

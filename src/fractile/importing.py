@@ -12,7 +12,8 @@ from fractile.envs.censoring import mean_return
 from fractile.envs.new_datasets import new_dataset
 from fractile.envs.stored_table import StoredTable
 from fractile.errors import FractileError, import_extra, printable
-from fractile.spaces.boxes import BoxSpec
+from fractile.spaces.discrete_actions import DiscreteActions
+from fractile.spaces.factored_actions import FactoredActions
 from fractile.spaces.rows import MISSING_LABEL
 
 _MANY_CHOICES = 20
@@ -127,20 +128,21 @@ def import_table(
 
 
 def _space(stored: StoredTable) -> spaces.Space[Any]:
-    if isinstance(actions := stored.task.actions, BoxSpec):
+    if isinstance(actions := stored.task.actions, FactoredActions):
         return spaces.Box(stored.actions.min(axis=0), stored.actions.max(axis=0), dtype=np.float64)
     return spaces.Discrete(actions.count)
 
 
 def _described_actions(stored: StoredTable) -> tuple[dict[Any, Any], list[str]]:
     """For `Imported`, and as a text for each of their names."""
-    if isinstance(spec := stored.task.actions, BoxSpec):
+    if isinstance(spec := stored.task.actions, FactoredActions):
         ranges = dict(zip(spec.names, zip(spec.low, spec.high)))
         far = np.sum(np.clip(stored.actions, spec.low, spec.high) != stored.actions, axis=0)
         return ranges, [
             f"any amount from {low:.6g} to {high:.6g}" + f"; {count:,} far outside, read as that bound" * bool(count)
             for (low, high), count in zip(ranges.values(), far.tolist())
         ]
+    assert isinstance(spec, DiscreteActions)
     counts = np.bincount(stored.actions, minlength=spec.count).tolist()
     return dict(zip(spec.values, counts)), [f"{count:>8,}  {count / len(stored.rewards):6.1%}" for count in counts]
 
@@ -168,7 +170,7 @@ def _understood(stored: StoredTable, notes: Sequence[str], path: Path) -> Import
         lines.append(f"  {printable(str(leaf.path[0]), 40):{width}}  {leaf.kind:8}  {about[leaf.kind]}{gaps}")
     lines.append("Actions:")
     lines += [f"  {printable(name, 40):{width}}  {text}" for name, text in zip(stored.task.actions.names, texts)]
-    if not stored.task.is_continuous and len(actions) > _MANY_CHOICES and not isinstance(next(iter(actions)), str):
+    if not stored.task.is_factored and len(actions) > _MANY_CHOICES and not isinstance(next(iter(actions)), str):
         lines.append("Each of these is a choice of its own. If they are amounts, import again with --continuous.")
     if stored.allowed:
         untaken = printable(", ".join(name for name in stored.allowed if name not in stored.task.actions.names), 200)

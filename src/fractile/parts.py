@@ -2,6 +2,7 @@
 
 from fractile.agents.context import Context
 from fractile.agents.forward import Pass
+from fractile.agents.selectors import Selector
 from fractile.maths.atoms import Atoms
 from fractile.maths.loss import Loss
 from fractile.maths.regression import quantile_loss
@@ -20,6 +21,7 @@ __all__ = [
     "Pass",
     "Risk",
     "Sampler",
+    "Selector",
     "Transitions",
     "quantile_loss",
     "untrained",

@@ -7,8 +7,33 @@ import numpy as np
 # One array for each leaf of the observation space, NumPy's or JAX's.
 Leaves = tuple[Any, ...]
 UNKNOWN_ACTION = -1  # At an episode's last observation, where none was chosen.
-# One action for each lane or transition: its number, or where actions are continuous a vector from -1 to 1.
+# One action for each lane or transition: its index, or in a factored space a vector from -1 to 1.
 Played = Any
+
+
+class RecurrentInput(NamedTuple):
+    """What an episode's past gives a core. At its start the action is the unknown one, and the rest is 0."""
+
+    state: Any
+    previous_action: Played
+    previous_reward: Any
+
+
+class StockInput(NamedTuple):
+    """What a policy for the episode's risk knows of it so far."""
+
+    surplus: Any  # The reward so far less a threshold, in the environment's rewards.
+    steps: Any
+
+
+class Inputs(NamedTuple):
+    """All that a network reads. Every array has the batch first."""
+
+    obs: Leaves  # With the axes (batch, frame, ...).
+    mask: Any = None
+    recurrent: RecurrentInput | None = None
+    stock: StockInput | None = None
+    action: Played | None = None  # For a critic to evaluate in place of the policy's own.
 
 
 class TimeStep(NamedTuple):

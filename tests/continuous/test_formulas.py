@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from device_forms import DEVICES, form_for
+from fractile.maths.squashed import SquashedNormal
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,9 +18,8 @@ from fractile.agents.exploration import ActorNoise
 from fractile.errors import FractileError
 from fractile.maths.atoms import Atoms
 from fractile.maths.randomness import Stream
-from fractile.maths.squashed import SquashedNormal
 from fractile.maths.truncation import pooled, truncated
-from fractile.spaces.boxes import BoxSpec
+from fractile.spaces.factored_actions import FactoredActions
 from fractile.spaces.task import Task
 
 
@@ -84,7 +84,10 @@ def test_infinite_bounds_are_refused_by_their_dimension(high):
 
 
 def test_a_tables_actions_are_read_by_their_names_in_any_case():
-    one, two = BoxSpec((), (0,), (4,), "float64", ("Price",)), BoxSpec((2,), (0, 0), (4, 8), "float64", ("Price", "Ad"))
+    one, two = (
+        FactoredActions((), (0,), (4,), "float64", ("Price",)),
+        FactoredActions((2,), (0, 0), (4, 8), "float64", ("Price", "Ad")),
+    )
     frame = pd.DataFrame({"ad": [0, 8], "price": [1, 2]})
     for form in (frame, frame.price, [1, 2]):
         assert one.numbers(form, 2).tolist() == [[-0.5], [0]]

@@ -22,7 +22,7 @@ from fractile.envs.reading import Reader
 from fractile.envs.sources import open_source
 from fractile.errors import FractileWarning
 from fractile.settings.run import RunSettings
-from fractile.spaces.actions import ActionSpec
+from fractile.spaces.discrete_actions import DiscreteActions
 from fractile.spaces.task import Task
 
 
@@ -70,7 +70,7 @@ def test_a_mask_method_is_asked_in_every_state(source):
     ids=["list of parts", "tuple", "Minari's tuple", "table", "lists that are a table"],
 )
 def test_each_form_of_a_mask_for_two_switches(mask):
-    actions = ActionSpec.of(spaces.MultiDiscrete([2, 2]))
+    actions = DiscreteActions.of(spaces.MultiDiscrete([2, 2]))
     if isinstance(mask, list) and isinstance(mask[0], list):
         with pytest.raises(FractileError, match="ambiguous"):
             actions.legal(mask)
@@ -79,7 +79,7 @@ def test_each_form_of_a_mask_for_two_switches(mask):
 
 
 def test_lists_are_parts_or_a_table_by_their_lengths_and_a_batch_is_a_list_of_masks():
-    actions, expected = ActionSpec.of(spaces.MultiDiscrete([2, 3])), [False] * 3 + [True, False, True]
+    actions, expected = DiscreteActions.of(spaces.MultiDiscrete([2, 3])), [False] * 3 + [True, False, True]
     forms = [[[0, 1], [1, 0, 1]], [[0, 0, 0], [1, 0, 1]], [0, 1, 1, 0, 1]]
     assert [actions.legal(form).tolist() for form in forms] == actions.legal(forms, (3,)).tolist() == [expected] * 3
 

@@ -7,7 +7,7 @@ import pytest
 from gymnasium import spaces
 
 from fractile import FractileError
-from fractile.spaces.actions import ActionSpec
+from fractile.spaces.discrete_actions import DiscreteActions
 from fractile.spaces.observations import ObservationSpec
 from fractile.spaces.task import Task
 
@@ -99,7 +99,7 @@ def test_an_observation_that_is_not_of_its_space_is_refused(obs, message):
     ],
 )
 def test_numbers_map_one_to_one_onto_actions(space, actions):
-    spec = ActionSpec.of(space)
+    spec = DiscreteActions.of(space)
     given = [spec.action(number) for number in range(spec.count)]
     assert np.array(given).tolist() == actions
     assert all(space.contains(action) for action in given)
@@ -118,14 +118,14 @@ def test_numbers_map_one_to_one_onto_actions(space, actions):
 )
 def test_other_and_huge_action_spaces_are_refused(space, message):
     with pytest.raises(FractileError, match=message):
-        ActionSpec.of(space)
+        DiscreteActions.of(space)
 
 
 def test_every_form_of_a_mask_over_components_gives_the_same_actions():
     actions, first, second = spaces.MultiDiscrete([2, 3]), np.array([0, 1], np.int8), np.array([1, 0, 1], np.int8)
     wanted = [bool(one and other) for one, other in itertools.product(first, second)]
     for mask in ((first, second), np.concatenate([first, second]), np.outer(first, second), wanted):
-        assert ActionSpec.of(actions).legal(mask).tolist() == wanted
+        assert DiscreteActions.of(actions).legal(mask).tolist() == wanted
     task = Task.of(spaces.Dict(action_mask=spaces.Tuple([spaces.MultiBinary(2), spaces.MultiBinary(3)])), actions)
     assert task.masked
     assert task.legal(task.observations.flatten({"action_mask": (first, second)}), None).tolist() == wanted
@@ -143,4 +143,4 @@ def test_every_form_of_a_mask_over_components_gives_the_same_actions():
 )
 def test_a_mask_that_could_be_misread_is_refused(space, mask, message):
     with pytest.raises(FractileError, match=message):
-        ActionSpec.of(space).legal(mask)
+        DiscreteActions.of(space).legal(mask)

@@ -16,7 +16,7 @@ from fractile.reports.playing.observation_pictures import observation_picture
 from fractile.reports.playing.rollouts import play_rollouts, rollout_env
 from fractile.seeds import derived_seed
 from fractile.settings.run import RunSettings
-from fractile.spaces.actions import ActionSpec
+from fractile.spaces.discrete_actions import DiscreteActions
 from fractile.spaces.observations import ObservationSpec
 
 SCENE = np.s_[34:, :340]
@@ -121,7 +121,7 @@ def test_minatars_action_names_are_the_games_own(game):
     own = getattr(module, f"MinAtar{game}")().minimal_action_set.tolist()
 
     def meanings(version, count):
-        names = action_names(RunSettings(env=f"MinAtar/{game}-v{version}"), ActionSpec.of(spaces.Discrete(count)))
+        names = action_names(RunSettings(env=f"MinAtar/{game}-v{version}"), DiscreteActions.of(spaces.Discrete(count)))
         return [name.split()[0] for name in names]
 
     assert meanings(1, len(own)) == [meanings(0, 6)[action] for action in own]

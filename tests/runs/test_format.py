@@ -43,6 +43,8 @@ def test_a_stored_run_resumes_and_extends(name, tmp_path):
     # The critic that forecast for continuous actions described a policy that has now moved on.
     retired = {key for key in before if re.search(r"(^|mu\.|nu\.|target\.)(head|control\.forecast)\.", key[1])}
     retired = retired if name in ("actor", "amounts") else set()
+    if name in ("memory", "stock"):  # It followed the observation's stacks. A stock now has names of its own.
+        retired.add(("episodes", "stacks.1"))
     if name in ("table", "amounts"):  # Each column had arrays of its own, and now the row has.
         retired |= {key for key in before if re.search(r"obs\.[12]", key[1])}
         before["replay-active-0", "obs.0"] = np.hstack(

@@ -8,27 +8,27 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Shaped
 
-from fractile.agents.control_pass import pass_type
 from fractile.agents.exploration import Exploration
+from fractile.agents.forward import Pass
 from fractile.maths.randomness import Stream
 from fractile.maths.risk import Risk, phased_in
 from fractile.networks.architecture import Architecture, Params
 from fractile.networks.dense import with_noise
 from fractile.networks.network import Network
-from fractile.networks.stock import Stock, Tracked
+from fractile.networks.stock import Stock
 from fractile.spaces.stacking import Stacking
 from fractile.spaces.task import Task
-from fractile.timestep import Leaves, Played, Tick, choose_lanes
+from fractile.timestep import Inputs, Leaves, Played, StockInput, Tick, choose_lanes
 
 Carried = Float[Array, "lane carried"]  # All of an episode's state but its frames. Zeros start an episode.
-_COUNTED = np.array([[0, 1]], np.float32)  # So a stock's steps count from 1 there.
 
 
 class EpisodeState(NamedTuple):
     """What an actor remembers of the episodes under way. Every array has the lanes first."""
 
-    stacks: Leaves  # The latest frames, with the axes (lane, frame, ...). Then what is recalled, and a stock.
-    memory: Float[Array | np.ndarray, "lane carried"] | None = None  # The core's state, and 1 + the action played.
+    stacks: Leaves  # The latest frames, with the axes (lane, frame, ...).
+    memory: Float[Array | np.ndarray, "lane carried"] | None = None  # The core's state and the action played, packed.
+    stock: StockInput | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,10 +45,9 @@ class Actor:
         """For a first tick, in which every lane restarts."""
         size, leaves = self.stacking.size, self.task.observations.leaves
         stacks = tuple(np.zeros((lanes, size, *leaf.shape), leaf.dtype) for leaf in leaves)
-        network = self.architecture.skeleton
-        widths = [*([network.memory.width] if network.memory else []), *([2] if network.stock else [])]
-        stacks += tuple(np.zeros((lanes, 1, width), np.float32) for width in widths)
-        return EpisodeState(stacks, np.zeros((lanes, widths[0] - 1), np.float32) if network.memory else None)
+        network, zeros = self.architecture.skeleton, np.zeros(lanes, np.float32)
+        memory = np.zeros((lanes, network.memory.width - 1), np.float32) if network.memory else None
+        return EpisodeState(stacks, memory, StockInput(zeros, zeros.copy()) if network.stock else None)
 
     @property
     def state_size(self) -> int:
@@ -58,29 +57,21 @@ class Actor:
 
     def act(
         self, params: Params, state: EpisodeState, tick: Tick, stream: Stream | None = None
-    ) -> tuple[EpisodeState, Played]:
+    ) -> tuple[EpisodeState, Inputs, Played]:
         """With a stream, whose counter is the step count, it explores. Without one it is greedy and deterministic."""
-        stacks = tuple(frame[:, None] for frame in tick.obs)
-        if self.stacking.size > 1:
-            stacks = tuple(self._pushed(*frames, tick.restarted) for frames in zip(state.stacks, stacks))
-        network = self.architecture.bind(params)
-        if state.memory is not None:
-            stacks = (*stacks, _recalled(state.memory, tick))
-        if network.stock is not None:
-            stacks = (*stacks, _tracked(network.stock, state.stacks[-1], tick, stream))
+        inputs = self._inputs(network := self.architecture.bind(params), state, tick, stream)
         if stream is None or self.exploration is None:
-            forward = pass_type(network)(network, stacks, tick.mask, self.risk, None)
+            forward = Pass(network, inputs, self.risk, None)
             action = forward.best_action()
         else:
             key, elapsed_steps = stream.key("explore"), stream.counter - self.warmup_steps
             risk = phased_in(self.risk, self.risk_ramp_steps, elapsed_steps)
-            forward = pass_type(network)(with_noise(network, stream.key("noise")), stacks, tick.mask, risk, stream)
-            random = self.exploration.in_warmup(forward, key, self.task.actions)
+            forward = Pass(with_noise(network, stream.key("noise")), inputs, risk, stream)
+            random = self.exploration.in_warmup(forward, key)
             action = jnp.where(elapsed_steps < 0, random, self.exploration(forward, key, jnp.maximum(elapsed_steps, 0)))
-        if network.control is not None:  # The fault behind a NaN is reported later, and no environment may see it.
-            action = jnp.where(jnp.isnan(action), 0, action)
-        memory = jnp.concatenate([forward.stepped[0], 1.0 + action[:, None]], axis=1) if network.memory else None
-        return EpisodeState(stacks, memory), action
+        action = jnp.where(action != action, 0, action)  # A NaN's cause is reported later. No environment may see it.
+        memory = network.memory.packed(forward.stepped[0], action) if network.memory else None
+        return EpisodeState(inputs.obs, memory, inputs.stock), inputs, action
 
     def act_on_stacks(
         self,
@@ -89,21 +80,34 @@ class Actor:
         mask: Array | None,
         carried: Carried | None = None,
         reward: Array | None = None,
-    ) -> tuple[Leaves, Carried, Played]:
-        """For a caller that keeps the frames itself. Also gives all that the network saw."""
+    ) -> tuple[Inputs, Carried, Played]:
+        """For a caller that keeps the frames itself. A carried stock counts its steps from 1, so that 0 is a start."""
         lanes, network = len(stacks[0]), self.architecture.skeleton
         carried = jnp.zeros((lanes, self.state_size)) if carried is None else carried
-        earlier = (
-            *(stack[:, :-1] for stack in stacks),
-            *([(carried[:, -2:] - _COUNTED)[:, None]] if network.stock else []),
+        before = EpisodeState(
+            tuple(stack[:, :-1] for stack in stacks),
+            carried[:, : network.memory.width - 1] if network.memory else None,
+            StockInput(carried[:, -2], carried[:, -1] - 1) if network.stock else None,
         )
-        before = EpisodeState(earlier, carried[:, : network.memory.width - 1] if network.memory else None)
         tick = Tick.showing(
             tuple(stack[:, -1] for stack in stacks), mask, None, jnp.zeros(lanes) if reward is None else reward
         )
-        (seen, memory), action = self.act(params, before, tick)
-        parts = [*([] if memory is None else [memory]), *([seen[-1][:, 0] + _COUNTED] if network.stock else [])]
-        return seen, jnp.concatenate(parts, axis=1) if parts else carried, action
+        (_, memory, stock), inputs, action = self.act(params, before, tick)
+        parts = [] if memory is None else [memory]
+        parts += [jnp.stack([stock.surplus, stock.steps + 1], axis=1)] if stock else []
+        return inputs, jnp.concatenate(parts, axis=1) if parts else carried, action
+
+    def _inputs(self, network: Network, state: EpisodeState, tick: Tick, stream: Stream | None) -> Inputs:
+        stacks, recurrent, stock = tuple(frame[:, None] for frame in tick.obs), None, None
+        if self.stacking.size > 1:
+            stacks = tuple(self._pushed(*frames, tick.restarted) for frames in zip(state.stacks, stacks))
+        if network.memory is not None and state.memory is not None:
+            restarted = state.memory[:, -1] == 0 if tick.restarted is None else tick.restarted
+            packed = jnp.concatenate([state.memory, tick.reward[:, None]], axis=1)
+            recurrent = network.memory.unpacked(jnp.where(restarted[:, None], 0, packed))
+        if network.stock is not None and state.stock is not None:
+            stock = _stepped_stock(network.stock, state.stock, tick, stream)
+        return Inputs(stacks, tick.mask, recurrent, stock)
 
     def _pushed(self, earlier: Array, newest: Array, restarted: Array | None) -> Shaped[Array, "lane frame *shape"]:
         kept = earlier[:, 1 - self.stacking.size :]
@@ -112,13 +116,9 @@ class Actor:
         return jnp.concatenate([kept, newest], axis=1)
 
 
-def _recalled(memory: Array | np.ndarray, tick: Tick) -> Float[Array, "lane 1 recalled"]:
-    restarted = memory[:, -1] == 0 if tick.restarted is None else tick.restarted
-    return jnp.where(restarted[:, None], 0, jnp.concatenate([memory, tick.reward[:, None]], axis=1))[:, None]
-
-
-def _tracked(stock: Stock, before: Tracked, tick: Tick, stream: Stream | None) -> Tracked:
-    lanes = len(before)
+def _stepped_stock(stock: Stock, before: StockInput, tick: Tick, stream: Stream | None) -> StockInput:
+    lanes = len(before.steps)
     threshold = jnp.full(lanes, stock.threshold) if stream is None else stock.thresholds(stream.key("threshold"), lanes)
-    restarted = before[:, 0, 1] < 0 if tick.restarted is None else tick.restarted
-    return choose_lanes(restarted, stock.at(-threshold, jnp.zeros(lanes)), stock.stepped(before, tick.reward), jnp)
+    restarted = before.steps < 0 if tick.restarted is None else tick.restarted
+    fresh, onward = stock.at(-threshold, jnp.zeros(lanes)), stock.stepped(before, tick.reward)
+    return StockInput(*(jnp.where(restarted, *pair) for pair in zip(fresh, onward)))

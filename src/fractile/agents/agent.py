@@ -17,14 +17,12 @@ from fractile.agents.couplings import Coupling
 from fractile.agents.episode_stats import EpisodeStats
 from fractile.agents.faults import Fault
 from fractile.agents.learner import Learner, LearnerState
-from fractile.agents.recall import filled_memory
 from fractile.maths.randomness import Stream
 from fractile.maths.schedules import Count, UpdateSchedule
 from fractile.networks.architecture import Params, Tree
 from fractile.replay.readers import Batch
 from fractile.replay.replay import Replay, ReplayState
 from fractile.replay.ring import Slots
-from fractile.replay.sequences import refreshed
 from fractile.seeds import derived_seed
 from fractile.spaces.task import Task
 from fractile.timestep import Played, Tick
@@ -102,8 +100,8 @@ class PureAgent:
         return AgentState(seed, zero, zero, learners, replays, EpisodeStats.empty(self.envs), Fault(zero, zero))
 
     def start_episodes(self) -> EpisodeState:
-        """For all the lanes. An actor that keeps fewer arrays than another leaves the rest as they are."""
-        return max((actor.start(self.lanes) for actor in self.actors.values()), key=lambda state: len(state.stacks))
+        """For all the lanes. An actor with no stock leaves another's as it is."""
+        return max((actor.start(self.lanes) for actor in self.actors.values()), key=lambda own: bool(own.stock))
 
     def acting_params(self, state: AgentState) -> dict[str, Params]:
         return {name: state.learners[name].params for name in self.actors}
@@ -115,8 +113,8 @@ class PureAgent:
         played = []
         for name, actor in self.actors.items():
             before, own = self._lanes_of(name, (episodes, tick))
-            (stacks, memory), action = actor.act(params[name], before, own, stream.within(name))
-            played.append((EpisodeState(stacks + before.stacks[len(stacks) :], memory), action))
+            after, _, action = actor.act(params[name], before, own, stream.within(name))
+            played.append((after._replace(stock=after.stock or before.stock), action))
         return _joined(played)
 
     def last_action(self, params: dict[str, Params], episodes: EpisodeState, tick: Tick, stream: Stream) -> Played:
@@ -134,7 +132,7 @@ class PureAgent:
             if feed.last_step is not None:
                 is_open = state.steps <= feed.last_step
                 own = own._replace(stepped=own.stepped & is_open, restarted=own.restarted & is_open)
-            replays[name] = self._with_memories(
+            replays[name] = self._with_hooks(
                 name, state, self.replays[name].add(state.replays[name], own, *actions), own
             )
         return state._replace(
@@ -193,26 +191,27 @@ class PureAgent:
 
         replays, fault, learner = dict(state.replays), state.fault, self.learners[name]
         losses = jnp.split(result.priorities, np.cumsum([len(own.action) for own, _ in shares]))
-        states = result.states is not None and jnp.split(result.states, np.cumsum([len(drawn) for _, drawn in shares]))
+        ends = np.cumsum([0, *(len(drawn) for _, drawn in shares)])
         for place, (share, (own, drawn)) in enumerate(zip(data.shares, shares)):
             replay, held = self.replays[share.replay], replays[share.replay]
             if self.checks_slots:
                 fault = fault.noted(state.steps, sampler=~replay.transitions(held).holds(drawn).all())
             if share.sets_priorities:
                 held = replay.reprioritized(held, *learner.reader.priorities(own, drawn, losses[place]))
-            if states and own.sequences:
-                column = refreshed(held.columns[learner.memory_column], own.sequences, states[place])
-                held = held._replace(columns=held.columns | {learner.memory_column: column})
+            for hook, found in zip(learner.hooks, result.of_hooks):
+                if found is not None:
+                    changed = hook.updated(held.columns, own, found[ends[place] : ends[place + 1]])
+                    held = held._replace(columns=held.columns | changed)
             replays[share.replay] = held
         fault = fault.noted(state.steps, diverged=~result.finite)
         return state._replace(learners=state.learners | {name: learned}, replays=replays, fault=fault)
 
-    def _with_memories(self, name: str, before: AgentState, held: ReplayState, tick: Tick) -> ReplayState:
+    def _with_hooks(self, name: str, before: AgentState, held: ReplayState, tick: Tick) -> ReplayState:
         columns, cursor = dict(held.columns), before.replays[name].cursor
         for own, learner in self.learners.items():
-            if (column := learner.memory_column) in columns:
+            for hook in learner.hooks:
                 network = learner.architecture.bind(before.learners[own].params)
-                columns[column] = filled_memory(network, self.replays[name].ring, columns, column, cursor, tick)
+                columns |= hook.written(network, self.replays[name].ring, columns, cursor, tick)
         return held._replace(columns=columns)
 
     def _lanes_of(self, actor: str, tree: Tree) -> Tree:

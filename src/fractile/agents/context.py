@@ -10,7 +10,6 @@ from jax.lax import stop_gradient
 from jaxtyping import Float
 
 from fractile.agents.forward import Pass
-from fractile.agents.recall import Unrolled
 from fractile.maths.atoms import Atoms, backup
 from fractile.maths.randomness import Stream
 from fractile.maths.risk import Risk
@@ -38,7 +37,7 @@ class Context:
     other: "Context | None"  # Another learner on the same batch, held constant.
     _clock: Clock
     _target_rule: Callable[["Context"], Atoms]
-    _unrolled: Unrolled | None = None  # The online network's memory along the batch.
+    _hook_results: tuple[Callable[[], Array] | None, ...] = ()  # Of the online network, from each hook's `attach`.
 
     @property
     def risk(self) -> Risk:
@@ -56,7 +55,7 @@ class Context:
 
     @cached_property
     def target_atoms(self) -> Atoms:
-        """What the head is fitted to, or with continuous actions each critic, with the axes (batch, atom)."""
+        """What each critic is fitted to, with the axes (batch, atom)."""
         return stop_gradient(self._target_rule(self))
 
     def key(self, name: str) -> Array:

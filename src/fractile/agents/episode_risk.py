@@ -7,54 +7,60 @@ therefore serves every level of CVaR, or every goal.
 from dataclasses import dataclass, replace
 
 import jax.numpy as jnp
-from jax import Array
 from jax.lax import stop_gradient
 
 from fractile.agents.context import Context
+from fractile.agents.hooks import Hook
 from fractile.maths.atoms import chosen
 from fractile.maths.choice import best_score
 from fractile.maths.loss import Loss
+from fractile.maths.randomness import Stream
 from fractile.networks.network import Network
-from fractile.networks.stock import Stock
 from fractile.replay.readers import Batch
+from fractile.timestep import StockInput
 
 
-def with_stock_observed(network: Network, batch: Batch) -> Network:
-    if (stock := network.stock) is None or (place := batch.place) is None:
-        return network
-    returns = place.so_far + jnp.float32(stock.gamma) ** place.steps * batch.reward
-    seen = batch.first_reward, returns, place.ended, (batch.obs, batch.mask), place.steps == 0
-    return replace(network, stock=stock.observed(*seen))
+class StockAugmentation(Hook):
+    def observed(self, network: Network, batch: Batch) -> Network:
+        stock, place = network.stock, batch.place
+        assert stock is not None and place is not None
+        returns = place.so_far + jnp.float32(stock.gamma) ** place.steps * batch.reward
+        seen = batch.first_reward, returns, place.ended, (batch.obs, batch.mask), place.steps == 0
+        return replace(network, stock=stock.observed(*seen))
 
-
-def at_fresh_stocks(stock: Stock, batch: Batch, key: Array) -> Batch:
-    """With no discount, a time limit is part of the task, so a truncation ends the return too."""
-    assert batch.place is not None
-    gamma, (so_far, steps, next_steps, ended) = jnp.float32(stock.gamma), batch.place
-    now = stock.at(so_far - stock.thresholds(key, len(so_far)), steps, gamma**steps)
-    surplus = (now[:, 0, 0] + batch.reward) / gamma ** (next_steps - steps)  # Not limited, so that the two agree.
-    following = jnp.stack([surplus, next_steps.astype(jnp.float32)], axis=1)[:, None]
-    discount = jnp.where(ended, 0, batch.discount) if stock.gamma == 1 else batch.discount
-    return batch._replace(obs=(*batch.obs, now), next_obs=(*batch.next_obs, following), discount=discount)
+    def prepared(self, network: Network, batch: Batch, stream: Stream) -> Batch:
+        """At fresh thresholds. With no discount, a time limit is part of the task, so it ends the return too."""
+        stock = network.stock
+        assert stock is not None and batch.place is not None
+        gamma, (so_far, steps, next_steps, ended) = jnp.float32(stock.gamma), batch.place
+        now = stock.at(so_far - stock.thresholds(stream.key("stocks"), len(so_far)), steps, gamma**steps)
+        surplus = (now.surplus + batch.reward) / gamma ** (next_steps - steps)  # Not clipped, so that the two agree.
+        discount = jnp.where(ended, 0, batch.discount) if stock.gamma == 1 else batch.discount
+        return batch._replace(
+            stock=now, next_stock=StockInput(surplus, next_steps.astype(jnp.float32)), discount=discount
+        )
 
 
 @dataclass(frozen=True)
-class WorthDifference:
-    """Fits each action's expected worth to its own Bellman backup."""
+class UtilityDifference:
+    """Fits each critic's expected utility to its own Bellman backup."""
 
     double: bool = False
     weight: float = 50.0  # The torso must serve the choice of actions first, and a quantile loss is a sum of many.
 
     def __call__(self, context: Context) -> dict[str, Loss]:
-        batch, online, following = context.batch, context.online, context.target_next
-        assert online.network.worth is not None and online.network.stock is not None
-        utility, unit = online.network.worth.utility, online.network.stock.unit()
-        action = (context.online_next if self.double else following).best_action()
-        final = utility.of((batch.obs[-1][:, 0, 0] + batch.reward * context.reward_unit) / unit)
-        target = jnp.where(batch.discount == 0, final, utility.scaled(chosen(following.worth, action), batch.discount))
-        error = stop_gradient(chosen(online.worth, batch.action) - target)
-        importance = stop_gradient(utility.importance(best_score(online.worth, batch.mask)))
-        # The error goes straight to the outputs, as in logistic regression. Through the link it would vanish.
-        outputs = chosen(online.worth_outputs, batch.action)
-        losses = error**2 / 2 + error * (outputs - stop_gradient(outputs))
-        return {"worth": Loss(importance * losses, self.weight, td=True)}
+        batch, network, following = context.batch, context.online.network, context.target_next
+        assert network.utility is not None and network.stock is not None and batch.stock is not None
+        utility, action = network.utility.utility, (context.online_next if self.double else following).best_action()
+        final = utility.of((batch.stock.surplus + batch.reward * context.reward_unit) / network.stock.unit())
+        onward = utility.scaled(following.expected_utility_of(action), batch.discount)
+        target, (critics, index) = jnp.where(batch.discount == 0, final, onward), context.online.critics(batch.action)
+        total = jnp.zeros_like(target)
+        for critic in critics:
+            expected, outputs = critic.expected_utility, chosen(critic.utility_outputs, index)
+            error = stop_gradient(chosen(expected, index) - target)
+            best = best_score(expected, batch.mask) if expected.shape[1] > 1 else expected[:, 0]
+            # The error goes straight to the outputs, as in logistic regression. Through the link it would vanish.
+            losses = error**2 / 2 + error * (outputs - stop_gradient(outputs))
+            total += stop_gradient(utility.importance(best)) * losses
+        return {"worth": Loss(total, self.weight, td=True)}

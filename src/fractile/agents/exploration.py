@@ -2,21 +2,18 @@
 
 import abc
 from dataclasses import dataclass
-from typing import cast
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from fractile.agents.control_pass import ControlPass
 from fractile.agents.forward import Pass
-from fractile.maths.choice import Mask, Scores, epsilon_greedy, greedy, information_ratio
+from fractile.agents.selectors import LearnedActor
+from fractile.maths.choice import greedy, information_ratio
 from fractile.maths.randomness import held, normal, uniform
 from fractile.maths.schedules import Count, Linear
-from fractile.spaces.actions import ActionSpec
-from fractile.spaces.boxes import BoxSpec
-from fractile.timestep import Played
+from fractile.timestep import Played, choose_lanes
 
 _LANES_FOR_A_SLOW_ONE = 4
 _HOLDS_IN_A_TURN = 32
@@ -27,12 +24,9 @@ class Exploration(abc.ABC):
     def __call__(self, forward: Pass, key: Array, elapsed_steps: Count) -> Played:
         """A legal action for each environment. `elapsed_steps` counts from the end of warm-up."""
 
-    def in_warmup(self, forward: Pass, key: Array, actions: ActionSpec | BoxSpec) -> Played:
-        """Evenly among the legal actions."""
-        lanes = len(forward.obs[0])
-        if isinstance(actions, BoxSpec):
-            return 2 * uniform(key, (lanes, *actions.number_shape)) - 1
-        return sometimes_random(jnp.zeros((lanes, actions.count)), forward.mask, 1.0, key)
+    def in_warmup(self, forward: Pass, key: Array) -> Played:
+        """Uniform over the legal actions."""
+        return _random(forward, key)[1]
 
     def metrics(self, elapsed_steps: Count) -> dict[str, Float[Array, ""]]:
         """What the log says of it."""
@@ -43,8 +37,9 @@ class Exploration(abc.ABC):
 class EpsilonGreedy(Exploration):
     epsilon: Linear
 
-    def __call__(self, forward: Pass, key: Array, elapsed_steps: Count) -> Int[Array, " lane"]:
-        return sometimes_random(forward.scores(), forward.mask, self.epsilon(elapsed_steps), key)
+    def __call__(self, forward: Pass, key: Array, elapsed_steps: Count) -> Played:
+        draws, random = _random(forward, key)
+        return choose_lanes(draws < self.epsilon(elapsed_steps), random, forward.best_action(), jnp)
 
     def metrics(self, elapsed_steps: Count) -> dict[str, Float[Array, ""]]:
         return {"epsilon": self.epsilon(elapsed_steps)}
@@ -74,19 +69,26 @@ class ActorNoise(Exploration):
     held_steps: int
 
     def __call__(self, forward: Pass, key: Array, elapsed_steps: Count) -> Played:
-        choice = cast(ControlPass, forward).choice()
-        return choice.drawn(self._noise(forward, key, choice.mean.shape))[0]
+        actor = forward.network.selector
+        assert isinstance(actor, LearnedActor)
+        return actor.distribution(forward).sample(self._noise(forward, key, actor.actions.width)).action
 
-    def in_warmup(self, forward: Pass, key: Array, actions: ActionSpec | BoxSpec) -> Played:
-        return lax.erf(self._noise(forward, key, (len(forward.obs[0]), *actions.number_shape)) * 0.5**0.5)
+    def in_warmup(self, forward: Pass, key: Array) -> Played:
+        actions = forward.network.actions
+        uniforms = (1 + lax.erf(self._noise(forward, key, actions.random_size) * 0.5**0.5)) / 2
+        return actions.random(uniforms, forward.mask, jnp)
 
-    def _noise(self, forward: Pass, key: Array, shape: tuple[int, ...]) -> Float[Array, "lane dimension"]:
+    def _noise(self, forward: Pass, key: Array, width: int) -> Float[Array, "lane dimension"]:
         """Lanes take turns where their number is no multiple of four, so a quarter of the steps hold it with any."""
         assert forward.stream is not None
+        shape = len(forward.obs[0]), width
         turn = forward.stream.counter // (shape[0] * self.held_steps * _HOLDS_IN_A_TURN)
         is_slow = (np.arange(shape[0])[:, None] + turn * shape[0]) % _LANES_FOR_A_SLOW_ONE == 0
         return jnp.where(is_slow, normal(held(key, shape[0] * self.held_steps), shape), normal(key, shape))
 
 
-def sometimes_random(scores: Scores, mask: Mask, epsilon: Float[Array, ""] | float, key: Array) -> Int[Array, " batch"]:
-    return epsilon_greedy(scores, mask, epsilon, uniform(key, (scores.shape[0], scores.shape[1] + 1)))
+def _random(forward: Pass, key: Array) -> tuple[Float[Array, " lane"], Played]:
+    """A uniform number and a random legal action for each environment."""
+    actions = forward.network.actions
+    uniforms = uniform(key, (len(forward.obs[0]), 1 + actions.random_size))
+    return uniforms[:, 0], actions.random(uniforms[:, 1:], forward.mask, jnp)

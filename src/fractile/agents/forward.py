@@ -1,96 +1,181 @@
-"""One network on one batch of observations. Each result is computed at most once."""
+"""One network on one batch of inputs. Each result is computed at most once."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import jax.numpy as jnp
 from jax import Array
 from jax.lax import stop_gradient
 from jaxtyping import Float, Int
 
-from fractile.maths.atoms import Atoms
-from fractile.maths.choice import Mask, Scores, greedy, legal_only
+from fractile.maths.atoms import Atoms, chosen
+from fractile.maths.choice import Mask, Scores, best_score, legal_only
 from fractile.maths.randomness import Stream
 from fractile.maths.risk import Blended, Distortion, Risk
+from fractile.maths.truncation import pooled
 from fractile.maths.value_transform import Transform
-from fractile.networks.behaviour import DiscreteBehaviour
 from fractile.networks.heads import Head
 from fractile.networks.network import Network
 from fractile.networks.torsos import Features
-from fractile.timestep import Leaves
+from fractile.networks.utility_head import UtilityHead
+from fractile.timestep import Inputs, Leaves, Played
 
 _TIE_BREAK = 1e-3  # The mean's share in an episode's score. It decides where the threshold is safe or out of reach.
 
 
 @dataclass(eq=False)
 class Pass:
-    """Values are in the learner's own units. With no stream it is deterministic, as a policy is."""
+    """Values are in the learner's own units. With no stream it is deterministic, as a policy is.
+
+    The action axis lists all actions. Where those are too many, it holds one: `evaluated_action`.
+    """
 
     network: Network
-    obs: Leaves
-    mask: Mask
+    inputs: Inputs
     risk: Risk
     stream: Stream | None
-    proposer: "Pass | None" = None  # The pass whose levels this one uses, where that is another.
+    proposer: "Pass | None" = None  # The pass whose quantile levels this one uses, where that is another.
     features_from: Callable[[], Features] | None = None  # Where they depend on the steps before.
-    _levels: dict[str, Any] = field(default_factory=dict, init=False)
+
+    @property
+    def obs(self) -> Leaves:
+        return self.inputs.obs
+
+    @property
+    def mask(self) -> Mask:
+        return self.inputs.mask
 
     @cached_property
     def features(self) -> Features:
         if self.features_from is not None:
             return self.features_from()
-        return (
-            self.network.blended(self.stepped[1], self.obs) if self.network.memory else self.network.features(self.obs)
-        )
+        network = self.network
+        return network.with_stock(self.stepped[1], self.inputs) if network.memory else network.features(self.inputs)
+
+    @cached_property
+    def stepped(self) -> tuple[Float[Array, "batch state"], Features]:
+        return self.network.stepped(self.inputs)
 
     @cached_property
     def transform(self) -> Transform:
         return self.network.scales.value_transform()
 
     @cached_property
-    def head(self) -> Head:
-        return self.network.head.through(self.transform)
-
-    @cached_property
-    def stepped(self) -> tuple[Float[Array, "batch state"], Features]:
-        return self.network.stepped(self.obs)
-
-    @cached_property
     def members(self) -> Float[Array, "member batch action"]:
+        """Of the ensemble that guides exploration."""
         return self.network.members(self.obs, self.features)
-
-    @cached_property
-    def worth_outputs(self) -> Scores:
-        assert self.network.worth is not None
-        return self.network.worth.outputs(self.features)
-
-    @cached_property
-    def worth(self) -> Scores:
-        """Each action's expected worth of the episode's end, in the stock's unit."""
-        assert self.network.worth is not None and self.network.stock is not None
-        return self.network.worth.expected(self.worth_outputs, self.obs[-1][:, 0, 0] / self.network.stock.unit())
 
     @cached_property
     def candidates(self) -> Mask:
         """The legal actions. With a model of a dataset's behaviour, only those of them that it supports."""
         behaviour = self.network.behaviour
-        if not isinstance(behaviour, DiscreteBehaviour):
-            return self.mask
-        return behaviour.supported(self.obs, self.features, self.mask)
+        return self.mask if behaviour is None else behaviour.supported(self.obs, self.features, self.mask)
+
+    @cached_property
+    def evaluated_action(self) -> Played:
+        return self.best_action() if self.inputs.action is None else self.inputs.action
+
+    @cached_property
+    def listed(self) -> list["HeadPass"]:
+        return self.network.critic.listed(self)
 
     @cached_property
     def offset_value(self) -> Float[Array, " batch"] | None:
         """What the reward offset adds to each observation's returns, in the environment's rewards."""
         return None if self.network.offset is None else stop_gradient(self.network.offset.value(self.features))
 
-    def in_rewards(self, values: Float[Array, "batch *rest"]) -> Float[Array, "batch *rest"]:
-        """Returns from these observations, from the learner's own units to the environment's."""
-        return self._shifted(values * self.network.scales.reward_unit(), 1)
+    def key(self, name: str) -> Array:
+        assert self.stream is not None
+        return self.stream.key(name)
 
-    def atoms_in_rewards(self, purpose: str = "predict") -> Atoms:
-        values, probabilities = self.atoms(purpose)
+    def atoms(self, purpose: str = "predict") -> Atoms:
+        """Each action's return distribution, with the axes (batch, action, atom)."""
+        return pooled([critic.atoms(purpose) for critic in self.listed])
+
+    def means(self, purpose: str = "predict") -> Scores:
+        """Each action's value: by the exploration ensemble, where there is one."""
+        if self.network.ensemble is not None:
+            return self.members.mean(axis=0)
+        return _mean([critic.means(purpose) for critic in self.listed])
+
+    def scores(self, risk: Risk | None = None) -> Scores:
+        """What the policy maximises: by default, the learner's own risk measure."""
+        if self.network.ensemble is not None:
+            return self.means()
+        return _mean([critic.scores(risk) for critic in self.listed])
+
+    def legal_scores(self) -> Scores:
+        """The scores, with -inf for the actions that are no candidates."""
+        return legal_only(self.scores(), self.network.actions.axis_mask(self.candidates))
+
+    def best_of(self, values: Scores) -> Float[Array, " batch"]:
+        """The highest among the candidates."""
+        return best_score(values, self.network.actions.axis_mask(self.candidates))
+
+    def best_action(self) -> Played:
+        return self.network.selector.best_action(self)
+
+    def critics(self, action: Played) -> tuple[list["HeadPass"], Int[Array, " batch"]]:
+        """Each critic's pass, and the index of these actions on its action axis."""
+        return self.network.critic.at(self, action)
+
+    def atoms_of(self, action: Played, purpose: str = "predict") -> Atoms:
+        """The return distribution of these actions, with the axes (batch, atom)."""
+        critics, index = self.critics(action)
+        return pooled([critic.atoms(purpose).of(index) for critic in critics])
+
+    def scores_of(self, action: Played) -> Float[Array, " batch"]:
+        critics, index = self.critics(action)
+        return _mean([chosen(critic.scores(), index) for critic in critics])
+
+    def expected_utility_of(self, action: Played) -> Float[Array, " batch"]:
+        critics, index = self.critics(action)
+        return _mean([chosen(critic.expected_utility, index) for critic in critics])
+
+    def evaluating(self, action: Played) -> "Pass":
+        """A pass whose action axis holds these actions, among others or alone."""
+        return replace(self, inputs=self.inputs._replace(action=action), features_from=lambda: self.features)
+
+    def in_rewards(self, values: Float[Array, "rows *rest"]) -> Float[Array, "rows *rest"]:
+        """Returns from these observations, from the learner's own units to the environment's."""
+        return self.shifted(values * self.network.scales.reward_unit(), 1)
+
+    def atoms_in_rewards(self) -> Atoms:
+        values, probabilities = self.atoms()
         return Atoms(self.in_rewards(values), probabilities)
+
+    def shifted(self, values: Float[Array, "rows *rest"], sign: int) -> Float[Array, "rows *rest"]:
+        if self.offset_value is None:
+            return values
+        return values + sign * self.offset_value[: len(values)].reshape(-1, *[1] * (values.ndim - 1))
+
+    def head_pass(
+        self,
+        head: Head,
+        utility: UtilityHead | None,
+        features: Features,
+        stream: Stream | None,
+        proposer: "HeadPass | None" = None,
+        rows: int | None = None,
+    ) -> "HeadPass":
+        """With `rows`, the features have a row for each action at each of so many observations."""
+        return HeadPass(self, head.through(self.transform), utility, features, stream, proposer, rows)
+
+
+@dataclass(eq=False)
+class HeadPass:
+    """One critic's head on its features. They may be of only the first observations of the batch."""
+
+    forward: Pass
+    head: Head
+    utility: UtilityHead | None
+    features: Features
+    stream: Stream | None
+    proposer: "HeadPass | None"
+    rows: int | None
+    _levels: dict[str, Any] = field(default_factory=dict, init=False)
 
     def levels(self, purpose: str) -> Any:
         if self.proposer is not None:
@@ -102,52 +187,56 @@ class Pass:
         return self._levels[purpose]
 
     def atoms(self, purpose: str = "predict") -> Atoms:
-        """Each action's return distribution, with the axes (batch, action, atom)."""
-        return self.head.atoms(self.features, self.levels(purpose))
+        return Atoms(*map(self._by_action, self.head.atoms(self.features, self.levels(purpose))))
 
     def means(self, purpose: str = "predict") -> Scores:
-        """Each action's value: by the ensemble, where there is one."""
-        if self.network.ensemble is not None:
-            return self.members.mean(axis=0)
-        return self.head.means(self.features, self.levels(purpose))
+        return self._by_action(self.head.means(self.features, self.levels(purpose)))
 
     def scores(self, risk: Risk | None = None) -> Scores:
-        """What the greedy action maximises: by default, the learner's own risk measure."""
-        risk = self.risk if risk is None else risk
-        if self.network.ensemble is not None:
-            return self.means()
-        if (stock := self.network.stock) is not None:
-            return self.worth + _TIE_BREAK * self.means("choose") * self.network.scales.reward_unit() / stock.unit()
+        forward, risk = self.forward, self.forward.risk if risk is None else risk
+        unit = forward.network.scales.reward_unit()
+        if (stock := forward.network.stock) is not None:
+            return self.expected_utility + _TIE_BREAK * self.means("choose") * unit / stock.unit()
         if isinstance(risk, Blended):
             return risk.blend(self.scores)
         if isinstance(risk, Distortion):
-            return self.head.scores(self.features, self.levels("choose"), risk)
+            return self._by_action(self.head.scores(self.features, self.levels("choose"), risk))
         # Other measures, such as a penalty on variance, depend on the unit.
-        return self._shifted(risk.score(self.atoms_in_rewards("choose")), -1) / self.network.scales.reward_unit()
+        values, probabilities = self.atoms("choose")
+        return forward.shifted(risk.score(Atoms(forward.in_rewards(values), probabilities)), -1) / unit
 
-    def legal_scores(self) -> Scores:
-        """The scores, with -inf for the actions that are no candidates."""
-        return legal_only(self.scores(), self.candidates)
+    @cached_property
+    def utility_outputs(self) -> Scores:
+        assert self.utility is not None
+        return self._by_action(self.utility.outputs(self.features))
 
-    def best_action(self) -> Int[Array, " batch"]:
-        """The candidate with the highest score."""
-        return greedy(self.scores(), self.candidates)
+    @cached_property
+    def expected_utility(self) -> Scores:
+        """Of the episode's end, in the stock's unit."""
+        stock, tracked, outputs = self.forward.network.stock, self.forward.inputs.stock, self.utility_outputs
+        assert self.utility is not None and stock is not None and tracked is not None
+        return self.utility.expected(outputs, tracked.surplus[: len(outputs)] / stock.unit())
 
-    def _shifted(self, values: Float[Array, "batch *rest"], sign: int) -> Float[Array, "batch *rest"]:
-        if self.offset_value is None:
-            return values
-        return values + sign * self.offset_value.reshape(-1, *[1] * (values.ndim - 1))
+    def _by_action(self, values: Array) -> Array:
+        return values if self.rows is None else values.reshape(self.rows, -1, *values.shape[2:])
 
 
 class MemberPass(Pass):
-    """One member of a pass's ensemble, as a network that has one atom."""
+    """One member of a pass's exploration ensemble, as a network that has one atom."""
 
     def __init__(self, whole: Pass, values: Scores) -> None:
-        super().__init__(whole.network, whole.obs, whole.mask, whole.risk, whole.stream)
+        super().__init__(whole.network, whole.inputs, whole.risk, whole.stream)
         self.features, self._values = whole.features, values
 
     def atoms(self, purpose: str = "predict") -> Atoms:
         return Atoms.equal(self._values[:, :, None])
 
+    def atoms_of(self, action: Played, purpose: str = "predict") -> Atoms:
+        return self.atoms().of(action)
+
     def means(self, purpose: str = "predict") -> Scores:
         return self._values
+
+
+def _mean(arrays: list[Array]) -> Array:
+    return jnp.stack(arrays).mean(axis=0) if arrays[1:] else arrays[0]

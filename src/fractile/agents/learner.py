@@ -13,12 +13,10 @@ from jax.lax import stop_gradient
 from jaxtyping import Bool, Float
 
 from fractile.agents.context import Clock, Context
-from fractile.agents.control_pass import pass_type
-from fractile.agents.episode_risk import at_fresh_stocks, with_stock_observed
 from fractile.agents.forward import Pass
+from fractile.agents.hooks import Hook
 from fractile.agents.losses import Losses, reduced
 from fractile.agents.optimizers import Optimizer
-from fractile.agents.recall import Unrolled
 from fractile.agents.target_updates import TargetUpdate
 from fractile.agents.targets import Target
 from fractile.agents.terms import LossTerm
@@ -43,7 +41,7 @@ class LearnerState(NamedTuple):
 class UpdateResult(NamedTuple):
     priorities: Float[Array, " batch"]
     finite: Bool[Array, ""]
-    states: Float[Array, "sequence time state"] | None = None  # Of a core, along the batch's sequences.
+    of_hooks: tuple[Array | None, ...]  # For each one's `updated`.
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +56,7 @@ class Learner:
     td_weight: float = 1.0
     # From the online passes, now and next, to those whose levels the target network's two passes use.
     proposers: Callable[[Pass, Pass], tuple[Pass | None, Pass | None]] = lambda *_: (None, None)
-    memory_column: str = ""  # Where the replay has its core's states.
+    hooks: tuple[Hook, ...] = ()
     risk_ramp_steps: int = 0
 
     def init(self, params: Params, terms: Params) -> LearnerState:
@@ -80,17 +78,22 @@ class Learner:
         """One step of learning. `tied` holds arrays that the network takes over from another."""
         # 1. Read the batch, and let the running scales see it.
         network = self.architecture.bind(state.params).observed(batch.obs, batch.first_reward)
-        state = state._replace(params=named_arrays(with_stock_observed(network, batch)))
+        for hook in self.hooks:
+            network = hook.observed(network, batch)
+        state = state._replace(params=named_arrays(network))
 
         # 2. Compute the target, and the losses against it.
-        def objective(weights: Weights) -> tuple[Array, tuple[Array, Atoms, Array, Array | None]]:
+        def objective(weights: Weights) -> tuple[Array, tuple[Array, Atoms, Array, tuple[Array | None, ...]]]:
             trial = self._with_weights(state, weights)
             context = self.context(trial, batch, clock, other)
-            losses, states = self.losses(trial, context), context._unrolled.states if context._unrolled else None
-            return losses.total, (context.online.features, context.target_atoms, losses.priorities, states)
+            losses, of_hooks = (
+                self.losses(trial, context),
+                tuple(own() if own else None for own in context._hook_results),
+            )
+            return losses.total, (context.online.features, context.target_atoms, losses.priorities, of_hooks)
 
         differentiated = jax.value_and_grad(objective, has_aux=True)
-        (loss, (features, target_atoms, priorities, states)), gradients = differentiated(self._weights(state))
+        (loss, (features, target_atoms, priorities, of_hooks)), gradients = differentiated(self._weights(state))
 
         # 3. Step the weights. Then the arrays that follow rules of their own catch up.
         state = self._stepped(state, gradients, clock, loss, lambda weights: objective(weights)[0])
@@ -99,32 +102,26 @@ class Learner:
 
         # 4. Update the target network.
         target = state.target | self._followed(params, state.target, clock)
-        return state._replace(params=params, target=target), UpdateResult(priorities, _is_finite(gradients), states)
+        return state._replace(params=params, target=target), UpdateResult(priorities, _is_finite(gradients), of_hooks)
 
     def context(self, state: LearnerState, batch: Batch, clock: Clock, other: Context | None = None) -> Context:
         stream, bind = clock.stream, self.architecture.bind
         online = with_noise(bind(state.params), stream.key("online noise"))
         online = online.with_heads(lambda head: head.at_step(clock.elapsed_steps))
         target = with_noise(bind(stop_gradient(state.params | state.target)), stream.key("target noise"))
-        if online.stock is not None:
-            batch = at_fresh_stocks(online.stock, batch, stream.key("stocks"))
+        for hook in self.hooks:
+            batch = hook.prepared(online, batch, stream)
         unit, risk = online.scales.reward_unit(), phased_in(self.risk, self.risk_ramp_steps, clock.elapsed_steps)
         batch = batch._replace(reward=batch.reward / unit, full_return=batch.full_return / unit)
 
-        def passes_of(network: Network, name: str, *proposers: Pass | None) -> tuple[Pass, Pass, Unrolled | None]:
-            new = pass_type(network)
-            now = new(network, batch.obs, batch.mask, risk, stream.within(name), proposers[0])
-            following = new(network, batch.next_obs, batch.next_mask, risk, stream.within(f"{name} next"), proposers[1])
-            if network.memory is None or (sequences := batch.sequences) is None:
-                return now, following, None
-            unrolled = Unrolled(network, sequences, self.memory_column)
-            now.features_from = unrolled.features_at(sequences.now, batch.obs)
-            following.features_from = unrolled.features_at(sequences.following, batch.next_obs)
-            return now, following, unrolled
+        def passes_of(network: Network, name: str, *proposers: Pass | None) -> tuple[Pass, Pass]:
+            now = Pass(network, batch.inputs, risk, stream.within(name), proposers[0])
+            return now, Pass(network, batch.next_inputs, risk, stream.within(f"{name} next"), proposers[1])
 
-        now, following, unrolled = passes_of(online, "online", None, None)
-        targets = passes_of(target, "target", *self.proposers(now, following))[:2]
-        return Context(batch, now, following, *targets, other, clock, self.target, unrolled)
+        onlines = passes_of(online, "online", None, None)
+        targets = passes_of(target, "target", *self.proposers(*onlines))
+        results = [tuple(hook.attach(*passes, batch) for hook in self.hooks) for passes in (onlines, targets)]
+        return Context(batch, *onlines, *targets, other, clock, self.target, results[0])
 
     def losses(self, state: LearnerState, context: Context) -> Losses:
         terms = self.terms.bind(state.terms).values()

@@ -12,17 +12,17 @@ from jaxtyping import Bool, Float
 from fractile.agents.context import Context
 from fractile.agents.exploration import Exploration
 from fractile.agents.forward import Pass
+from fractile.agents.selectors import Selector
 from fractile.agents.targets import Target
 from fractile.errors import FractileError
 from fractile.maths.atoms import Atoms
+from fractile.maths.loss import Loss
 from fractile.maths.risk import Risk
 from fractile.maths.schedules import Count
 from fractile.networks.architecture import Params
 from fractile.replay.readers import Batch
 from fractile.replay.ring import Slots
 from fractile.replay.samplers import Sampler, Transitions, Weights
-from fractile.spaces.actions import ActionSpec
-from fractile.spaces.boxes import BoxSpec
 from fractile.timestep import Played
 
 
@@ -52,29 +52,34 @@ class OwnExploration(Exploration):
     """Gives the unknown action in place of an action that may not be played. The loops stop at that."""
 
     rule: Any
-    actions: ActionSpec | BoxSpec
 
     def __call__(self, forward: Pass, key: Array, elapsed_steps: Count) -> Played:
-        action, lanes = jnp.asarray(self.rule(forward, key, elapsed_steps)), len(forward.obs[0])
-        if isinstance(self.actions, BoxSpec):
-            if action.shape != (shape := (lanes, *self.actions.number_shape)):
-                raise FractileError(
-                    f"An exploration must return numbers from -1 to 1 of shape {shape}, and it gave {action.shape}."
-                )
-            return jnp.where(jnp.isnan(action), self.actions.unknown, jnp.clip(action.astype(jnp.float32), -1, 1))
-        if action.shape != (lanes,) or not jnp.issubdtype(action.dtype, jnp.integer):
-            raise FractileError(
-                f"An exploration must return an action's number for each environment, as integers of shape ({lanes},), "
-                f"and it gave {action.dtype} of shape {action.shape}."
-            )
-        allowed = (action >= 0) & (action < self.actions.count)
-        if forward.mask is not None:  # An episode's last observation may allow nothing.
-            allowed &= forward.mask[jnp.arange(lanes), action] | ~forward.mask.any(axis=1)
-        return jnp.where(allowed, action.astype(jnp.int32), self.actions.unknown)
+        return _validated("An exploration", forward, self.rule(forward, key, elapsed_steps))
 
     def metrics(self, elapsed_steps: Count) -> dict[str, Float[Array, ""]]:
         own = self.rule.metrics(elapsed_steps) if hasattr(self.rule, "metrics") else {}
         return {name: jnp.float32(value) for name, value in own.items()}
+
+
+class OwnSelector(Selector):
+    rule: Selector
+
+    def best_action(self, forward: Pass) -> Played:
+        return _validated("A selector's best_action", forward, self.rule.best_action(forward))
+
+    def sample(self, forward: Pass, key: Array) -> tuple[Played, Float[Array, " batch"] | None]:
+        drawn, batch = self.rule.sample(forward, key), len(forward.features)
+        if not isinstance(drawn, tuple) or len(drawn) != 2 or _shapes(drawn[1]) not in (None, (batch,)):
+            raise FractileError(
+                f"A selector's sample must return the actions, and None or a bonus of shape ({batch},)."
+            )
+        return _validated("A selector's sample", forward, drawn[0]), drawn[1]
+
+    def losses(self, context: Context) -> dict[str, Loss]:
+        return self.rule.losses(context)
+
+    def metrics(self, forward: Pass) -> dict[str, Array]:
+        return self.rule.metrics(forward)
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +127,14 @@ class OwnTargetUpdate:
                 "as optax.incremental_update(online, target, 0.01) does."
             )
         return {name: array.astype(target[name].dtype) for name, array in moved.items()}
+
+
+def _validated(part: str, forward: Pass, action: Any) -> Played:
+    action = jnp.asarray(action)
+    try:
+        return forward.network.actions.validated(action, forward.mask, len(forward.obs[0]), jnp)
+    except FractileError as error:
+        raise FractileError(f"{part} {error}") from None
 
 
 def _shapes(tree: object) -> object:

@@ -7,9 +7,7 @@ from jax import Array, lax
 
 from fractile.agents.agent import HELD_OUT, AgentState, PureAgent
 from fractile.agents.context import Clock, Context
-from fractile.agents.control_pass import ControlPass
 from fractile.maths.atoms import chosen
-from fractile.maths.choice import best_score, normalized_variance
 from fractile.maths.randomness import Stream
 from fractile.networks.architecture import Role
 from fractile.replay.replay import Replay, ReplayState
@@ -38,14 +36,13 @@ def probe(agent: PureAgent, state: AgentState) -> dict[str, Array]:
             own = {f"loss/{loss}": mean for loss, mean in (losses.means | {"total": losses.total}).items()}
             own |= {"value": _value(context), "reward_scale": unit}
             own["variance"] = variance
-            if isinstance(online := context.online, ControlPass):
-                own |= {"temperature": online.temperature * unit, "entropy": -online.drawn(online.choice())[1].mean()}
-            else:
-                own["normalized_variance"] = normalized_variance(variance, batch.mask)
+            own |= context.online.network.selector.metrics(context.online)
             if rate := learner.optimizers[Role.VALUES].rate:
                 own["learning_rate"] = rate(clock.elapsed_steps)
             if name == first and (other := context.other):
-                own["tandem/disagreement"] = jnp.mean(context.online.best_action() != other.online.best_action())
+                own["tandem/disagreement"] = agent.task.actions.distance(
+                    context.online.best_action(), other.online.best_action(), jnp
+                ).mean()
                 own["tandem/overestimation"] = _value(other) - own["value"]
             metrics |= own if name == first else {f"{name}/{metric}": values for metric, values in own.items()}
         return metrics
@@ -64,7 +61,9 @@ def _held_out(agent: PureAgent, state: AgentState, name: str) -> dict[str, Array
         slots = replay.transitions(held).uniform(stream.key("slots"), learner.reader.draws(share.size))
         batch = replay.batch(held, learner.reader, slots, jnp.ones(len(slots)), stream.key("n"))
         if sequences := batch.sequences:  # No update refreshes the held-out episodes' states, so neither side has any.
-            past = {column: own.at[..., :-2].set(0) for column, own in sequences.past.items()}
+            past = {
+                column: own.at[..., : -1 - agent.task.actions.width].set(0) for column, own in sequences.past.items()
+            }
             batch = batch._replace(sequences=sequences._replace(past=past))
         clock = Clock(stream, agent.schedule.steps_after_warmup(state.updates))
         context = learner.context(own, batch, clock, agent.other_context(name, state, batch, clock))
@@ -84,10 +83,11 @@ def _held_out(agent: PureAgent, state: AgentState, name: str) -> dict[str, Array
 
 
 def _taken_value(context: Context) -> Array:
-    if isinstance(context.online, ControlPass):
-        return context.online.critics(context.batch.action)[0].means()[:, 0]
-    return chosen(context.online.means(), context.batch.action)
+    if context.online.network.ensemble is not None:
+        return chosen(context.online.means(), context.batch.action)
+    critics, index = context.online.critics(context.batch.action)
+    return chosen(critics[0].means(), index)
 
 
 def _value(context: Context) -> Array:
-    return best_score(context.online.in_rewards(context.online.means()), context.online.candidates).mean()
+    return context.online.best_of(context.online.in_rewards(context.online.means())).mean()

@@ -9,11 +9,10 @@ from jax import Array
 from jaxtyping import Bool
 
 from fractile.agents.context import Context
-from fractile.agents.forward import Pass
 from fractile.maths.atoms import Atoms, backup, chosen
 from fractile.maths.choice import soft_policy
+from fractile.maths.truncation import truncated
 from fractile.replay.readers import Batch
-from fractile.timestep import UNKNOWN_ACTION
 
 
 class Target(abc.ABC):
@@ -28,27 +27,36 @@ class Target(abc.ABC):
         return None
 
 
-def _next_atoms(following: Pass, equal_weights: bool) -> Atoms:
-    atoms = following.atoms("target")
+def _weighted(atoms: Atoms, equal_weights: bool) -> Atoms:
     return Atoms.equal(atoms.values) if equal_weights else atoms
 
 
 @dataclass(frozen=True)
 class Bootstrap(Target):
-    """One learner's network selects the next action, and one learner's target network evaluates it."""
+    """One learner's selector picks the next action, and one learner's target network evaluates it.
+
+    The critics' atoms are pooled, and their top share is dropped against overestimation (Kuznetsov et al. 2020).
+    """
 
     double: bool = False
     other_selects: bool = False
     other_evaluates: bool = False
     equal_weights: bool = False
+    dropped_share: float | None = None
 
     def __call__(self, context: Context) -> Atoms:
-        selector = context.other if self.other_selects and context.other else context
-        evaluator = context.other if self.other_evaluates and context.other else context
-        action = (selector.online_next if self.double else selector.target_next).best_action()
-        following = _next_atoms(evaluator.target_next, self.equal_weights).of(action)
-        if evaluator is not context:
-            following = following.scaled(evaluator.reward_unit / context.reward_unit)
+        selecting = context.other if self.other_selects and context.other else context
+        evaluating = context.other if self.other_evaluates and context.other else context
+        forward = selecting.online_next if self.double else selecting.target_next
+        action, bonus = forward.network.selector.sample(forward, forward.key("action"))
+        following = _weighted(evaluating.target_next.atoms_of(action, "target"), self.equal_weights)
+        if self.dropped_share is not None:
+            following = truncated(following, self.dropped_share)
+        if evaluating is not context:
+            following = following.scaled(evaluating.reward_unit / context.reward_unit)
+        if bonus is not None:
+            bonus = bonus if selecting is context else bonus * selecting.reward_unit / context.reward_unit
+            following = following._replace(values=following.values + bonus[:, None])
         return context.backup(following)
 
 
@@ -58,14 +66,16 @@ class Sarsa(Target):
 
     needs_next_action: ClassVar[bool] = True
 
+    unknown: int  # What stands for no action.
     equal_weights: bool = False
 
     def __call__(self, context: Context) -> Atoms:
-        taken = jnp.maximum(context.batch.next_action, 0)
-        return context.backup(_next_atoms(context.target_next, self.equal_weights).of(taken))
+        taken = jnp.maximum(context.batch.next_action, self.unknown + 1)
+        return context.backup(_weighted(context.target_next.atoms_of(taken, "target"), self.equal_weights))
 
     def usable(self, batch: Batch) -> Bool[Array, " batch"]:
-        return (batch.next_action != UNKNOWN_ACTION) | (batch.discount == 0)
+        is_known = batch.next_action.reshape(len(batch.discount), -1)[:, 0] != self.unknown
+        return is_known | (batch.discount == 0)
 
 
 class MonteCarlo(Target):
@@ -94,7 +104,7 @@ class Munchausen(Target):
         bonus = self.scale * jnp.clip(chosen(log_policy, batch.action), self.clip, 0)
 
         policy, log_policy = soft_policy(context.target_next.scores(), context.target_next.candidates, self.temperature)
-        values, probabilities = _next_atoms(context.target_next, self.equal_weights)
+        values, probabilities = _weighted(context.target_next.atoms("target"), self.equal_weights)
         values, policy = jnp.where(policy[:, :, None] > 0, values - log_policy[:, :, None], 0), policy[:, :, None]
         if self.mixture:
             following = Atoms(values.reshape(len(values), -1), (policy * probabilities).reshape(len(values), -1))

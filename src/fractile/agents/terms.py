@@ -23,10 +23,19 @@ LossTerm = Callable[[Context], dict[str, Loss]]
 
 
 def temporal_difference(context: Context) -> dict[str, Loss]:
-    """The head fits itself to the target. Beside an ensemble it leaves the torso alone (Nikolov et al. 2019)."""
-    online = context.online
-    features = online.features if online.network.ensemble is None else stop_gradient(online.features)
-    return online.head.losses(features, online.levels("predict"), context.batch.action, context.target_atoms)
+    """Each critic fits the one target. Beside an ensemble it leaves the torso alone (Nikolov et al. 2019)."""
+    (critics, index), each = context.online.critics(context.batch.action), []
+    for critic in critics:
+        features = critic.features if context.online.network.ensemble is None else stop_gradient(critic.features)
+        each.append(critic.head.losses(features, critic.levels("predict"), index, context.target_atoms))
+    return {
+        name: loss._replace(values=functools.reduce(jnp.add, [own[name].values for own in each]))
+        for name, loss in each[0].items()
+    }
+
+
+def selector_losses(context: Context) -> dict[str, Loss]:
+    return context.online.network.selector.losses(context)
 
 
 @dataclass(frozen=True)
@@ -50,9 +59,10 @@ class EnsembleDifference:
 
 
 def distillation(context: Context) -> dict[str, Loss]:
-    """Regresses every action's mean on the other learner's (Ostrovski et al. 2021)."""
+    """Regresses each listed action's mean, or else the logged one's, on the other learner's (Ostrovski et al. 2021)."""
     other = context.other or context
-    means = stop_gradient(other.online.means() * other.reward_unit / context.reward_unit), context.online.means()
+    theirs, ours = (own.online.evaluating(context.batch.action).means() for own in (other, context))
+    means = stop_gradient(theirs * other.reward_unit / context.reward_unit), ours
     error = jnp.subtract(*map(context.online.transform.compressed, means))
     return {"q_regression": Loss(jnp.mean(error**2 / 2, axis=1), td=True)}
 
@@ -67,7 +77,7 @@ class Conservative:
         online, batch = context.online, context.batch
         values = [
             online.transform.compressed(online.means()),
-            *([online.worth_outputs] if online.network.worth else []),
+            *(critic.utility_outputs for critic in online.listed if critic.utility),
         ]
         penalties = [soft_maximum(own, batch.mask) - chosen(own, batch.action) for own in values]
         return {"cql": Loss(functools.reduce(jnp.add, penalties), self.weight)}

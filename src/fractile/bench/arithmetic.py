@@ -11,6 +11,7 @@ from fractile.agents.agent import PureAgent
 from fractile.networks.architecture import Architecture
 from fractile.networks.network import Network
 from fractile.settings.learner import LearnerSettings
+from fractile.timestep import Inputs
 
 
 def matmul_flops_per_second(side: int = 2_048) -> float:
@@ -64,7 +65,7 @@ def _torso_products(architecture: Architecture[Network]) -> list[int]:
     """Each layer's multiplications for one observation, read from the traced torso."""
     leaves, frames = architecture.skeleton.encoder.spec.leaves, architecture.skeleton.encoder.frames
     stacks = tuple(jax.ShapeDtypeStruct((1, frames, *leaf.shape), leaf.dtype) for leaf in leaves)
-    traced = jax.make_jaxpr(lambda params, stacks: architecture.bind(params).features(stacks))(
+    traced = jax.make_jaxpr(lambda params, stacks: architecture.bind(params).features(Inputs(stacks)))(
         architecture.shapes, stacks
     )
     return _products(traced.jaxpr)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from fractile.agents.agent import HELD_OUT, BatchShare, Feed, LearnerData, PureAgent
 from fractile.agents.own_parts import OwnSampler
-from fractile.building.continuous import check_suits_actions
+from fractile.building.action_spaces import check_suits_actions
 from fractile.building.couplings import build_couplings
 from fractile.building.learners import build_actor, build_learner, exploring
 from fractile.building.own_parts import Parts, check_kinds, parts_of
@@ -29,8 +29,9 @@ def build_agent(
 ) -> PureAgent:
     """The parts take their numbers from `live`, where it is given."""
     check_kinds(parts)
-    check_suits_actions(settings, task, parts)
     run, own = settings.run, {name: parts_of(name, settings, parts) for name in settings.learners}
+    for name, learner in settings.learners.items():
+        check_suits_actions(learner, task, own[name])
     schedule, data = UpdateSchedule(run.steps_per_update, run.warmup_steps), _learner_data(settings, own)
     live = live or settings.learners
     actors = {name: build_actor(settings, name, task, parts, live[name]) for name in settings.learners}

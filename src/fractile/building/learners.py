@@ -7,22 +7,26 @@ from dataclasses import replace
 import optax
 
 from fractile.agents.actor import Actor
-from fractile.agents.actor_critic import SoftBootstrap
+from fractile.agents.episode_risk import StockAugmentation
 from fractile.agents.exploration import ActorNoise, EpsilonGreedy, Exploration, InformationDirected
 from fractile.agents.learner import Learner
 from fractile.agents.optimizers import Optimizer
 from fractile.agents.own_parts import OwnExploration, OwnTarget, OwnTargetUpdate
+from fractile.agents.recurrence import Recurrence
+from fractile.agents.selectors import LearnedActor
 from fractile.agents.target_updates import Periodic, Polyak, TargetUpdate
 from fractile.agents.targets import Bootstrap, MonteCarlo, Munchausen, Sarsa, Target
-from fractile.building.networks import build_architecture, rate_share
+from fractile.building.layers import rate_share
+from fractile.building.networks import build_architecture
 from fractile.building.own_parts import Parts, parts_of
 from fractile.building.risks import build_risk
 from fractile.building.terms import build_terms
 from fractile.kernels.adam import scale_by_adam
 from fractile.maths.schedules import Linear, UpdateSchedule, is_on
 from fractile.networks.architecture import Role
-from fractile.networks.heads import Head
+from fractile.networks.critics import ActionAsInput
 from fractile.networks.implicit_heads import ProposedHead
+from fractile.networks.network import Network
 from fractile.replay.readers import NStepReader
 from fractile.replay.sequences import SequenceReader
 from fractile.settings.flat import Settings, naming_the_passive_learner
@@ -53,8 +57,8 @@ def build_actor(
 def exploring(actor: Actor, settings: LearnerSettings, parts: Parts) -> Actor:
     exploration: Exploration
     if "exploration" in parts:
-        exploration = OwnExploration(parts["exploration"], actor.task.actions)
-    elif actor.task.is_continuous:
+        exploration = OwnExploration(parts["exploration"])
+    elif isinstance(actor.architecture.skeleton.selector, LearnedActor):
         exploration = ActorNoise(settings.noise_steps)
     elif settings.exploration == "information":
         exploration = InformationDirected(settings.ensemble_confidence)
@@ -73,8 +77,8 @@ def build_learner(
 ) -> Learner:
     """`actors` has every learner's, since each may read another's batches."""
     actor = actors[name]
-    architecture, head = actor.architecture, actor.architecture.skeleton.head
-    target = OwnTarget(parts["target"]) if "target" in parts else _target(settings, head)
+    architecture, network = actor.architecture, actor.architecture.skeleton
+    target = OwnTarget(parts["target"]) if "target" in parts else _target(settings, network)
     terms = build_terms(settings, actor, target, parts)
 
     values = Optimizer(parts["optimizer"]) if "optimizer" in parts else _value_optimizer(settings)
@@ -94,8 +98,8 @@ def build_learner(
         optimizers,
         _target_update(settings, parts, schedule, repeats),
         td_weight=1 if settings.representation == "none" else 1 - settings.representation_weight,
-        proposers=_PROPOSERS[settings.fraction_proposal if isinstance(head, ProposedHead) else "target"],
-        memory_column=f"memory.{name}",
+        proposers=_PROPOSERS[settings.fraction_proposal if isinstance(network.head, ProposedHead) else "target"],
+        hooks=(*[StockAugmentation()] * bool(network.stock), *[Recurrence(f"memory.{name}")] * bool(network.memory)),
         risk_ramp_steps=settings.risk_ramp_steps,
     )
 
@@ -119,19 +123,22 @@ def _reader(name: str, settings: LearnerSettings, actors: Mapping[str, Actor]) -
     )
 
 
-def _target(settings: LearnerSettings, head: Head) -> Target:
-    if settings.critics:  # Of single atoms, only the lowest stays, as in SAC.
-        return SoftBootstrap(settings.dropped_share if head.offers_distribution else 1 - 1 / settings.critics)
-    equal = isinstance(head, ProposedHead) and settings.fraction_weighting == "equal"
+def _target(settings: LearnerSettings, network: Network) -> Target:
+    head = network.head
+    equal = isinstance(head, ProposedHead) and not settings.critics and settings.fraction_weighting == "equal"
     if settings.munchausen:
         constants = settings.munchausen_temperature, settings.munchausen_scale, settings.munchausen_clip
         return Munchausen(*constants, settings.munchausen_mixture or not head.actions_share_probabilities, equal)
     if settings.loss == "sarsa":
-        return Sarsa(equal)
+        return Sarsa(network.actions.unknown, equal)
     if settings.loss == "mc_return":
         return MonteCarlo()
     selects, evaluates = (settings.loss in (loss, "double_q_pv") for loss in ("double_q_p", "double_q_v"))
-    return Bootstrap(settings.double, selects, evaluates, equal and not evaluates)
+    dropped_share = None
+    if isinstance(critic := network.critic, ActionAsInput):  # Of single atoms, only the lowest stays, as in SAC.
+        dropped_share = settings.dropped_share if head.offers_distribution else 1 - 1 / len(critic.members)
+    double = isinstance(network.selector, LearnedActor) or settings.double  # An actor has no target network.
+    return Bootstrap(double, selects, evaluates, equal and not evaluates, dropped_share)
 
 
 def _target_update(

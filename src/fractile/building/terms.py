@@ -10,8 +10,8 @@ import equinox as eqx
 import jax
 
 from fractile.agents.actor import Actor
-from fractile.agents.actor_critic import ActorObjective, critic_difference
-from fractile.agents.episode_risk import WorthDifference
+from fractile.agents.episode_risk import UtilityDifference
+from fractile.agents.selectors import ActorObjective, LearnedActor
 from fractile.agents.targets import Bootstrap, Target
 from fractile.agents.terms import (
     Conservative,
@@ -20,6 +20,7 @@ from fractile.agents.terms import (
     Representation,
     behaviour_cloning,
     distillation,
+    selector_losses,
     temporal_difference,
     time_left,
 )
@@ -38,18 +39,19 @@ def build_terms(
     """The user's are known by their places in `loss_terms`, which name their stored weights."""
     network = actor.architecture.skeleton
     terms: dict[str, LossTerm] = {"td": temporal_difference}
-    if network.control is not None:
-        by_lowest = not network.head.offers_distribution
-        objective = ActorObjective(settings.actor_share, settings.entropy, by_lowest, settings.cloning)
-        terms = {"td": critic_difference, "actor": objective}
-    elif "target" not in parts and settings.loss == "q_regression":
+    if "target" not in parts and settings.loss == "q_regression":
         terms = {"td": distillation}
     elif network.ensemble is not None:
         terms["ensemble"] = EnsembleDifference(
             replace(target, double=True) if isinstance(target, Bootstrap) else target
         )
-    if network.worth is not None:
-        terms["worth"] = WorthDifference(settings.double)
+    if isinstance(network.selector, LearnedActor):
+        by_lowest = not network.head.offers_distribution
+        terms["actor"] = ActorObjective(settings.actor_share, settings.entropy, by_lowest, settings.cloning)
+    elif "selector" in parts:
+        terms["selector"] = selector_losses
+    if network.utility is not None:
+        terms["worth"] = UtilityDifference(settings.double)
     if metric := build_metric(settings):
         discount, terminals = settings.gamma**settings.n_step, settings.representation_terminals
         terms["metric"] = Representation(metric, settings.representation_weight, discount, terminals)

@@ -12,6 +12,7 @@ from fractile.settings.run import GameSettings
 if TYPE_CHECKING:
     from fractile.maths.risk import Risk
     from fractile.policies.record import PolicyRecord
+    from fractile.timestep import Inputs
 
 NAME = "eval"
 HELP = "Play a stored policy, and print its score and the quantiles that it predicts."
@@ -84,7 +85,7 @@ def run(arguments: argparse.Namespace) -> None:
             )
     for key, mean in result.info_means().items():
         print(f"Mean {printable(key)}: {mean:.6g}")
-    _print_first_choice(policy, protocol.risk, *result._first)
+    _print_first_choice(policy, protocol.risk, result._first)
 
 
 def _by_level(levels: Iterable[float], values: Iterable[float]) -> str:
@@ -108,27 +109,27 @@ def _game_protocol(policy: "PolicyRecord", env: str) -> dict[str, Any]:
     return {"life_loss_terminal": settings.life_loss_terminal}
 
 
-def _print_first_choice(policy: "PolicyRecord", risk: "Risk", stacks: Any, mask: Any) -> None:
+def _print_first_choice(policy: "PolicyRecord", risk: "Risk", inputs: "Inputs") -> None:
     from fractile.policies.calibration import calibration_of
     from fractile.policies.caveats import quantiles_with_caveats, risk_caveats, source_caveats
-    from fractile.spaces.boxes import BoxSpec
+    from fractile.spaces.factored_actions import FactoredActions
 
-    (quantiles,), caveats = quantiles_with_caveats(policy, stacks, _LEVELS)
-    if isinstance(actions := policy.task.actions, BoxSpec):
-        print(f"\nAt the first observation it plays {actions.label(policy.choose(stacks, None, risk)[0])}.")
+    (quantiles,), caveats = quantiles_with_caveats(policy, inputs, _LEVELS)
+    if isinstance(actions := policy.task.actions, FactoredActions):
+        print(f"\nAt the first observation it plays {actions.label(policy.scores(inputs, risk)[2])}.")
         print("Predicted quantiles of the discounted return:", _by_level(_LEVELS, quantiles[0]))
     else:
-        _print_each_action(policy, risk, stacks, mask, quantiles)
+        _print_each_action(policy, risk, inputs, quantiles)
     for sentence in (source_caveats(policy) | risk_caveats(policy, risk) | caveats).values():
         print(sentence)
     if calibration := calibration_of(policy.forecaster):
         print(calibration)
 
 
-def _print_each_action(policy: "PolicyRecord", risk: "Risk", stacks: Any, mask: Any, quantiles: Any) -> None:
+def _print_each_action(policy: "PolicyRecord", risk: "Risk", inputs: "Inputs", quantiles: Any) -> None:
     from fractile.envs.action_names import action_names
 
-    scores, candidates, chosen = policy.scores(stacks, mask, risk)
+    (scores, candidates, chosen), mask = policy.scores(inputs, risk), inputs.mask
     shown = sorted(sorted(range(len(scores)), key=lambda action: action != chosen)[:_MAX_PRINTED_ACTIONS])
     names = action_names(policy.run, policy.task.actions)
     width = max(10, *(len(printable(names[action], 40)) for action in shown))

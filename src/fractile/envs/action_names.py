@@ -10,8 +10,8 @@ import gymnasium
 from fractile.envs.atari import atari_game
 from fractile.errors import FractileError, import_extra
 from fractile.settings.run import RunSettings
-from fractile.spaces.actions import ActionSpec
-from fractile.spaces.boxes import BoxSpec
+from fractile.spaces.actions import ActionSpace
+from fractile.spaces.discrete_actions import DiscreteActions
 from fractile.spaces.task import Task
 
 _MINATAR = "no-op, left, up, right, down, fire"
@@ -34,7 +34,7 @@ _NAMES = {
 
 def with_offered_names(task: Task, env: Any) -> Task:
     """With the names of the actions, where the environment has them in one of the usual places."""
-    if not isinstance(task.actions, ActionSpec):
+    if not isinstance(task.actions, DiscreteActions):
         return task
     while not (names := _offered(env, task.actions)) and isinstance(env, gymnasium.Wrapper):
         if isinstance(env, gymnasium.ActionWrapper):  # The names under it are of other actions.
@@ -43,7 +43,7 @@ def with_offered_names(task: Task, env: Any) -> Task:
     return replace(task, actions=replace(task.actions, names=names))
 
 
-def _offered(env: Any, actions: ActionSpec) -> tuple[str, ...]:
+def _offered(env: Any, actions: DiscreteActions) -> tuple[str, ...]:
     places = [getattr(env, name, None) for name in ("action_names", "get_action_meanings", "actions")]
     for offer in (*places, getattr(getattr(env, "action_type", None), "actions", None)):
         if isinstance(offer, enum.EnumType):
@@ -61,9 +61,9 @@ def _offered(env: Any, actions: ActionSpec) -> tuple[str, ...]:
     return ()
 
 
-def action_names(run: RunSettings, actions: ActionSpec | BoxSpec) -> list[str]:
-    """Each action as the environment takes it, with its name where that is known. Continuous ones have no list."""
-    if isinstance(actions, BoxSpec):
+def action_names(run: RunSettings, actions: ActionSpace) -> list[str]:
+    """Each action as the environment takes it, with its name where that is known. Factored ones have no list."""
+    if not isinstance(actions, DiscreteActions):
         return []
     env, numbers = run.env, [str(action.tolist()) for action in actions.table]
     if actions.values:

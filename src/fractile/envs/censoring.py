@@ -30,8 +30,8 @@ def evenly_censored(table: StoredTable) -> StoredTable:
         return table
     ended = np.flatnonzero(table.terminated)
     # A stratum is an age and, where actions are a few, an action.
-    width = 1 if table.task.is_continuous else table.task.actions.count
-    strata = _ages(lengths) * width + (0 if table.task.is_continuous else table.actions)
+    width = 1 if table.task.is_factored else table.task.actions.count
+    strata = _ages(lengths) * width + (0 if table.task.is_factored else table.actions)
     of_ended, size = strata[np.cumsum(lengths)[ended] - 1], (lengths.max() + 1) * width
     running = np.bincount((context.running[:, 0] * width + context.running[:, 2]).astype(int), minlength=size)
     ending, steps = (np.bincount(own, minlength=size) for own in (of_ended, strata))

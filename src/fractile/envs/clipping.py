@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from fractile.errors import FractileError, warn
-from fractile.spaces.actions import ActionSpec
-from fractile.spaces.boxes import BoxSpec
+from fractile.spaces.actions import ActionSpace
+from fractile.spaces.factored_actions import FactoredActions
 from fractile.timestep import Played
 
 _REACH = 1.0  # How far outside an action may lie, as a share of its range. Further suggests other units.
@@ -18,12 +18,12 @@ class Clipping:
     clipped: int = 0
     read: int = 0
 
-    def numbers(self, spec: ActionSpec | BoxSpec, actions: Any, count: int) -> Played:
-        if isinstance(spec, ActionSpec):
+    def numbers(self, spec: ActionSpace, actions: Any, count: int) -> Played:
+        if not isinstance(spec, FactoredActions):
             return spec.numbers(actions, count)
         values = spec.values_of(actions, count)
         try:
-            numbers = spec.numbers(values, count, _REACH)
+            numbers = spec.clipped(values, _REACH)
         except FractileError as error:
             raise FractileError(f"{error} That is too far to clip. Check its units, or clip it in the logs.") from None
         self.clipped += int(np.any(spec.is_outside(values), axis=1).sum())

@@ -28,8 +28,8 @@ class Lane:
         self._masked = reader.task.masked or self._mask_method is not None
         self.episode = 0
         self._spec = reader.task.actions
-        self._record: array[Any] = array("f" if reader.task.is_continuous else "h")
-        self._add = self._record.extend if reader.task.is_continuous else self._record.append
+        self._record: array[Any] = array("f" if reader.task.is_factored else "h")
+        self._add = self._record.extend if reader.task.is_factored else self._record.append
         self._steps, self._random = 0, GlobalRandom()
 
     @property
@@ -75,11 +75,15 @@ class Lane:
         self.reset(seed)
         try:
             for action in actions:
-                if (self.mask is not None and not self.mask[action]) or self.step(action)[2]:
+                if not self._is_legal(action) or self.step(action)[2]:
                     return False
         except Exception:  # The episode has taken another course, in which the environment refuses these actions.
             return False
         return self.fingerprint == fingerprint
+
+    def _is_legal(self, action: Any) -> bool:
+        mask, spec = self.mask, self._spec
+        return mask is None or bool(np.all(spec.validated(np.array([action]), mask[None], 1) > spec.unknown))
 
     def _see(self, obs: Any, info: dict[str, Any], reward: float, ended: bool) -> None:
         self.obs = self._reader.obs(obs)

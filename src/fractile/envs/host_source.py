@@ -19,9 +19,8 @@ from fractile.envs.workers import WorkerEnvs
 from fractile.envs.wrappers import running_statistics
 from fractile.errors import FractileError
 from fractile.settings.run import RunSettings
-from fractile.spaces.actions import action_spec
 from fractile.spaces.observations import without_keys
-from fractile.spaces.task import Task
+from fractile.spaces.task import Task, action_space_of
 
 
 class HostSource(Source):
@@ -94,7 +93,7 @@ def _spaces_of(env: Any) -> Spaces:
         raise FractileError(
             f"The environment must set {prefix}observation_space and {prefix}action_space to Gymnasium spaces."
         )
-    action_spec(actions)
+    action_space_of(actions)
     return observations, actions
 
 

@@ -66,7 +66,7 @@ class Reader:
                 )  # The method joins its components' masks.
             legal = task.actions.legal(mask)
         if legal is None and task.masked and ended:
-            return np.ones(task.actions.count, bool)
+            return np.ones(task.actions.mask_size, bool)
         if (legal is not None) != task.masked:
             raise FractileError(
                 f'The environment gives info["{MASK_KEY}"] only at times. Give it from both reset and step, every time.'

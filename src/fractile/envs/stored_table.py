@@ -17,9 +17,10 @@ from fractile.envs.clipping import Clipping
 from fractile.envs.context import Context
 from fractile.envs.episode_groups import Field, write_episode_groups
 from fractile.errors import FractileError, printable
-from fractile.spaces.actions import ActionSpec
+from fractile.spaces.actions import ActionSpace
 from fractile.spaces.allowed import among
-from fractile.spaces.boxes import BoxSpec
+from fractile.spaces.discrete_actions import DiscreteActions
+from fractile.spaces.factored_actions import FactoredActions
 from fractile.spaces.observations import Leaf
 from fractile.spaces.rows import coded, folded, is_known, key_for, label_of
 from fractile.spaces.task import Task
@@ -84,7 +85,7 @@ class StoredTable:
     def _mask(self, task: Task, rows: Bool[np.ndarray, " tick"]) -> Bool[np.ndarray, "tick 1 action"] | None:
         if not self.allowed and task.allowed:
             raise FractileError(f"The policy obeys the column {task.allowed!r}. Import this table with --allowed too.")
-        if not self.allowed or not task.masked or isinstance(spec := task.actions, BoxSpec):
+        if not self.allowed or not task.masked or not isinstance(spec := task.actions, DiscreteActions):
             return None
         mask, known = np.zeros((rows.sum(), 1, spec.count), bool), _numbers_by_name(spec)
         names, numbers = list(known), np.array(list(known.values()))
@@ -126,13 +127,13 @@ class StoredTable:
             raise FractileError(f"{invalid.invalidity}. Correct the table, and import it again.")
         return tuple(leaf[:, None] for leaf in leaves)
 
-    def _played(self, spec: ActionSpec | BoxSpec, logged: np.ndarray, strange: int | None, clip: Clipping) -> Played:
+    def _played(self, spec: ActionSpace, logged: np.ndarray, strange: int | None, clip: Clipping) -> Played:
         own = self.task.actions
-        if isinstance(spec, ActionSpec) and isinstance(own, ActionSpec):
+        if isinstance(spec, DiscreteActions) and isinstance(own, DiscreteActions):
             return self._numbers(own, spec, strange)[logged]
-        if isinstance(spec, ActionSpec):
+        if not isinstance(spec, FactoredActions):
             raise FractileError(f"The dataset's actions are continuous, and here they are {spec.text}.")
-        if isinstance(own, ActionSpec):
+        if not isinstance(own, FactoredActions):
             raise FractileError("The dataset's actions are a few choices. Import it again with --continuous.")
         logged = np.clip(logged, own.low, own.high)  # The import has told of those that lie far outside.
         amounts = dict(zip(own.names, logged.T)) if spec.names else logged
@@ -141,7 +142,7 @@ class StoredTable:
         return clip.numbers(spec, amounts, len(logged))
 
     @staticmethod
-    def _numbers(own: ActionSpec, spec: ActionSpec, strange: int | None) -> Int[np.ndarray, " action"]:
+    def _numbers(own: DiscreteActions, spec: DiscreteActions, strange: int | None) -> Int[np.ndarray, " action"]:
         known = _numbers_by_name(spec)
         labels = [label_of(value) for value in own.values]
         if (unknown := [label for label in labels if label not in known]) and (strange is None or unknown == labels):
@@ -159,6 +160,6 @@ class StoredTable:
         return fields | {"observations": Field(self.observations, self.lengths + 1)}
 
 
-def _numbers_by_name(spec: ActionSpec) -> dict[str, int]:
+def _numbers_by_name(spec: DiscreteActions) -> dict[str, int]:
     known = {} if spec.values else {str(action): number for number, action in enumerate(spec.table.tolist())}
     return known | {name: number for number, name in enumerate(spec.names)}

@@ -79,7 +79,7 @@ def telling_past(fit: Fit, least_correlation: float) -> list[Float[np.ndarray, "
 def _pasts(logs: Logs) -> Iterator[Float[np.ndarray, " tick"]]:
     """Of each action and of the reward: the total, a fading total, and the last few. Of a column: its last value."""
     before = np.roll(logs.logged, 1, axis=0)
-    if logs.is_continuous:
+    if logs.is_factored:
         events = list(before.T[:_MOST_ACTIONS])
     else:
         actions, counts = np.unique(logs.logged[logs.steps], return_counts=True)

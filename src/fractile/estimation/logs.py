@@ -103,13 +103,13 @@ class Logs:
         return self.age * ((self.gamma == 1 or mostly_terminate(self.first, self.cut)) and self.onward.any())
 
     @property
-    def is_continuous(self) -> bool:
+    def is_factored(self) -> bool:
         return self.chosen.ndim > 1
 
     @cached_property
     def offsets(self) -> Float[np.ndarray, "step dimension"]:
         """From the policy's continuous action to the logged one, in robust standard deviations of those."""
-        if not self.is_continuous:
+        if not self.is_factored:
             return np.zeros((len(self.steps), 0), np.float32)
         low, high = np.quantile(logged := self.logged[self.steps], [0.05, 0.95], axis=0)
         return ((logged - self.chosen[self.steps]) / np.maximum((high - low) / 3.29, _LEAST_SPREAD)).astype(np.float32)
@@ -117,7 +117,7 @@ class Logs:
     @cached_property
     def agrees(self) -> StepFlags:
         """Whether each decision was the policy's too. Continuous ones need only be near."""
-        if self.is_continuous:
+        if self.is_factored:
             return (np.mean(self.offsets**2, axis=1) < _NEAR**2) & (np.abs(self.offsets).max(axis=1) < _NEAR_IN_EACH)
         return self.logged[self.steps] == self.chosen[self.steps]
 
@@ -143,7 +143,7 @@ class Logs:
     @cached_property
     def state(self) -> Columns:
         """What a value depends on. That includes the policy's choice, since it may jump where that changes."""
-        chosen = Columns.of(self.chosen, not self.is_continuous)
+        chosen = Columns.of(self.chosen, not self.is_factored)
         return Columns.joined(self.columns.only(~self.calendar), chosen, Columns.of(self.clock))
 
 

@@ -37,7 +37,7 @@ def fitted_propensities(logs: Logs) -> Propensities:
     stands_apart = next_rarest.sum() / 3 > _SURPRISING + 3 * logs.agrees[is_rare].sum()
     in_a_gap = (is_rare & stands_apart) | _never_followed(logs, rows.values, fitted, fold % 2 == 0)
     ratios = 1 / (chances if logs.propensity is None else logs.propensity)[logs.agrees]
-    if logs.is_continuous:  # A logged density lacks the size of the neighbourhood.
+    if logs.is_factored:  # A logged density lacks the size of the neighbourhood.
         ratios *= len(chances) / ratios.sum()
     return Propensities(ratios, (is_rare | in_a_gap) & ~logs.agrees, in_a_gap & ~logs.agrees)
 

@@ -8,7 +8,7 @@ from fractile.estimation.columns import is_wide, narrowed
 from fractile.estimation.stitching import Player
 from fractile.maths.risk import Risk
 from fractile.policies.record import Episodes, PolicyRecord
-from fractile.timestep import Leaves, Played, Tick
+from fractile.timestep import Inputs, Played, Tick
 
 _LANES, _ROUND_BYTES = 256, 50_000_000
 
@@ -33,8 +33,8 @@ def shadowed(
         at, live = np.minimum(firsts + offset, lasts), firsts + offset <= lasts
         shown = Tick.showing(ticks.obs, ticks.mask, ticks.restarted, ticks.reward)
         action = playing.act(jax.tree.map(lambda array, at=at: array[at], shown))
-        results = at, action, describe(policy.params, playing.state.stacks, policy.task.actions.places(action))
-        playing.played(np.maximum(logged[at], 0))
+        results = at, action, describe(policy.params, playing.inputs, policy.task.actions.places(action))
+        playing.played(np.maximum(logged[at], policy.task.actions.unknown + 1))
         found.append([np.asarray(own)[live] for own in results])
     at, chosen, known = (np.concatenate(own) for own in zip(*found))
     order = np.argsort(at)
@@ -57,11 +57,11 @@ def most_lanes(ticks: Tick) -> int:
     return max(1, _ROUND_BYTES * len(ticks.reward) // sum(leaf.nbytes for leaf in ticks.obs))
 
 
-def _described(policy: PolicyRecord, params: dict, stacks: Leaves, action: jax.Array) -> Float[jax.Array, "lane known"]:
+def _described(policy: PolicyRecord, params: dict, inputs: Inputs, action: jax.Array) -> Float[jax.Array, "lane known"]:
     network, functions = policy.functions.actor.architecture.bind(params), policy.functions
-    known = [functions.q_values(params, stacks, policy.forecaster)[np.arange(len(action)), action][:, None]]
-    known += [narrowed(network.stepped(stacks)[0])] if network.memory else []
-    known += [stacks[-1][:, 0, :1]] if network.stock else []
+    known = [functions.q_values(params, inputs, policy.forecaster)[np.arange(len(action)), action][:, None]]
+    known += [narrowed(network.stepped(inputs)[0])] if network.memory else []
+    known += [inputs.stock.surplus[:, None]] if inputs.stock else []
     if policy.run.frame_stack > 1 or any(map(is_wide, policy.task.observations.leaves)):
-        known.append(narrowed(functions.features(params, stacks)))
+        known.append(narrowed(functions.features(params, inputs)))
     return jax.numpy.concatenate(known, axis=1)

@@ -16,8 +16,8 @@ from fractile.maths.risk import Risk
 from fractile.networks.encoder import Encoder, channel_axis
 from fractile.networks.scales import Moments
 from fractile.policies.record import PolicyRecord
-from fractile.spaces.actions import ActionSpec
-from fractile.spaces.boxes import BoxSpec
+from fractile.spaces.actions import ActionSpace
+from fractile.spaces.factored_actions import FactoredActions
 from fractile.spaces.observations import MASK_KEY, Leaf
 from fractile.timestep import Leaves
 
@@ -25,7 +25,7 @@ OBSERVATIONS = 16
 # As a share of the largest value. bfloat16 has 8 bits, and runtimes round to it at other places than JAX does.
 _TOLERANCE = {"float32": 1e-3, "bfloat16": 5e-2}
 # A quantile jumps where two atoms of unequal weight swap places, which rounding can make them do.
-_SHARE_OF_QUANTILES = 0.99
+_SHARE_OF_QUANTILES, _SHARE_OF_WHOLE_NUMBERS = 0.99, 0.9
 
 
 def check_agrees(content: bytes, policy: PolicyRecord, risk: Risk, levels: Sequence[float]) -> None:
@@ -40,10 +40,11 @@ def check_agrees(content: bytes, policy: PolicyRecord, risk: Risk, levels: Seque
     with jax.default_matmul_precision("highest"):  # A GPU would multiply more coarsely than the runtime does.
         answer = jax.jit(partial(answers, policy, risk, levels))
         expected = jax.device_get(answer((policy.acting_params, policy.forecaster), (stacks, legal, carried)))
-    action, tolerance = exported.pop("action"), _TOLERANCE[policy.learner_settings.precision]
+    chosen = {name: exported.pop(name) for name in list(exported) if name.split(".")[0] == "action"}
+    tolerance = _TOLERANCE[policy.learner_settings.precision]
     exported.pop("action_name", None)
     unit = max(np.abs(expected[name]).max() for name in ("quantiles", "q_values"))
-    agreement = {"action": _is_as_good(policy.task.actions, action, expected, tolerance)}
+    agreement = {"action": _is_as_good(policy.task.actions, chosen, expected, tolerance)}
     for name, values in exported.items():
         near = np.abs(values - expected[name]) <= tolerance * max(unit, np.abs(expected[name]).max())
         agreement[name] = near.mean() >= (_SHARE_OF_QUANTILES if name == "quantiles" else 1)
@@ -54,11 +55,16 @@ def check_agrees(content: bytes, policy: PolicyRecord, risk: Risk, levels: Seque
         )
 
 
-def _is_as_good(actions: ActionSpec | BoxSpec, action: np.ndarray, expected: Any, tolerance: float) -> Any:
-    if isinstance(actions, BoxSpec):
-        ranges = np.subtract(actions.high, actions.low).reshape(actions.shape)
-        return np.all(np.abs(action - expected["action"]) <= tolerance * ranges + np.spacing(np.abs(action)))
-    scores, rows, numbers = expected["scores"], np.arange(OBSERVATIONS), actions.numbers(action, OBSERVATIONS)
+def _is_as_good(actions: ActionSpace, chosen: dict[str, np.ndarray], expected: Any, tolerance: float) -> Any:
+    if isinstance(actions, FactoredActions):
+        ours, theirs = (
+            np.hstack([own[name].reshape(OBSERVATIONS, -1) for name in chosen]) for own in (chosen, expected)
+        )
+        near = np.abs(ours - theirs) <= tolerance * np.subtract(actions.high, actions.low) + np.spacing(np.abs(ours))
+        # Rounding may tip a whole number, or a tie between two choices.
+        return near[:, ~actions.is_whole].all() and near.mean() >= _SHARE_OF_WHOLE_NUMBERS
+    scores, rows = expected["scores"], np.arange(OBSERVATIONS)
+    numbers = actions.numbers(chosen["action"], OBSERVATIONS)
     legal = expected["candidates"]
     allowed = True if legal is None else (legal | ~legal.any(axis=1, keepdims=True))[rows, numbers]
     # Another action is as good where two scores tie.
@@ -73,7 +79,7 @@ def random_inputs(policy: PolicyRecord) -> tuple[Leaves, Any]:
     drawn = task.observations.packed([_random(leaf, batch, generator) for leaf in task.observations.named])
     stacks = tuple(map(partial(_at_scale, network.encoder), task.observations.leaves, drawn, network.scales.obs))
     if task.masked and task.observations.mask_leaf is None:
-        return stacks, generator.random((OBSERVATIONS, task.actions.count)) < 0.5
+        return stacks, generator.random((OBSERVATIONS, task.actions.mask_size)) < 0.5
     return stacks, task.legal(tuple(stack[:, -1] for stack in stacks), None, (OBSERVATIONS,))
 
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict
 from importlib.metadata import version
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,8 +20,8 @@ from fractile.part_names import without_checksum
 from fractile.policies.calibration import calibration_of
 from fractile.policies.forecaster import AnyForecaster
 from fractile.policies.record import PolicyRecord
-from fractile.spaces.actions import ActionSpec
-from fractile.spaces.boxes import BoxSpec
+from fractile.spaces.discrete_actions import DiscreteActions
+from fractile.spaces.factored_actions import FactoredActions
 
 _IR_VERSION = 8  # The oldest that has the operator set, so that older runtimes read the file.
 _MAX_BYTES = 2_000_000_000  # Of a protocol buffer.
@@ -50,7 +50,7 @@ def input_ports(policy: PolicyRecord) -> list[Port]:
             name += "_"
         ports[name] = Port(name, leaf.declared, frames + leaf.shape)
     separate_mask = task.masked and task.observations.mask_leaf is None
-    return [*ports.values(), *([Port("mask", "bool", (task.actions.count,))] if separate_mask else [])]
+    return [*ports.values(), *([Port("mask", "bool", (task.actions.mask_size,))] if separate_mask else [])]
 
 
 def state_ports(policy: PolicyRecord) -> list[Port]:
@@ -60,16 +60,25 @@ def state_ports(policy: PolicyRecord) -> list[Port]:
 
 
 def output_ports(policy: PolicyRecord, risk: Risk, levels: Sequence[float], names: bool = True) -> list[Port]:
-    if isinstance(actions := policy.task.actions, BoxSpec):
-        ports = ("action", actions.shape), ("q_values", ()), ("quantiles", (len(levels),))
-        return [Port(name, "float32", shape) for name, shape in ports]
+    carried = [port._replace(name="next_state") for port in state_ports(policy)[1:]]
+    if isinstance(actions := policy.task.actions, FactoredActions):
+        predictions = Port("q_values", "float32", ()), Port("quantiles", "float32", (len(levels),))
+        return [*action_ports(actions), *predictions, *carried]
     return [
         Port("action", "int64", actions.shape),
         Port("q_values", "float32", (actions.count,)),
         Port("quantiles", "float32", (actions.count, len(levels))),
         *([] if policy.maximises_mean(risk) else [Port("scores", "float32", (actions.count,))]),
-        *(port._replace(name="next_state") for port in state_ports(policy)[1:]),
+        *carried,
         *([Port("action_name", "str", ())] if policy.task.is_of_a_table and names else []),
+    ]
+
+
+def action_ports(actions: FactoredActions) -> list[Port]:
+    """One for each array of the action."""
+    return [
+        Port(".".join(map(str, ("action", *path))), "int64" if leaf.kinds else "float32", leaf.shape)
+        for path, leaf, _ in actions.leaves()
     ]
 
 
@@ -87,10 +96,12 @@ def answers(policy: PolicyRecord, risk: Risk, levels: Sequence[float], arrays: A
         "q_values": functions.q_values(params, seen, forecaster),
         "quantiles": functions.quantiles(params, seen, forecaster, jnp.asarray(levels, jnp.float32)).values,
         "scores": functions.scores(params, seen, risk),
-        "candidates": functions.candidates(params, seen, legal),
+        "candidates": functions.candidates(params, seen),
     }
-    if isinstance(actions := policy.task.actions, BoxSpec):
-        return {name: found[name][:, 0] for name in ("q_values", "quantiles")} | {"action": actions.scaled(action, jnp)}
+    if isinstance(actions := policy.task.actions, FactoredActions):
+        found |= {name: found[name][:, 0] for name in ("q_values", "quantiles")}
+        for port, (_, leaf, own) in zip(action_ports(actions), actions.leaves()):
+            found[port.name] = leaf.values(action[:, own], jnp).reshape(len(action), *leaf.shape)
     return found | ({"next_state": next_state} if carried else {})
 
 
@@ -111,13 +122,13 @@ def policy_model(
     stacks = tuple(item(port, (policy.run.frame_stack, *leaf.shape), leaf.dtype) for port, leaf in zip(inputs, leaves))
     mask = item(inputs[-1], inputs[-1].shape, bool) if len(inputs) > len(leaves) else None
     carried = tuple(item(port, port.shape, np.float32) for port in state_ports(policy))
-    number, *others = translated(
-        graph, declared_answers, (policy.acting_params, policy.forecaster), (stacks, mask, carried)
-    )
-    named = (
-        {"action": number.name} if isinstance(task.actions, BoxSpec) else _looked_up(graph, task.actions, number, names)
-    )
-    nodes, constants = graph.finished(named | {port.name: own.name for port, own in zip(outputs[1:], others)})
+    values = translated(graph, declared_answers, (policy.acting_params, policy.forecaster), (stacks, mask, carried))
+    named = {port.name: own.name for port, own in zip(outputs, values)}
+    if isinstance(task.actions, DiscreteActions):
+        named |= _looked_up(graph, task.actions, values[0], names)
+    else:
+        named |= {port.name: graph.cast(named[port.name], np.int64) for port in outputs if port.dtype == "int64"}
+    nodes, constants = graph.finished(named)
     if (size := sum(len(constant.raw_data) for constant in constants)) > _MAX_BYTES:
         raise FractileError(f"This network takes {size / 1e9:.1f} GB, and an ONNX file holds 2. Train a smaller one.")
     model = helper.make_model(
@@ -132,7 +143,7 @@ def policy_model(
     return model
 
 
-def _looked_up(graph: Graph, actions: ActionSpec, number: Value, names: bool) -> dict[str, str]:
+def _looked_up(graph: Graph, actions: DiscreteActions, number: Value, names: bool) -> dict[str, str]:
     tables = {"action": actions.table.astype(np.int64)}
     tables |= {"action_name": np.array(actions.names)} if actions.is_of_a_table and names else {}
     return {name: graph.node("Gather", table, number) for name, table in tables.items()}
@@ -156,8 +167,8 @@ def _metadata(policy: PolicyRecord, risk: Risk, levels: Sequence[float]) -> dict
         "calibration": (calibration := calibration_of(policy.forecaster)) and asdict(calibration),
         "gamma": policy.learner_settings.gamma,
         "actions": {"low": actions.low, "high": actions.high}
-        if isinstance(actions, BoxSpec)
-        else actions.table.tolist(),
+        if isinstance(actions, FactoredActions)
+        else cast(DiscreteActions, actions).table.tolist(),
         "action_names": list(run.action_names or task.actions.names),
         "observations": {port.name: leaf.path for port, leaf in zip(input_ports(policy), task.observations.named)},
         "categories": {

@@ -1,7 +1,8 @@
 """The frozen policy's play, as the forecaster sees it."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -12,9 +13,7 @@ from fractile.envs.vector_env import VectorEnv
 from fractile.policies.forecaster import View
 from fractile.policies.record import Episodes, PolicyRecord
 from fractile.seeds import derived_seed
-from fractile.spaces.actions import ActionSpec
-from fractile.spaces.boxes import BoxSpec
-from fractile.timestep import Leaves, Played, Tick, choose_lanes
+from fractile.timestep import Inputs, Played, Tick, choose_lanes
 
 _LATE, _LATEST = 0.75, 0.88  # Shares of the play, between which the random actions begin.
 _LEAST_EPSILON = 0.1
@@ -59,11 +58,11 @@ def play(policy: PolicyRecord, envs: VectorEnv, steps: int, seed: int, pause: Ca
         exploring = exploring | (tick.restarted & is_late) | (index >= (_LATEST if ends else _LATE) * ticks)
 
         action, deviated = episodes.act(tick), np.zeros(lanes, bool)
-        row = own_row = viewer.add(episodes.state.stacks, action, acting)
+        row = own_row = viewer.add(episodes.inputs, action, acting)
         if exploring.any():  # Short episodes get about one random action each.
             deviated = acting & exploring & (generator.random(lanes) < max(_LEAST_EPSILON, ends / max(1, ended_steps)))
-            action = choose_lanes(deviated, _other(action, tick.mask, envs.task.actions, generator), action)
-            row = np.where(deviated, viewer.add(episodes.state.stacks, action, deviated), row)
+            action = choose_lanes(deviated, envs.task.actions.perturbed(action, tick.mask, generator), action)
+            row = np.where(deviated, viewer.add(episodes.inputs, action, deviated), row)
             episodes.played(action)
         if made and not resets:
             made[-1].next_row[~made[-1].last] = own_row[~made[-1].last]
@@ -88,29 +87,19 @@ def play(policy: PolicyRecord, envs: VectorEnv, steps: int, seed: int, pause: Ca
     return viewer.view(), played
 
 
-def _other(action: Played, mask: Any, actions: ActionSpec | BoxSpec, generator: np.random.Generator) -> Played:
-    """Another legal action, if there is one. A continuous one lies some way towards a uniform draw."""
-    if isinstance(actions, BoxSpec):
-        share = np.minimum(1, 1.5 * generator.random((len(action), 1)))
-        return (action + share * (generator.uniform(-1, 1, action.shape) - action)).astype(action.dtype)
-    draws = np.where(True if mask is None else mask, generator.random((len(action), actions.count)), -2)
-    draws[np.arange(len(action)), action] = -1
-    return draws.argmax(axis=1).astype(action.dtype)
-
-
 class _Viewer:
     """Computes the view in chunks of one size, which compile once and keep few frames in memory."""
 
     def __init__(self, policy: PolicyRecord) -> None:
         self._policy, self._rows, self._viewed = policy, 0, 0
-        self._waiting: list[tuple[np.ndarray, ...]] = []
+        self._waiting: list[Inputs] = []
         self._views: list[View] = []
 
-    def add(self, stacks: Leaves, action: Played, wanted: Bool[np.ndarray, " lane"]) -> Int[np.ndarray, " lane"]:
+    def add(self, inputs: Inputs, action: Played, wanted: Bool[np.ndarray, " lane"]) -> Int[np.ndarray, " lane"]:
         """Gives the row of each wanted lane."""
         rows = np.where(wanted, self._rows + np.cumsum(wanted) - 1, _NO_ROW)
-        self._waiting.append(tuple(np.asarray(array)[wanted] for array in (*stacks, action)))
-        self._rows += len(self._waiting[-1][0])
+        self._waiting.append(jax.tree.map(lambda array: np.asarray(array)[wanted], inputs._replace(action=action)))
+        self._rows += int(np.count_nonzero(wanted))
         if self._rows - self._viewed >= _CHUNK_ROWS:
             self._compute((self._rows - self._viewed) // _CHUNK_ROWS)
         return rows
@@ -120,9 +109,10 @@ class _Viewer:
         return View(*(np.concatenate(parts)[: self._rows] for parts in zip(*self._views)))
 
     def _compute(self, chunks: int) -> None:
-        waiting = [np.concatenate(parts) for parts in zip(*self._waiting)]
+        waiting = jax.tree.map(lambda *parts: np.concatenate(parts), *self._waiting)
         for first in range(0, chunks * _CHUNK_ROWS, _CHUNK_ROWS):
-            *stacks, action = (array.take(range(first, first + _CHUNK_ROWS), axis=0, mode="clip") for array in waiting)
-            self._views.append(jax.device_get(self._policy.view(tuple(stacks), action)))
-        self._waiting = [tuple(array[chunks * _CHUNK_ROWS :] for array in waiting)]
+            take = partial(np.take, indices=range(first, first + _CHUNK_ROWS), axis=0, mode="clip")
+            inputs = jax.tree.map(take, waiting)
+            self._views.append(jax.device_get(self._policy.view(inputs, inputs.action)))
+        self._waiting = [jax.tree.map(lambda array: array[chunks * _CHUNK_ROWS :], waiting)]
         self._viewed += chunks * _CHUNK_ROWS

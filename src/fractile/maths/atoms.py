@@ -52,6 +52,8 @@ class Atoms(NamedTuple):
 
 
 def chosen(per_action: Float[Array, "batch action *rest"], action: Int[Array, " batch"]) -> Float[Array, "batch *rest"]:
+    if per_action.shape[1] == 1:
+        return per_action[:, 0]
     # A masked sum, because the gradient of a gather is a scatter, which is slow.
     is_chosen = jnp.arange(per_action.shape[1])[None, :] == action[:, None]
     return jnp.sum(jnp.where(is_chosen.reshape(is_chosen.shape + (1,) * (per_action.ndim - 2)), per_action, 0), axis=1)

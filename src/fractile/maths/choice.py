@@ -24,12 +24,6 @@ def best_score(scores: Scores, mask: Mask) -> Float[Array, " batch"]:
     return jnp.max(legal_only(scores, mask), axis=-1)
 
 
-def epsilon_greedy(
-    scores: Scores, mask: Mask, epsilon: Float[Array, ""] | float, uniforms: Float[Array, "batch action+1"]
-) -> Int[Array, " batch"]:
-    return greedy(jnp.where(uniforms[:, :1] < epsilon, uniforms[:, 1:], scores), mask)
-
-
 def soft_maximum(scores: Scores, mask: Mask) -> Float[Array, " batch"]:
     return logsumexp(legal_only(scores, mask), axis=-1)
 

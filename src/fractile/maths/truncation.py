@@ -12,6 +12,8 @@ from fractile.maths.atoms import Atoms
 
 def pooled(distributions: Sequence[Atoms]) -> Atoms:
     """Their even mixture."""
+    if len(distributions) == 1:
+        return distributions[0]
     values, probabilities = (jnp.concatenate(arrays, axis=-1) for arrays in zip(*distributions))
     return Atoms(values, probabilities / len(distributions))
 

@@ -12,6 +12,8 @@ import jax.numpy as jnp
 
 Params = dict[str, Any]  # Arrays, NumPy's or JAX's, by dotted names. Checkpoints store these names.
 Tree = TypeVar("Tree")
+# The fields of a network whose arrays are stored under other names.
+_STORED_AS = {"critic.members.": "control.critics.", "selector.": "control.actor.", "utility.": "worth."}
 
 
 class Role(enum.StrEnum):
@@ -95,7 +97,8 @@ def with_arrays(tree: Tree, arrays: Params) -> Tree:
 
 
 def _name(path: jax.tree_util.KeyPath) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=".")
+    name = jax.tree_util.keystr(path, simple=True, separator=".")
+    return next((stored + name.removeprefix(own) for own, stored in _STORED_AS.items() if name.startswith(own)), name)
 
 
 def _is_array(leaf: object) -> bool:

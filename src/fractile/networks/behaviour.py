@@ -12,15 +12,16 @@ from jax import Array
 from jax.lax import stop_gradient
 from jaxtyping import Bool, Float
 
+from fractile.maths.action_distribution import Vectors, masked_logits
 from fractile.maths.atoms import chosen
 from fractile.maths.choice import Mask, best_score, legal_only, soft_maximum
-from fractile.maths.squashed import Vectors
 from fractile.networks.action_ranges import ActionRanges
 from fractile.networks.architecture import Role, in_role, untrained
-from fractile.networks.control import Trunk
 from fractile.networks.coverage import Coverage
+from fractile.networks.critics import Trunk
 from fractile.networks.dense import Dense
 from fractile.networks.torsos import Features
+from fractile.spaces.factored_actions import FactoredActions
 from fractile.timestep import Leaves, Played
 
 _LEAST_STD = 0.004  # Of actions from -1 to 1. A rule that never varied would otherwise have an infinite density.
@@ -50,6 +51,18 @@ class Behaviour(eqx.Module):
     @abc.abstractmethod
     def observed(self, features: Features) -> "Behaviour": ...
 
+    @abc.abstractmethod
+    def supported(self, stacks: Leaves, features: Features, mask: Mask) -> Mask:
+        """Of the discrete choices. They are among the legal ones, so there is always one."""
+
+    def distance_from_support(self, features: Features, action: Played) -> Float[Array, " batch"]:
+        """Of the ordered components, in standard deviations. The gradient reaches the action alone."""
+        return jnp.zeros(len(action))
+
+    def within_support(self, features: Features, action: Played) -> Played:
+        """With the ordered components drawn towards the logged mean until they are supported."""
+        return action
+
 
 class DiscreteBehaviour(Behaviour):
     """Its outputs are logits. A rarer action is supported too, in a state that the dataset covers well enough.
@@ -68,7 +81,6 @@ class DiscreteBehaviour(Behaviour):
         return soft_maximum(logits, mask) - chosen(logits, action)
 
     def supported(self, stacks: Leaves, features: Features, mask: Mask) -> Bool[Array, "batch action"]:
-        """Among the legal actions, so there is always one."""
         logits = legal_only(self.outputs(features), mask)
         share = jnp.minimum(jnp.maximum(_LEAST_VISITS * self.coverage.leverage(features), _LEAST_SHARE), self.support)
         likely = logits >= (best_score(logits, None) + jnp.log(share))[:, None]
@@ -78,9 +90,10 @@ class DiscreteBehaviour(Behaviour):
         return jnp.where(jnp.any(in_range, axis=1, keepdims=True), in_range, likely)
 
 
-class GaussianBehaviour(Behaviour):
-    """Its outputs give a mean and a standard deviation. Its support is an ellipsoid around that mean."""
+class FactoredBehaviour(Behaviour):
+    """Its outputs give a normal for the ordered components, whose support is an ellipsoid, and each choice's logits."""
 
+    actions: FactoredActions = eqx.field(static=True)
     typical_log_std: Any = untrained()
 
     def observed(self, features: Features) -> Behaviour:
@@ -89,20 +102,29 @@ class GaussianBehaviour(Behaviour):
 
     def negative_log_likelihood(self, features: Features, action: Vectors, mask: Mask) -> Float[Array, " batch"]:
         """Weighted by the variance, or the states that it fits well would starve the others (Seitzer et al. 2022)."""
-        mean, std = self._moments(features)
-        return jnp.sum(stop_gradient(std**2) * (((action - mean) / std) ** 2 / 2 + jnp.log(std)), axis=1)
+        (mean, std), ordered = self._moments(features), self.actions.ordered_of(action)
+        of_ordered = stop_gradient(std**2) * (((ordered - mean) / std) ** 2 / 2 + jnp.log(std))
+        return jnp.concatenate([of_ordered, *self._of_choices(features, action, mask)], axis=1).sum(axis=1)
 
     def errors(self, features: Features, action: Vectors, mask: Mask) -> Float[Array, " batch"]:
-        return jnp.abs(action - self._moments(features)[0]).mean(axis=1)
+        of_ordered = jnp.abs(self.actions.ordered_of(action) - self._moments(features)[0])
+        return jnp.concatenate([of_ordered, *self._of_choices(features, action, mask)], axis=1).mean(axis=1)
+
+    def supported(self, stacks: Leaves, features: Features, mask: Mask) -> Mask:
+        if not self.actions.mask_size:
+            return mask
+        logits = self._logits(features, mask)
+        return self.actions.flags_of(logits >= logits.max(axis=2, keepdims=True) + math.log(self.support))
 
     def distance_from_support(self, features: Features, action: Vectors) -> Float[Array, " batch"]:
-        """In standard deviations. The gradient reaches the action alone."""
         return jax.nn.relu(self._distance(features, action)[1] - self._radius)
 
     def within_support(self, features: Features, action: Vectors) -> Vectors:
-        """The action, drawn towards the mean until it is supported."""
-        mean, distance = self._distance(features, action)
-        return jnp.clip(mean + (action - mean) * jnp.minimum(self._radius / distance, 1)[:, None], -1, 1)
+        if not len(self.actions.ordered):
+            return action
+        (mean, distance), ordered = self._distance(features, action), self.actions.ordered_of(action)
+        ordered = jnp.clip(mean + (ordered - mean) * jnp.minimum(self._radius / distance, 1)[:, None], -1, 1)
+        return self.actions.assembled(ordered, self.actions.indices(action, jnp), jnp)
 
     @property
     def _radius(self) -> float:
@@ -111,8 +133,17 @@ class GaussianBehaviour(Behaviour):
     def _distance(self, features: Features, action: Vectors) -> tuple[Vectors, Float[Array, " batch"]]:
         mean, std = stop_gradient(self._moments(features))
         std = jnp.minimum(std, _MOST_STD * jnp.exp(self.typical_log_std)[None, :])
-        return mean, jnp.sqrt(jnp.sum(((action - mean) / std) ** 2, axis=1) + 1e-6)
+        return mean, jnp.sqrt(jnp.sum(((self.actions.ordered_of(action) - mean) / std) ** 2, axis=1) + 1e-6)
 
     def _moments(self, features: Features) -> tuple[Vectors, Vectors]:
-        mean, log_std = jnp.split(self.outputs(features), 2, axis=1)
+        mean, log_std = jnp.split(self.outputs(features)[:, : 2 * len(self.actions.ordered)], 2, axis=1)
         return jnp.tanh(mean), _LEAST_STD + jax.nn.sigmoid(log_std)
+
+    def _logits(self, features: Features, mask: Mask) -> Float[Array, "batch choice value"]:
+        return masked_logits(self.actions, self.outputs(features)[:, -self.actions.mask_size :], mask)
+
+    def _of_choices(self, features: Features, action: Vectors, mask: Mask) -> list[Float[Array, "batch choice"]]:
+        """Their negative log-likelihoods, where there are any."""
+        if (indices := self.actions.indices(action, jnp)) is None:
+            return []
+        return [-jnp.take_along_axis(jax.nn.log_softmax(self._logits(features, mask)), indices[..., None], 2)[..., 0]]

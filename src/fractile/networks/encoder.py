@@ -17,7 +17,7 @@ from fractile.timestep import Leaves
 
 VECTOR = "vector"
 _NUMBER, _FLAG, _CODE, _MISSING = range(4)
-Inputs = dict[str, Float[Array, "batch *shape"]]
+Encoded = dict[str, Float[Array, "batch *shape"]]
 
 
 def channel_axis(leaf: Leaf, channels_first: bool | None) -> int | None:
@@ -68,10 +68,10 @@ class Encoder:
             for leaf, stack, scale in zip(self.spec.leaves, stacks, moments)
         )
 
-    def __call__(self, stacks: Leaves, moments: tuple[Moments | None, ...]) -> Inputs:
+    def __call__(self, stacks: Leaves, moments: tuple[Moments | None, ...]) -> Encoded:
         if columns := self.spec.leaves[0].columns:
             return {VECTOR: _row_inputs(columns, materialize(stacks[0]), moments[0])}
-        inputs: Inputs = {}
+        inputs: Encoded = {}
         vectors = []
         for leaf, stack, scale in zip(self.spec.leaves, stacks, moments):
             values = self._arranged(leaf, materialize(stack))

@@ -1,38 +1,45 @@
 """A core in its place: after the torso, and fed also the previous action and reward (Kapturowski et al. 2019)."""
 
+from typing import Any
+
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from fractile.networks.cores import Core
 from fractile.networks.dense import Dense
+from fractile.spaces.actions import ActionSpace
+from fractile.timestep import Played, RecurrentInput
 
-# What an episode's past gives a step: the core's state, 1 + the previous action, and that action's reward. It is all 0
-# at an episode's start. It follows the observation's leaves, as one more stack.
-Recalled = Float[Array, "*batch recalled"]
-
-
-def recalled(
-    state: Float[Array, "batch state"], action: Int[Array, " batch"], reward: Float[Array, " batch"]
-) -> Recalled:
-    return jnp.concatenate([state, 1.0 + action[:, None], reward[:, None]], axis=1)
+Packed = Float[Array, "*batch packed"]  # A recurrent input as the replay stores it. It is all 0 at an episode's start.
 
 
 class Memory(eqx.Module):
     core: Core
     blend: Dense | None  # Joins a stock to the core's features. The core never sees it, so its states hold for any.
-    actions: int = eqx.field(static=True)
+    actions: ActionSpace = eqx.field(static=True)
 
     @property
     def width(self) -> int:
-        """Of what is recalled."""
-        return self.core.size + 2
+        """Of a packed input."""
+        return self.core.size + self.actions.width + 1
+
+    def packed(self, state: Any, action: Played, reward: Any = None, xp: Any = jnp) -> Packed:
+        """Without a reward it is what an actor carries to the next step."""
+        shifted = (action - self.actions.unknown).reshape(len(state), self.actions.width).astype("float32")
+        return xp.concatenate([state, shifted, *([] if reward is None else [reward[:, None]])], axis=1)
+
+    def unpacked(self, packed: Packed) -> RecurrentInput:
+        size, actions = self.core.size, self.actions
+        action = packed[..., size:-1].reshape(packed.shape[:-1] + actions.number_shape) + actions.unknown
+        return RecurrentInput(packed[..., :size], action.astype(actions.number_type), packed[..., -1])
 
     def inputs(
-        self, seen: Float[Array, "*batch feature"], past: Recalled, offset: float, unit: Array
+        self, features: Float[Array, "*batch feature"], past: RecurrentInput, offset: float, unit: Array
     ) -> Float[Array, "*batch input"]:
-        action = jax.nn.one_hot(past[..., -2].astype(jnp.int32) - 1, self.actions)
-        reward = (past[..., -1:] - offset * (past[..., -2:-1] > 0)) / unit
-        return jnp.concatenate([seen, action, jnp.sign(reward) * jnp.log1p(jnp.abs(reward))], axis=-1)
+        first = past.previous_action.reshape(*past.previous_reward.shape, self.actions.width)[..., :1]
+        has_begun = first > self.actions.unknown
+        action = self.actions.encoded(past.previous_action, jnp) * has_begun
+        reward = (past.previous_reward[..., None] - offset * has_begun) / unit
+        return jnp.concatenate([features, action, jnp.sign(reward) * jnp.log1p(jnp.abs(reward))], axis=-1)

@@ -1,7 +1,8 @@
-"""A whole network: from stacks of observations to each action's return distribution."""
+"""A whole network: from its inputs to each action's return distribution."""
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import equinox as eqx
 import jax
@@ -14,67 +15,74 @@ from fractile.maths.atoms import Atoms
 from fractile.maths.schedules import Count
 from fractile.networks.architecture import Role, in_role, untrained
 from fractile.networks.behaviour import Behaviour
-from fractile.networks.control import Control
 from fractile.networks.convolution import with_fresh_directions
+from fractile.networks.critics import Critic
 from fractile.networks.encoder import VECTOR, Encoder
 from fractile.networks.heads import Head, ScalarHead
-from fractile.networks.memory import Memory, Recalled
+from fractile.networks.memory import Memory
 from fractile.networks.prior import Prior
 from fractile.networks.reward_offset import RewardOffset
 from fractile.networks.scales import Scales
 from fractile.networks.stock import Stock
 from fractile.networks.torsos import Features, Torso, UserTorso
-from fractile.networks.worth import WorthHead
-from fractile.timestep import Leaves
+from fractile.networks.utility_head import UtilityHead
+from fractile.spaces.actions import ActionSpace
+from fractile.timestep import Inputs, Leaves, RecurrentInput
+
+if TYPE_CHECKING:
+    from fractile.agents.selectors import Selector
 
 
 class Network(eqx.Module):
     encoder: Encoder = eqx.field(static=True)
+    actions: ActionSpace = eqx.field(static=True)
     feature_count: int = eqx.field(static=True)
     torso: Torso | UserTorso
     memory: Memory | None
-    head: Head  # With continuous actions it has no arrays, and only shows what kind the critics' heads are.
-    ensemble: ScalarHead | None  # Its arrays have a leading axis of members.
-    worth: WorthHead | None  # With `stock`, for the risk of the whole episode.
-    control: Control | None  # For continuous actions.
+    head: Head  # Where the critic has heads of its own, this has no arrays, and only shows their kind.
+    ensemble: ScalarHead | None  # For exploration. Its arrays have a leading axis of members.
+    utility: UtilityHead | None  # With `stock`, for the risk of the whole episode. It has arrays where `head` has.
+    critic: Critic
     behaviour: Behaviour | None  # Of a dataset.
     offset: RewardOffset | None
+    selector: "Selector" = in_role(Role.ACTOR)
     prior: Prior | None = untrained()
     scales: Scales = in_role(Role.SCALES)
     stock: Stock | None = in_role(Role.SCALES)
 
-    def features(self, stacks: Leaves) -> Features:
-        return self.seen(stacks) if self.memory is None else self.blended(self.stepped(stacks)[1], stacks)
+    def features(self, inputs: Inputs) -> Features:
+        return self.torso_output(inputs) if self.memory is None else self.with_stock(self.stepped(inputs)[1], inputs)
 
-    def seen(self, stacks: Leaves) -> Features:
-        """The torso's output."""
-        inputs = self.encoder(stacks, self.scales.obs)
+    def torso_output(self, inputs: Inputs) -> Features:
+        encoded = self.encoder(inputs.obs, self.scales.obs)
         if self.stock is not None and self.memory is None:
-            vectors = [inputs[VECTOR]] if VECTOR in inputs else []
-            inputs[VECTOR] = jnp.concatenate([*vectors, materialize(self.stock.inputs(stacks[-1]))], axis=1)
-        return self.torso(inputs)
+            vectors = [encoded[VECTOR]] if VECTOR in encoded else []
+            encoded[VECTOR] = jnp.concatenate([*vectors, materialize(self._stock_features(inputs))], axis=1)
+        return self.torso(encoded)
 
-    def stepped(self, stacks: Leaves) -> tuple[Float[Array, "batch state"], Features]:
+    def stepped(self, inputs: Inputs) -> tuple[Float[Array, "batch state"], Features]:
         """The core's new state, and the features before any stock."""
-        assert self.memory is not None
-        past = stacks[len(self.encoder.spec.leaves)][:, 0]
-        inputs = self.core_inputs(self.seen(stacks), past)
-        state, outputs = self.memory.core.step(past[:, : self.memory.core.size], inputs)
-        return state, self.joined(inputs, outputs)
+        assert self.memory is not None and inputs.recurrent is not None
+        core_inputs = self.core_inputs(self.torso_output(inputs), inputs.recurrent)
+        state, outputs = self.memory.core.step(inputs.recurrent.state, core_inputs)
+        return state, self.with_skip(core_inputs, outputs)
 
-    def core_inputs(self, seen: Array, past: Recalled) -> Array:
+    def core_inputs(self, features: Array, past: RecurrentInput) -> Array:
         assert self.memory is not None
-        return self.memory.inputs(seen, past, self.offset.offset if self.offset else 0, self.scales.reward_unit())
+        return self.memory.inputs(features, past, self.offset.offset if self.offset else 0, self.scales.reward_unit())
 
-    def joined(self, inputs: Array, outputs: Array) -> Array:
+    def with_skip(self, core_inputs: Array, outputs: Array) -> Array:
         """The head also reads the torso directly, so the core need hold only what is out of sight."""
-        assert self.memory is not None
-        return jnp.concatenate([inputs[..., : -self.memory.actions - 1], outputs], axis=-1)
+        return jnp.concatenate([core_inputs[..., : -self.actions.encoded_size - 1], outputs], axis=-1)
 
-    def blended(self, features: Features, stacks: Leaves) -> Features:
-        if self.stock is None or self.memory is None or self.memory.blend is None:
+    def with_stock(self, features: Features, inputs: Inputs) -> Features:
+        if self.memory is None or self.memory.blend is None:
             return features
-        return self.memory.blend(jnp.concatenate([features, self.stock.inputs(stacks[-1])], axis=1), relu=True)
+        return self.memory.blend(jnp.concatenate([features, self._stock_features(inputs)], axis=1), relu=True)
+
+    def _stock_features(self, inputs: Inputs) -> Array:
+        assert self.stock is not None and inputs.stock is not None
+        return self.stock.inputs(inputs.stock)
 
     def members(self, stacks: Leaves, features: Features) -> Float[Array, "member batch action"]:
         learned = jax.vmap(lambda head: head.means(features, None))(self.ensemble)
@@ -86,10 +94,8 @@ class Network(eqx.Module):
         return replace(self, scales=replace(self.scales, obs=obs, reward=reward and reward.observed(rewards[:, None])))
 
     def with_heads(self, change: Callable[[Head], Head]) -> "Network":
-        if self.control is None:
-            return replace(self, head=change(self.head))
-        critics = tuple(replace(critic, head=change(critic.head)) for critic in self.control.critics)
-        return replace(self, control=replace(self.control, critics=critics))
+        critic, head = self.critic.with_heads(self.head, change)
+        return replace(self, critic=critic, head=head)
 
     def after_update(
         self, features: Features, target: Atoms, usable: Bool[Array, " batch"] | None, elapsed_steps: Count

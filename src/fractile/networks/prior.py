@@ -10,7 +10,7 @@ from jax import Array
 from jaxtyping import Float
 
 from fractile.kernels.products import product
-from fractile.networks.encoder import Inputs
+from fractile.networks.encoder import Encoded
 from fractile.networks.initializers import Initializer
 from fractile.networks.torsos import Shapes
 
@@ -32,7 +32,7 @@ class Prior(eqx.Module):
         self.output = initializer.uniform(scale * math.sqrt(3 / _WIDTH), _WIDTH, members * actions)  # type: ignore[assignment]
         self.actions = actions
 
-    def __call__(self, inputs: Inputs) -> Float[Array, "member batch action"]:
+    def __call__(self, inputs: Encoded) -> Float[Array, "member batch action"]:
         flat = jnp.concatenate([inputs[name].reshape(len(inputs[name]), -1) for name in sorted(inputs)], axis=1)
         hidden = product(flat, self.hidden, "float32")
         hidden *= jax.lax.rsqrt(jnp.mean(hidden**2, axis=1, keepdims=True) + 1e-5)

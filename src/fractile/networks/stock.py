@@ -13,10 +13,7 @@ from jaxtyping import Bool, Float
 from fractile.kernels.cosine import cos_pi
 from fractile.maths.randomness import uniform
 from fractile.networks.scales import Moments
-from fractile.timestep import Leaves
-
-# The stock, in the environment's rewards, and the steps taken. It follows the observation's leaves, as one more stack.
-Tracked = Float[Array, "lane 1 2"]
+from fractile.timestep import Leaves, StockInput
 
 BEYOND = -0.1, 0.4  # How far thresholds go past the lowest and the highest return, as shares of their range.
 MAX_UNITS = 2_048  # Of a stock. Beyond them, the network sees no difference.
@@ -87,23 +84,23 @@ class Stock(eqx.Module):
     def unit(self) -> Float[Array, ""]:
         return self.rewards.spread(1)[0]
 
-    def inputs(self, tracked: Tracked) -> Float[Array, "lane input"]:
-        """Waves of many periods, which draw a step as readily as a slope. With no discount, time is an input too."""
-        stock = jnp.clip(tracked[:, 0, :1] / self.unit(), -MAX_UNITS, MAX_UNITS)
+    def inputs(self, tracked: StockInput) -> Float[Array, "lane input"]:
+        """Fourier features, which fit a step as readily as a slope. With no discount, time is an input too."""
+        stock = jnp.clip(tracked.surplus[:, None] / self.unit(), -MAX_UNITS, MAX_UNITS)
         turns = stock / _STOCK_PERIODS[None, :]
         if self.gamma == 1:
-            turns = jnp.concatenate([turns, tracked[:, 0, 1:] / _TIME_PERIODS[None, :]], axis=1)
+            turns = jnp.concatenate([turns, tracked.steps[:, None] / _TIME_PERIODS[None, :]], axis=1)
         waves = cos_pi(jnp.concatenate([2 * turns, 2 * turns - 0.5], axis=1))
         return jnp.concatenate([waves, 2 * jnp.tanh((stock + 0.01) * _STEEPNESS)], axis=1)
 
-    def at(self, surplus: Float[Array, " lane"], steps: Array, discount: Array | float = 1.0) -> Tracked:
+    def at(self, surplus: Float[Array, " lane"], steps: Array, discount: Array | float = 1.0) -> StockInput:
         """`discount` is what a reward from here on counts for in `surplus`."""
         limit = 4 * MAX_UNITS * self.unit()
         stock = jnp.clip(surplus / jnp.maximum(discount, 1e-30), -limit, limit)
-        return jnp.stack([stock, jnp.broadcast_to(steps, stock.shape).astype(jnp.float32)], axis=1)[:, None]
+        return StockInput(stock, jnp.broadcast_to(steps, stock.shape).astype(jnp.float32))
 
-    def stepped(self, tracked: Tracked, reward: Float[Array, " lane"]) -> Tracked:
-        return self.at(tracked[:, 0, 0] + reward, tracked[:, 0, 1] + 1, self.gamma)
+    def stepped(self, tracked: StockInput, reward: Float[Array, " lane"]) -> StockInput:
+        return self.at(tracked.surplus + reward, tracked.steps + 1, self.gamma)
 
     def thresholds(self, key: Array, count: int) -> Float[Array, " count"]:
         """Some are recent returns, some lie near them, and some evenly over and beyond their range."""

@@ -17,7 +17,7 @@ from fractile.kernels.control import materialize
 from fractile.kernels.pooling import halving_max_pool
 from fractile.networks.convolution import Convolution, Images
 from fractile.networks.dense import Dense
-from fractile.networks.encoder import Inputs
+from fractile.networks.encoder import Encoded
 
 Features = Float[Array, "batch feature"]
 Shapes = dict[str, tuple[int, ...]]
@@ -77,7 +77,7 @@ class Torso(eqx.Module):
     images: dict[str, PlainStack | ImpalaStack]
     dense: tuple[Dense, ...] = ()
 
-    def __call__(self, inputs: Inputs) -> Features:
+    def __call__(self, inputs: Encoded) -> Features:
         parts = [self.images[name](inputs[name]) if name in self.images else inputs[name] for name in sorted(inputs)]
         features = jnp.concatenate([materialize(part.reshape(-1, math.prod(part.shape[1:]))) for part in parts], axis=1)
         for layer in self.dense:
@@ -93,7 +93,7 @@ class UserTorso(eqx.Module):
     def __init__(self, make: Callable[..., Any], shapes: Shapes, key: Array) -> None:
         self.module = make(_alone_or_all(shapes), key)
 
-    def __call__(self, inputs: Inputs) -> Features:
+    def __call__(self, inputs: Encoded) -> Features:
         features = jax.vmap(self.module)(_alone_or_all(inputs))
         if features.ndim != 2:
             raise FractileError(f"A torso must return a vector of features, and this one gave {features.shape[1:]}.")
@@ -104,6 +104,6 @@ def _alone_or_all(by_name: dict[str, Any]) -> Any:
     return next(iter(by_name.values())) if len(by_name) == 1 else by_name
 
 
-def feature_count(torso: Callable[[Inputs], Features], shapes: Shapes) -> int:
+def feature_count(torso: Callable[[Encoded], Features], shapes: Shapes) -> int:
     example = {name: jax.ShapeDtypeStruct((1, *shape), jnp.float32) for name, shape in shapes.items()}
     return jax.eval_shape(lambda inputs: torso(inputs), example).shape[1]

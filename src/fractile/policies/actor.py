@@ -74,7 +74,7 @@ class PolicyActor:
                 f"only sums of up to {longest:,} rewards. Ask for one, as forecast(levels, steps={min(30, longest)}). "
                 f"To see further: {_REMEDY}"
             )
-        view = record.view(self._episodes.state.stacks, self._action)
+        view = record.view(self._episodes.inputs, self._action)
         time = np.array([self._steps - 1], np.int32), np.array([steps or TO_THE_END], np.float32)
         found = record.functions.compiled(record.functions.summed_quantiles)(view, forecaster, *time, taus)
         caveats = level_caveats(record, taus.tolist(), np.asarray(found.outermost_levels))
@@ -87,7 +87,7 @@ class PolicyActor:
         record, gamma = self._record, self._record.learner_settings.gamma
         if steps:
             raise FractileError(f"A sum of the next rewards needs a forecaster, and this policy has none. {_REMEDY}")
-        rest, caveats = quantiles_with_caveats(record, self._episodes.state.stacks, taus)
+        rest, caveats = quantiles_with_caveats(record, self._episodes.inputs, taus)
         if gamma < 1:
             caveats["discounted"] = (
                 f"This policy has no forecaster of totals, so the rewards to come are discounted by gamma = {gamma:g}, "

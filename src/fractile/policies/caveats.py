@@ -13,7 +13,7 @@ from fractile.networks.heads import CategoricalHead, QuantileHead, TableHead
 from fractile.networks.implicit_heads import ProposedHead
 from fractile.policies.forecaster import Forecaster
 from fractile.policies.record import PolicyRecord
-from fractile.timestep import Leaves
+from fractile.timestep import Inputs
 
 Caveats = dict[str, str]  # Sentences, by a label that is short enough for an axis.
 
@@ -36,10 +36,10 @@ class Warnings:
 
 
 def quantiles_with_caveats(
-    policy: PolicyRecord, stacks: Leaves, levels: Sequence[float] | np.ndarray
+    policy: PolicyRecord, inputs: Inputs, levels: Sequence[float] | np.ndarray
 ) -> tuple[Float[np.ndarray, "batch action level"], Caveats]:
     taus, functions = np.asarray(levels, np.float32), policy.functions
-    found = functions.compiled(functions.quantiles)(policy.params, stacks, policy.forecaster, taus)
+    found = functions.compiled(functions.quantiles)(policy.params, inputs, policy.forecaster, taus)
     caveats = return_caveats(policy) | level_caveats(policy, taus.tolist(), np.asarray(found.outermost_levels))
     return np.array(found.values), caveats | novelty_caveats(
         found.novelty, "so its quantiles are the agent's own head's"
@@ -79,7 +79,7 @@ def return_caveats(policy: PolicyRecord) -> Caveats:
     if policy.forecaster is not None:
         return {}
     settings, final_kappa, caveats = policy.learner_settings, kappa_of(policy.head), {}
-    if policy.task.is_continuous:
+    if settings.critics:
         caveats["the critics' own"] = (
             "The predictions are the critics' own, which hold the entropy bonus and leave out the highest atoms."
         )

@@ -9,12 +9,11 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from fractile.agents.control_pass import ControlPass
 from fractile.agents.forward import Pass
 from fractile.maths.atoms import Atoms, chosen
 from fractile.maths.choice import best_score
 from fractile.networks.architecture import Params, named_arrays, with_arrays
-from fractile.networks.control import Critic
+from fractile.networks.critics import ActionAsInput, Member
 from fractile.networks.encoder import VECTOR
 from fractile.networks.network import Network
 from fractile.networks.quantile_network import (
@@ -26,6 +25,7 @@ from fractile.networks.quantile_network import (
     Quantiles,
     ReturnModel,
 )
+from fractile.timestep import Played
 
 FOLDS = 3
 TO_THE_END = 1e9  # A horizon that no episode reaches.
@@ -43,12 +43,12 @@ class View(NamedTuple):
     head: Quantiles  # The agent's own, at LEVELS, in the environment's rewards.
 
 
-def view_of(forward: Pass, action: Int[Array, " batch"] | None = None) -> View:
+def view_of(forward: Pass, action: Played | None = None) -> View:
     """By default of every action at each state. Stored forecasters depend on these features and on their order."""
-    atoms = forward.atoms()
-    if isinstance(forward, ControlPass):
-        offset = forward.judged_action - forward.best_action()
-        codes = _narrowed(jnp.concatenate([forward.judged_action, offset], axis=1))[:, None]
+    atoms, actions = forward.atoms(), forward.network.actions
+    if not actions.is_enumerated:
+        taken, best = (actions.encoded(own, jnp) for own in (forward.evaluated_action, forward.best_action()))
+        codes = _narrowed(jnp.concatenate([taken, offset := taken - best], axis=1))[:, None]
         regret = jnp.sqrt(jnp.mean(offset**2, axis=1, keepdims=True))
     else:
         scores = forward.scores()
@@ -174,11 +174,11 @@ def _as_atoms(quantiles: Float[Array, "*batch level"]) -> Atoms:
 class CriticForecaster(eqx.Module):
     """What format 1 stored for continuous actions: a critic that learned the plain return by bootstrapping."""
 
-    critic: Critic
+    critic: Member
 
     def atoms(self, forward: Pass) -> tuple[Atoms, Float[Array, "batch action"]]:
-        assert isinstance(forward, ControlPass)
-        atoms = forward.of_critic(self.critic, forward.features, forward.judged_action, "").atoms_in_rewards()
+        values, probabilities = self.critic.on(forward, forward.features, forward.evaluated_action, "").atoms()
+        atoms = Atoms(forward.in_rewards(values), probabilities)
         return atoms, jnp.zeros(atoms.values.shape[:2])
 
 
@@ -194,8 +194,8 @@ def forecaster_from(arrays: Params, network: Network) -> AnyForecaster:
     if not arrays:
         return None
     own = {name.removeprefix(PREFIX): jax.device_put(array) for name, array in arrays.items()}
-    if network.control is not None and any(name.startswith("critic.") for name in own):
-        return with_arrays(CriticForecaster(network.control.critics[0]), own)
+    if isinstance(network.critic, ActionAsInput) and any(name.startswith("critic.") for name in own):
+        return with_arrays(CriticForecaster(network.critic.members[0]), own)
     member, blank = QuantileNetwork.initial(1, np.random.default_rng(0)), np.zeros(())
     model = ReturnModel((member,) * FOLDS, blank, Correction(*[blank] * 3), blank)
     return with_arrays(Forecaster(Encoding(*[blank] * 4), Support(blank, blank), model, model, Play(*[blank] * 6)), own)

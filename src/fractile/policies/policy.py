@@ -18,7 +18,7 @@ from fractile.policies.caveats import Warnings, quantiles_with_caveats, source_c
 from fractile.policies.inputs import checked_levels, checked_mask, checked_stacks
 from fractile.policies.policy_file import write_policy
 from fractile.policies.record import PolicyRecord
-from fractile.timestep import Leaves
+from fractile.timestep import Inputs
 
 GivenRisk = str | Callable[[np.ndarray], Any] | Risk | None  # A name, a function of the level, or an object.
 
@@ -49,7 +49,7 @@ class Policy:
                 "on the episode so far. Play it with actor = policy.actor(), actor.reset() and "
                 "actor.act(obs, reward=reward)."
             )
-        stacks, batched = self._stacks(obs)
+        stacks, batched = checked_stacks(record.task, obs, record.run.frame_stack)
         numbers = record.choose(stacks, checked_mask(record.task, obs, stacks, mask, batched), record.risk(risk))
         return record.task.actions.actions(numbers) if batched else record.task.actions.action(numbers[0])
 
@@ -66,12 +66,12 @@ class Policy:
         agent's own head. A continuous `action` is played first in place of the policy's own. A batch needs one for each
         observation. It warns, once, where there is a reason not to take them at their word.
         """
-        taus, (stacks, batched), record = checked_levels(levels), self._stacks(obs), self._answering(calibrated)
+        taus, (inputs, batched), record = checked_levels(levels), self._inputs(obs), self._answering(calibrated)
         if action is not None:
-            if not record.task.is_continuous:
+            if not record.task.is_factored:
                 raise FractileError("These actions are discrete, so quantiles has a row for each. Leave out action.")
-            stacks = record.with_action(stacks, record.task.actions.numbers(action, len(stacks[0])))
-        quantiles, caveats = quantiles_with_caveats(record, stacks, taus)
+            inputs = inputs._replace(action=record.task.actions.numbers(action, len(inputs.obs[0])))
+        quantiles, caveats = quantiles_with_caveats(record, inputs, taus)
         self._warnings.give(caveats)
         quantiles = self._without_lone_action(quantiles, 1)
         return quantiles if batched else quantiles[0]
@@ -79,8 +79,8 @@ class Policy:
     def variance(self, obs: Any, normalized: bool = False, *, calibrated: bool = True) -> Float[np.ndarray, "..."]:
         """The variance of what `quantiles` describes. With `normalized`, it is divided by its mean over the actions."""
         variance = self._call(self._record.functions.variance, obs, self._answering(calibrated).forecaster)
-        if normalized and self._record.task.is_continuous:
-            raise FractileError("normalized compares a list of actions, and these are continuous. Leave it out.")
+        if normalized and self._record.task.is_factored:
+            raise FractileError("normalized compares a list of actions, and these are too many to list. Leave it out.")
         variance = np.array(normalized_variance(jnp.asarray(variance))) if normalized else variance
         return self._without_lone_action(variance, -1)
 
@@ -117,16 +117,21 @@ class Policy:
         return self._record
 
     def _call(self, function: Callable[..., Any], obs: Any, *others: Any) -> np.ndarray:
-        stacks, batched = self._stacks(obs)
-        result = np.array(self._record.functions.compiled(function)(self._record.params, stacks, *others))
+        inputs, batched = self._inputs(obs)
+        result = np.array(self._record.functions.compiled(function)(self._record.params, inputs, *others))
         return result if batched else result[0]
 
     def _without_lone_action(self, results: np.ndarray, axis: int) -> np.ndarray:
-        return results.squeeze(axis) if self._record.task.is_continuous else results
+        return results.squeeze(axis) if self._record.task.is_factored else results
 
-    def _stacks(self, obs: Any) -> tuple[Leaves, bool]:
-        stacks, batched = checked_stacks(self._record.task, obs, self._record.run.frame_stack)
-        return self._record.at_start(stacks), batched
+    def _inputs(self, obs: Any) -> tuple[Inputs, bool]:
+        """A factored action's forecast is of the policy's own, which keeps to any mask within the observation."""
+        task = self._record.task
+        stacks, batched = checked_stacks(task, obs, self._record.run.frame_stack)
+        mask = (
+            task.legal(tuple(stack[:, -1] for stack in stacks), None, (len(stacks[0]),)) if task.is_factored else None
+        )
+        return self._record.at_start(stacks, mask), batched
 
 
 def record_of(policy: Policy) -> PolicyRecord:

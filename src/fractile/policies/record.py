@@ -12,18 +12,18 @@ from jax import Array
 from jaxtyping import Float
 
 from fractile.agents.actor import EpisodeState
-from fractile.agents.control_pass import pass_type
 from fractile.agents.forward import Pass
+from fractile.agents.selectors import LearnedActor
+from fractile.building.layers import kappa_schedule
 from fractile.building.learners import build_actor
-from fractile.building.networks import kappa_schedule
 from fractile.building.own_parts import Parts, reaches
 from fractile.building.risks import build_risk, kappa_of, warn_if_spread_is_understated
 from fractile.envs.fingerprints import Fingerprints
 from fractile.envs.wrappers import Statistics
 from fractile.errors import FractileError
 from fractile.kernels.process import check_not_forked
-from fractile.maths.atoms import Atoms, chosen
-from fractile.maths.choice import Mask, Scores, greedy
+from fractile.maths.atoms import Atoms
+from fractile.maths.choice import Mask, Scores
 from fractile.maths.risk import MEAN, Risk
 from fractile.networks.architecture import Params
 from fractile.networks.heads import Head, QuantileHead
@@ -34,9 +34,16 @@ from fractile.settings.learner import LearnerSettings
 from fractile.settings.risk import EpisodeRisk, parse_episode_risk
 from fractile.settings.run import RunSettings
 from fractile.spaces.task import Task
-from fractile.timestep import Leaves, Played, Tick
+from fractile.timestep import Inputs, Leaves, Played, Tick
 
-ROLES_IN_A_POLICY = ("torso", "core", "head", "risk")  # The user's other parts act only in training.
+ROLES_IN_A_POLICY = (
+    "torso",
+    "core",
+    "head",
+    "critic",
+    "selector",
+    "risk",
+)  # The user's other parts act only in training.
 
 
 class Quantiles(NamedTuple):
@@ -46,7 +53,7 @@ class Quantiles(NamedTuple):
 
 
 class PolicyFunctions:
-    """Pure functions of (params, stacks), in the environment's reward units.
+    """Pure functions of (params, inputs), in the environment's reward units.
 
     One set serves all of a learner's policies, so that each function compiles once.
     """
@@ -80,50 +87,53 @@ class PolicyFunctions:
             self._own_risks[id(given)] = given, build_risk(given, network)
         return self._own_risks[id(given)][1]
 
-    def scores(self, params: Params, stacks: Leaves, risk: Risk) -> Scores:
+    def scores(self, params: Params, inputs: Inputs, risk: Risk) -> Scores:
         """What the policy maximises. For a goal it is a chance."""
-        forward = self._forward(params, stacks)
+        forward = self._forward(params, inputs)
         return _in_rewards(forward, forward.scores(risk))
 
-    def candidates(self, params: Params, stacks: Leaves, mask: Mask) -> Mask:
-        return self._forward(params, stacks, mask).candidates
+    def best_action(self, params: Params, inputs: Inputs, risk: Risk) -> Played:
+        return self._forward(params, inputs, risk).best_action()
 
-    def worth_at_start(self, params: Params, threshold: Array) -> Float[Array, " start"]:
+    def candidates(self, params: Params, inputs: Inputs) -> Mask:
+        return self._forward(params, inputs).candidates
+
+    def utility_at_start(self, params: Params, threshold: Array) -> Float[Array, " start"]:
         """Of the action that the policy takes, at each first observation that it has kept."""
         stock = self.actor.architecture.bind(params).stock
         assert stock is not None
         stacks, mask = stock.starts.rows
-        forward = self._forward(params, self.at_start(params | {"stock.threshold": threshold}, stacks), mask)
-        return _in_rewards(forward, chosen(forward.worth, forward.best_action()))
+        forward = self._forward(params, self.at_start(params | {"stock.threshold": threshold}, stacks, mask))
+        return _in_rewards(forward, forward.expected_utility_of(forward.best_action()))
 
-    def at_start(self, params: Params, stacks: Leaves) -> Leaves:
+    def at_start(self, params: Params, stacks: Leaves, mask: Mask) -> Inputs:
         """What the network sees of these stacks at an episode's first step."""
-        return self.actor.act_on_stacks(params, stacks, None)[0]
+        return self.actor.act_on_stacks(params, stacks, mask)[0]
 
-    def forecast(self, params: Params, stacks: Leaves, forecaster: AnyForecaster) -> tuple[Atoms, Scores]:
+    def forecast(self, params: Params, inputs: Inputs, forecaster: AnyForecaster) -> tuple[Atoms, Scores]:
         """Each action's discounted return, and its novelty. With no forecaster it is the agent's own head's."""
-        forward = self._forward(params, stacks)
+        forward = self._forward(params, inputs)
         if forecaster is not None:
             return forecaster.atoms(forward)
         atoms = forward.atoms_in_rewards()
         return atoms, jnp.zeros(atoms.values.shape[:2])
 
-    def q_values(self, params: Params, stacks: Leaves, forecaster: AnyForecaster = None) -> Scores:
+    def q_values(self, params: Params, inputs: Inputs, forecaster: AnyForecaster = None) -> Scores:
         """Discrete actions are chosen by the head's. A critic's hold the entropy bonus, so they are the last resort."""
-        if self.actor.task.is_continuous and forecaster is not None:
-            return self.forecast(params, stacks, forecaster)[0].mean()
-        forward = self._forward(params, stacks)
+        if self.actor.task.is_factored and forecaster is not None:
+            return self.forecast(params, inputs, forecaster)[0].mean()
+        forward = self._forward(params, inputs)
         return forward.in_rewards(forward.means())
 
-    def quantiles(self, params: Params, stacks: Leaves, forecaster: AnyForecaster, taus: Array) -> Quantiles:
-        atoms, novelty = self.forecast(params, stacks, forecaster)
+    def quantiles(self, params: Params, inputs: Inputs, forecaster: AnyForecaster, taus: Array) -> Quantiles:
+        atoms, novelty = self.forecast(params, inputs, forecaster)
         return Quantiles(atoms.quantiles(taus), atoms.outermost_levels(), novelty)
 
-    def variance(self, params: Params, stacks: Leaves, forecaster: AnyForecaster) -> Scores:
-        return self.forecast(params, stacks, forecaster)[0].variance()
+    def variance(self, params: Params, inputs: Inputs, forecaster: AnyForecaster) -> Scores:
+        return self.forecast(params, inputs, forecaster)[0].variance()
 
-    def view(self, params: Params, stacks: Leaves, places: Array) -> View:
-        return view_of(self._forward(params, stacks), places)
+    def view(self, params: Params, inputs: Inputs) -> View:
+        return view_of(self._forward(params, inputs), inputs.action)
 
     def summed_quantiles(
         self, view: View, forecaster: Forecaster, age: Array, horizon: Array, taus: Array
@@ -131,19 +141,18 @@ class PolicyFunctions:
         atoms, novelty = forecaster.sums(view, age, horizon)
         return Quantiles(atoms.quantiles(taus)[:, None], atoms.outermost_levels()[:, None], novelty[:, None])
 
-    def features(self, params: Params, stacks: Leaves) -> Float[Array, "batch feature"]:
-        return self._forward(params, stacks).features
+    def features(self, params: Params, inputs: Inputs) -> Float[Array, "batch feature"]:
+        return self._forward(params, inputs).features
 
-    def _forward(self, params: Params, stacks: Leaves, mask: Mask = None) -> Pass:
-        network = self.actor.architecture.bind(params)
-        return pass_type(network)(network, stacks, mask, self.actor.risk, None)
+    def _forward(self, params: Params, inputs: Inputs, risk: Risk | None = None) -> Pass:
+        return Pass(self.actor.architecture.bind(params), inputs, risk or self.actor.risk, None)
 
 
 def _in_rewards(forward: Pass, scores: Array) -> Array:
     network = forward.network
-    if network.worth is None or network.stock is None:
+    if network.utility is None or network.stock is None:
         return forward.in_rewards(scores)
-    return network.worth.utility.scaled(scores, network.stock.unit())
+    return network.utility.utility.scaled(scores, network.stock.unit())
 
 
 @dataclass(frozen=True, eq=False)
@@ -211,7 +220,7 @@ class PolicyRecord:
         stock, functions = self.functions.actor.architecture.bind(self.params).stock, self.functions
         if stock is None or self.episode_risk is None:
             return None
-        worth, known = functions.compiled(functions.worth_at_start), filled(stock.starts)
+        worth, known = functions.compiled(functions.utility_at_start), filled(stock.starts)
         return aim_for(
             self.episode_risk, stock, lambda at: float(np.asarray(worth(self.params, np.float32(at)))[known].mean())
         )
@@ -226,19 +235,14 @@ class PolicyRecord:
         """Beside its frames. It then needs each step's reward."""
         return self.functions.actor.state_size > 0
 
-    def at_start(self, stacks: Leaves) -> Leaves:
+    def at_start(self, stacks: Leaves, mask: Any = None) -> Inputs:
         """A user's stacks, with the state of an episode's first step if the policy has any."""
-        return (
-            self.functions.compiled(self.functions.at_start)(self.acting_params, stacks) if self.has_state else stacks
-        )
+        if not self.has_state:
+            return Inputs(stacks, mask)
+        return self.functions.compiled(self.functions.at_start)(self.acting_params, stacks, mask)
 
-    def with_action(self, stacks: Leaves, action: Played) -> Leaves:
-        """Stacks for the functions to answer for these actions. For discrete ones, they answer for all anyway."""
-        return (*stacks, action[:, None]) if self.task.is_continuous else stacks
-
-    def view(self, stacks: Leaves, action: Played) -> View:
-        places = self.task.actions.places(action).astype(np.int32)
-        return self.functions.compiled(self.functions.view)(self.params, self.with_action(stacks, action), places)
+    def view(self, inputs: Inputs, action: Played) -> View:
+        return self.functions.compiled(self.functions.view)(self.params, inputs._replace(action=action))
 
     def has_own(self, role: str) -> bool:
         return role in self.parts and reaches(role, self.learner, self.settings)
@@ -247,19 +251,21 @@ class PolicyRecord:
         """What a user gave as a risk measure. By default, the one used in training."""
         if given is None or (risk := self.functions.risk(given)) == self.functions.actor.risk:
             return self.functions.actor.risk
-        if self.task.is_continuous:
+        if isinstance(self.functions.actor.architecture.skeleton.selector, LearnedActor):
             raise FractileError(
-                f"This policy's actor was trained for the risk measure {self.functions.actor.risk}, and continuous "
-                f"actions cannot be chosen again for another. Train with risk = {risk}."
+                f"This policy's actor was trained for the risk measure {self.functions.actor.risk}, and it "
+                f"cannot choose for another. Train with risk = {risk}."
             )
         warn_if_spread_is_understated(risk, self.kappa)
         return risk
 
-    def scores(self, stacks: Leaves, legal: Any, risk: Risk) -> tuple[Float[np.ndarray, " action"], Any, int]:
+    def scores(self, inputs: Inputs, risk: Risk) -> tuple[Float[np.ndarray, " action"], Any, Played]:
         """Each action's score at one state, as an actor saw it, the candidates among them, and the action that wins."""
-        scores = jax.jit(partial(self.functions.scores, risk=risk))(self.params, stacks)
-        candidates = jax.jit(self.functions.candidates)(self.params, stacks, legal)
-        return np.asarray(scores[0]), candidates, int(greedy(scores, candidates)[0])
+        scores, action = (
+            np.asarray(jax.jit(partial(function, risk=risk))(self.params, inputs))[0]
+            for function in (self.functions.scores, self.functions.best_action)
+        )
+        return scores, jax.jit(self.functions.candidates)(self.params, inputs), action
 
     def score_meaning(self, risk: Risk) -> str:
         if self.episode_risk is None or self.aim is None:
@@ -284,21 +290,22 @@ class Episodes:
         self._policy, self._risk, self.state = policy, risk, policy.functions.actor.start(lanes)
 
     def act(self, tick: Tick) -> Played:
-        self.state, action = self._acted(tick)
+        """Also sets `inputs`, which is what the network read."""
+        self.state, self.inputs, action = self._acted(tick)
         return np.asarray(action)
 
-    def peek(self, tick: Tick) -> tuple[Leaves, Played]:
+    def peek(self, tick: Tick) -> tuple[Inputs, Played]:
         """What the policy would see and do. The episodes stay as they are."""
-        state, action = self._acted(tick)
-        return state.stacks, np.asarray(action)
+        _, inputs, action = self._acted(tick)
+        return inputs, np.asarray(action)
 
-    def _acted(self, tick: Tick) -> tuple[EpisodeState, Array]:
+    def _acted(self, tick: Tick) -> tuple[EpisodeState, Inputs, Array]:
         policy, shown = self._policy, Tick.showing(tick.obs, tick.mask, tick.restarted, tick.reward)
         act = policy.functions.compiled(policy.functions.actor_with(self._risk).act)
         return act(policy.acting_params, self.state, shown)
 
     def played(self, action: Played) -> None:
         """Tells a memory of the actions that were really taken, where they were not its own."""
-        if self.state.memory is not None:
-            memory = np.column_stack([np.asarray(self.state.memory)[:, :-1], 1 + action])
-            self.state = self.state._replace(memory=memory.astype(np.float32))
+        if (memory := self._policy.functions.actor.architecture.skeleton.memory) is not None:
+            state = np.asarray(self.state.memory)[:, : memory.core.size]
+            self.state = self.state._replace(memory=memory.packed(state, action, xp=np))

@@ -9,9 +9,9 @@ from jaxtyping import Bool
 
 from fractile.errors import FractileError, import_users_module, printable, suggestion
 from fractile.policies.actor import PolicyActor
-from fractile.spaces.actions import ActionSpec
 from fractile.spaces.allowed import key_of
-from fractile.spaces.boxes import BoxSpec
+from fractile.spaces.discrete_actions import DiscreteActions
+from fractile.spaces.factored_actions import FactoredActions
 from fractile.spaces.observations import KeyPath, Leaf
 from fractile.spaces.rows import FLAG_WORDS, MISSING_LABEL, folded, label_of
 from fractile.spaces.task import Task
@@ -40,8 +40,9 @@ class Rule:
         if any(own is None for own in answers):
             raise FractileError("The rule gave None. Make it return an action in every case.")
         try:
-            if isinstance(spec := task.actions, BoxSpec):
+            if isinstance(spec := task.actions, FactoredActions):
                 return _amounts(spec, answers)
+            assert isinstance(spec, DiscreteActions)
             return _places(spec, answers) if spec.values else np.concatenate([spec.numbers(own, 1) for own in answers])
         except FractileError as error:
             raise FractileError(f"The rule's answer does not fit. {error}") from None
@@ -87,7 +88,7 @@ class _Row(dict[str, Any]):
 
 def _rows(task: Task, obs: Leaves, mask: Mask) -> Iterator[_Row]:
     columns = {str(leaf.path[0]): _cells(leaf, values) for leaf, values in zip(task.observations.named, obs[0].T)}
-    if mask is not None and isinstance(spec := task.actions, ActionSpec):
+    if mask is not None and isinstance(spec := task.actions, DiscreteActions):
         columns[task.allowed] = [[spec.values[own] for own in np.flatnonzero(flags)] for flags in mask]
     return (_Row(zip(columns, cells)) for cells in zip(*columns.values()))
 
@@ -120,7 +121,7 @@ def _observations(task: Task, space: spaces.Space[Any], obs: Leaves) -> Iterator
     return (nested(space, (), index) for index in range(len(obs[0])))
 
 
-def _places(spec: ActionSpec, answers: list[Any]) -> Played:
+def _places(spec: DiscreteActions, answers: list[Any]) -> Played:
     labels, places = list(map(label_of, answers)), {name: place for place, name in enumerate(spec.names)}
     known = {_meaning(name): place for name, place in places.items()}
     for label in set(labels) - places.keys():
@@ -136,11 +137,11 @@ def _meaning(label: str) -> str:
     return str(FLAG_WORDS.get(key := key_of(label), key))
 
 
-def _amounts(spec: BoxSpec, answers: list[Any]) -> Played:
+def _amounts(spec: FactoredActions, answers: list[Any]) -> Played:
     if len(spec.names) > 1 and not all(hasattr(own, "keys") or np.shape(own) == spec.shape for own in answers):
         raise FractileError(f"It must be a dict with a number for each of {printable(', '.join(spec.names), 200)}.")
     values = np.concatenate([spec.values_of(own, 1) for own in answers])
     if not np.isfinite(values).all():
         raise FractileError("It is not a finite number.")
-    numbers = spec.unscaled(values)
+    numbers = spec.unscaled(np.where(spec.is_whole, values.round(), values))
     return numbers if spec.is_of_a_table else np.clip(numbers, -1, 1)

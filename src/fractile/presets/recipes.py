@@ -12,7 +12,7 @@ from fractile.settings.flat import FIELDS, Settings, cleaned
 from fractile.settings.run import CHANNELS_FIRST
 from fractile.spaces.task import Task
 
-_DEFAULTS = {name: default_of(field) for name, field in FIELDS.items()}
+_DEFAULTS = {name: default_of(field) for name, field in FIELDS.items()} | {"factored": False}
 _LARGE_IMAGE_SIDE = 36
 _REASONS = {
     "atari": "the id names an Atari game",

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Int
 
 from fractile.maths.randomness import uniform
 from fractile.replay.ring import Columns, Cursor, Ring, Slots, put, take
-from fractile.timestep import Leaves, Played
+from fractile.timestep import Inputs, Leaves, Played, StockInput
 
 
 class EpisodePlace(NamedTuple):
@@ -26,7 +26,7 @@ class Sequences(NamedTuple):
     """The runs of slots that a batch's rows lie in, in their order. Time counts the burn-in first."""
 
     obs: Leaves  # With the axes (sequence, time, frame, ...).
-    past: dict[str, Float[Array, "sequence time recalled"]]  # By the column of each learner that has a core.
+    past: dict[str, Float[Array, "sequence time packed"]]  # By the column of each learner that has a core.
     starts: Bool[Array, "sequence time"]  # Of episodes.
     waits: Bool[Array, "sequence burn_in"]  # The step is older than the ring, so the state stays as it is.
     now: Int[Array, "sequence row"]  # Each row's time after the burn-in,
@@ -52,6 +52,16 @@ class Batch(NamedTuple):
     place: EpisodePlace | None = None  # Where a learner asked for it.
     sequences: Sequences | None = None  # The same.
     age: Int[Array, " batch"] | None = None  # Steps since the episode began.
+    stock: StockInput | None = None  # A learner for the episode's risk fills these in.
+    next_stock: StockInput | None = None
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs(self.obs, self.mask, stock=self.stock)
+
+    @property
+    def next_inputs(self) -> Inputs:
+        return Inputs(self.next_obs, self.next_mask, stock=self.next_stock)
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ class Ring:
         layout |= {name: ("int32",) for name in ("age", "number", "start")}
         layout |= {"reward": ("float32",), "cut": ("bool",)}
         if self.task.masked:
-            layout["mask"] = ("bool", self.task.actions.count)
+            layout["mask"] = ("bool", self.task.actions.mask_size)
         return {name: jax.ShapeDtypeStruct((self.slots, *size), dtype) for name, (dtype, *size) in layout.items()}
 
     def empty_cursor(self) -> Cursor:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+import jax
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -11,7 +12,7 @@ from fractile.policies.inputs import checked_levels
 from fractile.policies.record import PolicyRecord
 from fractile.runs.objective import Estimate, checked_cvar, mean_of, objective_of
 from fractile.runs.rollouts import Move
-from fractile.timestep import Leaves
+from fractile.timestep import Inputs
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Evaluation:
     returns: Float[np.ndarray, " episode"]
     lengths: Int[np.ndarray, " episode"]
     cut_short: int
-    _first: tuple[Leaves, np.ndarray | None] = field(repr=False)  # The first stacks and mask, as a batch of one.
+    _first: Inputs = field(repr=False)  # What the policy saw first, as a batch of one.
     infos: dict[str, Float[np.ndarray, " episode"]] = field(default_factory=dict)
     objective: Estimate | None = None
 
@@ -62,12 +63,12 @@ def judged(result: Evaluation) -> Estimate:
 
 def scored(policy: PolicyRecord, played: Iterator[Move], episodes: int, info_keys: Sequence[str] = ()) -> Evaluation:
     returns, lengths, cut_short, keys = np.zeros(episodes), np.zeros(episodes, int), 0, logged_keys(info_keys)
-    first: tuple[Leaves, np.ndarray | None] = (), None
+    first = Inputs(())
     discounted, gamma, risk = np.zeros(episodes), policy.learner_settings.gamma, policy.episode_risk
     figures = np.full((episodes, len(keys)), np.nan)
     for move in played:
-        if not first[0]:
-            first = tuple(stack[:1] for stack in move.stacks), None if move.mask is None else np.array(move.mask[:1])
+        if not first.obs:
+            first = jax.tree.map(lambda array: np.array(array[:1]), move.inputs)
         live = move.episode[move.live]
         returns[live] += move.tick.reward[move.live]
         discounted[live] += move.tick.reward[move.live] * gamma ** lengths[live]

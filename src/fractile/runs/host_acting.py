@@ -82,7 +82,7 @@ class OverlappedActing(HostActing):
         agent, params = self._agent, jax.device_get(self._agent.acting_params(state))
         lanes, task = agent.lanes, agent.task
         obs = tuple(np.zeros((lanes, *leaf.shape), leaf.dtype) for leaf in task.observations.leaves)
-        mask = np.zeros((lanes, task.actions.count), bool) if task.masked else None
+        mask = np.zeros((lanes, task.actions.mask_size), bool) if task.masked else None
         shown = self._shown_of(first_tick(obs, mask))
         clock = np.array([self._seed, 0], np.uint32)
         (self._params, self._shown, self._clock), self._mirror = mirrored((params, shown, clock))

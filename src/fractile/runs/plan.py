@@ -45,8 +45,10 @@ def plan_run(request: Request, stored: RunFolder | None, stack: contextlib.ExitS
     if plan.settings.run.forecast_steps and _has_logs_alone(plan.source, request):
         raise FractileError(f"{NOTHING_TO_PLAY} Set forecast_steps = 0.")
     run, count = plan.settings.run, plan.agent.task.actions.count
-    if run.action_names and plan.agent.task.is_continuous:
-        raise FractileError("action_names are for discrete actions, and these are continuous. Drop them.")
+    if run.action_names and plan.agent.task.is_factored:
+        raise FractileError(
+            "action_names are for a list of discrete actions, and these are too many to list. Drop them."
+        )
     if len(run.action_names) not in (0, count):
         raise FractileError(f"action_names has {len(run.action_names):,} names, and there are {count:,} actions.")
     if run.info_keys and isinstance(plan.source, JaxSource):
@@ -79,9 +81,10 @@ def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
     source = stack.enter_context(contextlib.closing(opened))
     task = None if source.game else source.task(RunSettings(ignore_obs=given.get("ignore_obs", ())))
     kind = source.game if task is None else kind_of(task, given.get("channels", "auto"))
-    given = {"agent": FOR_CONTINUOUS_ACTIONS} | given if task and task.is_continuous else given
-    facts = {"risk": "own"} if "risk" in request.parts else {}
+    given = {"agent": FOR_CONTINUOUS_ACTIONS} | given if task and task.is_factored else given
+    facts: Values = {"risk": "own"} if "risk" in request.parts else {}
     facts |= {"memory": "gru"} if "core" in request.parts else {}
+    facts |= {"factored": bool(task and task.is_factored)} | ({"critics": 1} if "critic" in request.parts else {})
     resolve = partial(fresh_settings, given, kind, facts=facts | {"logs_alone": _has_logs_alone(source, request)})
     first_guess = resolve({}).run
     fitting = _demanded(first_guess, given, source, dataset) | _inherited(first_guess)

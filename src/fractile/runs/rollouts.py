@@ -3,8 +3,9 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Bool, Int
 
@@ -13,9 +14,7 @@ from fractile.envs.vector_env import VectorEnv
 from fractile.maths.risk import Risk
 from fractile.policies.record import Episodes, PolicyRecord
 from fractile.seeds import derived_seed
-from fractile.spaces.actions import ActionSpec
-from fractile.spaces.boxes import BoxSpec
-from fractile.timestep import Leaves, Played, Tick, choose_lanes
+from fractile.timestep import Inputs, Played, Tick, choose_lanes
 
 
 @dataclass(frozen=True)
@@ -31,8 +30,7 @@ class Move(NamedTuple):
 
     episode: Int[np.ndarray, " lane"]
     live: Bool[np.ndarray, " lane"]
-    stacks: Leaves  # What the policy saw, with the axes (lane, frame, ...).
-    mask: Bool[np.ndarray, "lane action"] | None
+    inputs: Inputs  # What the policy saw.
     action: Played
     tick: Tick
     last: Bool[np.ndarray, " lane"]  # The episode ended here, or reached the step limit.
@@ -52,27 +50,17 @@ def moves(
         playing = Episodes(policy, protocol.risk, vector_env.lanes)
         for step in range(1, protocol.max_steps + 1):
             check_lanes(vector_env.task, tick, live, f"{step - 1} of an evaluation episode")
-            mask = tick.mask
-            action, stacks = playing.act(tick), tuple(map(np.asarray, playing.state.stacks))
+            action, inputs = playing.act(tick), jax.tree.map(np.asarray, playing.inputs)
             if protocol.epsilon:
-                action = _sometimes_random(action, mask, vector_env.task.actions, protocol.epsilon, generator)
+                actions = vector_env.task.actions
+                random = actions.random(generator.random((len(action), actions.random_size)), tick.mask)
+                action = choose_lanes(generator.random(len(action)) < protocol.epsilon, random, action)
                 playing.played(action)
             tick = vector_env.step(action, live)
             if not np.isfinite(tick.reward[live]).all():
                 raise fault_error("reward", f"{step} of an evaluation episode")
             last = live & (tick.ended | (step == protocol.max_steps))
-            yield Move(episode, live, stacks, mask, action, tick, last)
+            yield Move(episode, live, inputs, action, tick, last)
             live = live & ~last
             if not live.any():
                 break
-
-
-def _sometimes_random(
-    action: np.ndarray, mask: Any, actions: ActionSpec | BoxSpec, epsilon: float, generator: np.random.Generator
-) -> Played:
-    if isinstance(actions, BoxSpec):
-        random = generator.uniform(-1, 1, action.shape).astype(action.dtype)
-    else:
-        draws = generator.random((len(action), actions.count))
-        random = np.argmax(draws if mask is None else np.where(mask, draws, -1), axis=1)
-    return choose_lanes(generator.random(len(action)) < epsilon, random, action)

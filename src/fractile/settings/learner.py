@@ -154,7 +154,7 @@ class TargetSettings:
 class ContinuousSettings:
     """Continuous actions"""
 
-    critics: int = setting(0, "Critics that take the action, and guide a learned actor. 0: discrete actions.", 0, 32)
+    critics: int = setting(0, "Critics that take the action as an input. 0: an output for each action.", 0, 32)
     dropped_share: float = setting(0.08, "Top share of the critics' pooled atoms that a target leaves out.", 0, 0.99)
     temperature: float = setting(
         1.0, "Initial weight of the entropy bonus, in rewards as learned.", 0, 1e6, positive=True

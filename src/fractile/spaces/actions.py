@@ -1,215 +1,117 @@
-"""Discrete action spaces, numbered from 0."""
+"""The contract of an action space. Inside the library an action is an index, or a vector with one entry a component."""
 
+import abc
 import contextlib
 import math
-from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
-from gymnasium import spaces
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
 from fractile.errors import FractileError
-from fractile.spaces.boxes import BoxSpec
-from fractile.spaces.observations import values_text
-from fractile.spaces.rows import label_of
-from fractile.spaces.values import CAST_ERRORS, is_exact, real_array
-from fractile.timestep import UNKNOWN_ACTION
+from fractile.spaces.values import CAST_ERRORS
+from fractile.timestep import Played
 
-MAX_ACTIONS = 4_096
+Mask = Bool[Any, "*batch flag"] | None
 
 
-@dataclass(frozen=True)
-class ActionSpec:
-    """Maps the network's action numbers to the space's own actions. The last component varies fastest."""
+class ActionSpace(abc.ABC):
+    """Converts between the user's actions and the library's. `xp` is NumPy or JAX's NumPy."""
 
     shape: tuple[int, ...]
-    sizes: tuple[int, ...]
-    starts: tuple[int, ...]
     dtype: str
-    parts: Any = field(default=None, hash=False)  # For a Tuple or a Dict: a list or a dict of its own specs.
-    names: tuple[str, ...] = field(default=(), compare=False)  # Those that the environment offers.
-    values: tuple[Any, ...] = ()  # A table's own actions: text, numbers, or false and true.
+    names: tuple[str, ...]
 
-    unknown: ClassVar[int] = UNKNOWN_ACTION
-    number_shape: ClassVar[tuple[int, ...]] = ()
-    number_type: ClassVar[str] = "int32"
-
-    def __post_init__(self) -> None:
-        if self.count > MAX_ACTIONS:
-            count = f"{self.count:,}" if self.count < 10**30 else f"about 1e{math.log10(self.count):.0f}"
-            raise FractileError(
-                f"The action space has {count} actions, and the limit is {MAX_ACTIONS:,}: the network has an "
-                "output for each. Offer fewer actions, or let the agent choose one component a step."
-            )
-
-    @classmethod
-    def of(cls, space: spaces.Space[Any]) -> "ActionSpec":
-        if isinstance(space, spaces.Tuple | spaces.Dict) and len(space):
-            own = [cls.of(child) for child in (space.values() if isinstance(space, spaces.Dict) else space)]
-            counts, firsts = sum((part.sizes for part in own), ()), sum((part.starts for part in own), ())
-            return cls(
-                (len(counts),),
-                counts,
-                firsts,
-                "int64",
-                dict(zip(space, own)) if isinstance(space, spaces.Dict) else own,
-            )
-        if isinstance(space, spaces.Discrete):
-            sizes, starts = np.asarray(space.n), np.asarray(space.start)
-        elif isinstance(space, spaces.MultiDiscrete):
-            sizes, starts = space.nvec, space.start
-        elif isinstance(space, spaces.MultiBinary):
-            sizes, starts = np.full(space.shape, 2), np.zeros(space.shape, int)
-        else:
-            raise FractileError(
-                "fractile needs discrete actions (Discrete, MultiDiscrete or MultiBinary, alone or in Tuples and "
-                f"Dicts), or a single Box of floats that is not inside one. This environment has {space} among its "
-                "actions. Offer one of those, with a gymnasium.ActionWrapper."
-            )
-        return cls(sizes.shape, tuple(sizes.ravel().tolist()), tuple(starts.ravel().tolist()), str(space.dtype))
-
-    @classmethod
-    def named(cls, values: tuple[Any, ...]) -> "ActionSpec":
-        return cls((), (len(values),), (0,), "int64", names=tuple(map(label_of, values)), values=values)
+    is_enumerated: ClassVar[bool]  # Whether a network can score all of its actions at once.
+    unknown: ClassVar[int]  # Stands for no action. It is below every action.
+    number_type: ClassVar[str]
 
     @property
+    @abc.abstractmethod
+    def number_shape(self) -> tuple[int, ...]:
+        """Of one action inside the library."""
+
+    @property
+    @abc.abstractmethod
     def count(self) -> int:
-        return math.prod(self.sizes)
+        """The length of the action axis of a network's outputs."""
 
     @property
-    def is_of_a_table(self) -> bool:
-        return bool(self.values)
+    @abc.abstractmethod
+    def mask_size(self) -> int: ...
 
     @property
-    def text(self) -> str:
-        return values_text(self.sizes, self.starts)
-
-    @cached_property
-    def table(self) -> Int[np.ndarray, "action *shape"]:
-        """The environment's action for each number. A table's are their places, unless they are whole numbers."""
-        if self._has_whole_values:
-            return np.array(self.values)
-        components = np.stack(np.unravel_index(np.arange(self.count), self.sizes), axis=-1) + self.starts
-        return components.reshape(self.count, *self.shape).astype(self.dtype)
+    @abc.abstractmethod
+    def encoded_size(self) -> int: ...
 
     @property
-    def _has_whole_values(self) -> bool:
-        return {type(value) for value in self.values} == {int}
+    @abc.abstractmethod
+    def random_size(self) -> int:
+        """The uniform numbers that one random action takes."""
 
-    def places(self, numbers: Any) -> Any:
-        return numbers
+    @property
+    @abc.abstractmethod
+    def is_of_a_table(self) -> bool: ...
 
-    def action(self, number: int) -> Any:
-        if self.values:
-            return self.values[number]
-        if self.parts is not None:
-            return self._nested(self.table[number].copy())
-        return self.table[number].copy() if self.shape else self.starts[0] + int(number)
+    @property
+    @abc.abstractmethod
+    def text(self) -> str: ...
 
-    def actions(self, numbers: Any, xp: Any = np) -> Any:
+    @abc.abstractmethod
+    def action(self, number: Played) -> Any:
+        """One action in the user's form."""
+
+    @abc.abstractmethod
+    def actions(self, numbers: Played, xp: Any = np) -> Any:
         """A batch of them, as a vector environment takes it."""
-        return np.array(self.values)[numbers] if self.values else self._nested(xp.asarray(self.table)[numbers])
 
-    def numbers(self, actions: Any, count: int) -> Int[np.ndarray, " batch"]:
-        """From `count` actions, as `actions` gives them or as rows of their components."""
-        try:
-            given = self._components(actions, count)
-            components = given.astype(np.int64)
-            if not is_exact(components, given):
-                raise FractileError(f"An action is {given[components != given][0]}, which is not a whole number.")
-            if self._has_whole_values:
-                return np.array([self.values.index(value) for value in components.ravel().tolist()])
-            return np.asarray(np.ravel_multi_index(tuple((components - self.starts).T), self.sizes))
-        except (*CAST_ERRORS, KeyError, IndexError):
-            raise FractileError(f"An action is outside the action space, which has {self.text}.") from None
+    @abc.abstractmethod
+    def numbers(self, actions: Any, count: int) -> Played:
+        """The inverse of `actions`."""
 
-    def legal(self, mask: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Bool[Any, "*batch action"]:
-        """One flag per action, from a flag per action or, for several components, a flag per value of each."""
-        several = len(self.sizes) > 1
-        if several and isinstance(mask, list) and batch == (len(mask),):
-            return xp.stack([self.legal(own, (), xp) for own in mask])
-        if several and (parts := self._mask_parts(mask, batch, xp)):
-            if [part.shape for part in parts] != [(*batch, size) for size in self.sizes]:
-                raise FractileError(f"The action mask must have one part per component, of sizes {self.sizes}.")
-            return self._combined(xp.concatenate(parts, axis=-1), xp)
-        mask = _flags(mask, xp)
-        if several and mask.shape == (*batch, sum(self.sizes)):
-            if sum(self.sizes) == self.count:
-                raise FractileError(
-                    f"An action mask of {self.count} flags is ambiguous here: it could flag each action, or each value "
-                    f"of each component. Give an array of shape {self.sizes}, or a tuple with one mask per component."
-                )
-            return self._combined(mask, xp)
-        if mask.shape not in ((*batch, self.count), (*batch, *self.sizes)):
-            raise FractileError(
-                f"The action mask has shape {mask.shape}, and must have shape {(*batch, self.count)}: "
-                "one flag per action, true where it is legal."
-            )
-        return mask.reshape(*batch, self.count)
+    @abc.abstractmethod
+    def legal(self, mask: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Bool[Any, "*batch flag"]:
+        """A user's mask, as `mask_size` flags."""
 
-    def _mask_parts(self, mask: Any, batch: tuple[int, ...], xp: Any) -> list[Any]:
-        """A mask for each component, where it is given so."""
-        if isinstance(mask, dict) and len(mask) == len(
-            self.sizes
-        ):  # By a Dict's keys. Minari numbers a tuple's parts, as in _index_0.
-            keys = (
-                self.parts if isinstance(self.parts, dict) else sorted(mask, key=lambda key: (len(str(key)), str(key)))
-            )
-            mask = tuple(mask.get(key, ()) for key in keys)
-        if not isinstance(mask, tuple | list) or not mask or np.ndim(mask[0]) != len(batch) + 1:
-            return []
-        parts = [_flags(part, xp) for part in mask]
-        if (
-            isinstance(mask, tuple)
-            or batch
-            or len(self.sizes) > 2
-            or [part.shape for part in parts] != [self.sizes[1:]] * self.sizes[0]
-        ):
-            return parts
-        if self.sizes != (2, 2):  # The rows of a table, with a flag for each action.
-            return []
-        if all(isinstance(part, list) for part in mask) and (xp is not np or (np.outer(*parts) != parts).any()):
-            raise FractileError(
-                f"The action mask {mask} is ambiguous: it could flag each pair of values, or each value of each "
-                "component. Give a NumPy array for the first, or a tuple for the second."
-            )
-        return parts
+    @abc.abstractmethod
+    def encoded(self, numbers: Played, xp: Any = np) -> Float[Any, "*batch input"]:
+        """As a network's input, with choices one-hot."""
 
-    def _nested(self, components: Any) -> Any:
-        """From the components of actions on the last axis to the space's own containers."""
-        if self.parts is None:
-            return components
-        nested, start = [], 0
-        for part in self.parts.values() if isinstance(self.parts, dict) else self.parts:
-            own = components[..., start : (start := start + len(part.sizes))]
-            nested.append(
-                part._nested(
-                    own.reshape(own.shape[:-1] + part.shape).astype(
-                        part.dtype if isinstance(own, np.ndarray) else own.dtype
-                    )[()]
-                )
-            )
-        return dict(zip(self.parts, nested)) if isinstance(self.parts, dict) else tuple(nested)
+    @abc.abstractmethod
+    def random(self, uniforms: Float[Any, "batch uniform"], mask: Mask, xp: Any = np) -> Played:
+        """Uniform over the legal actions."""
 
-    def _components(self, actions: Any, count: int) -> np.ndarray:
-        if self.parts is None or isinstance(actions, np.ndarray):
-            return real_array(actions).reshape(count, len(self.sizes))
-        keyed = self.parts.items() if isinstance(self.parts, dict) else enumerate(self.parts)
-        return np.concatenate([part._components(actions[key], count) for key, part in keyed], axis=1)
+    @abc.abstractmethod
+    def perturbed(self, numbers: Played, mask: Mask, generator: np.random.Generator) -> Played:
+        """Other legal actions, where there are any."""
 
-    def _combined(self, flags: Bool[Any, "*batch value"], xp: Any) -> Bool[Any, "*batch action"]:
-        positions = self.table.reshape(self.count, -1) - self.starts + np.cumsum((0, *self.sizes[:-1]))
-        return xp.all(flags[..., positions], axis=-1)
+    @abc.abstractmethod
+    def validated(self, numbers: Any, mask: Mask, batch: int, xp: Any = np) -> Played:
+        """Actions from a user's part, with `unknown` for one that is illegal. It raises if their form is wrong."""
+
+    @abc.abstractmethod
+    def distance(self, ours: Played, theirs: Played, xp: Any = np) -> Float[Any, " batch"]:
+        """From 0 for equal actions to 1."""
+
+    @abc.abstractmethod
+    def places(self, numbers: Played) -> Int[Any, "*batch"]:
+        """The index of each of these actions on the action axis."""
+
+    def axis_mask(self, mask: Mask) -> Mask:
+        """The mask for the action axis, where that lists all actions."""
+        return mask if self.is_enumerated else None
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.number_shape)
 
 
-def action_spec(space: spaces.Space[Any]) -> ActionSpec | BoxSpec:
-    is_continuous = isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating)
-    return BoxSpec.of(space) if is_continuous else ActionSpec.of(space)  # type: ignore[arg-type]
+def random_choice(uniforms: Float[Any, "*batch value"], mask: Mask, xp: Any = np) -> Int[Any, "*batch"]:
+    """An empty mask, as terminal states may have, counts as a full one."""
+    return xp.argmax(uniforms if mask is None else xp.where(mask, uniforms, uniforms - 1), axis=-1)
 
 
-def _flags(mask: Any, xp: Any) -> Bool[Any, "*shape"]:
+def mask_flags(mask: Any, xp: Any) -> Bool[Any, "*shape"]:
     """Other numbers are refused, since a list of legal actions or a mask of 0 and -inf would be misread."""
     with contextlib.suppress(*CAST_ERRORS):
         values = xp.asarray(mask.tolist() if hasattr(mask, "requires_grad") else mask)
@@ -217,3 +119,8 @@ def _flags(mask: Any, xp: Any) -> Bool[Any, "*shape"]:
         if xp is not np or values.dtype.kind == "b" or (flags == values).all():
             return flags
     raise FractileError(f"An action mask holds true or 1 where an action is legal, and else false or 0, not {mask!r}.")
+
+
+def mask_keys(mask: dict[Any, Any]) -> list[Any]:
+    """In the order of a tuple's parts, which Minari stores as _index_0, _index_1 and so on."""
+    return sorted(mask, key=lambda key: (len(str(key)), str(key)))

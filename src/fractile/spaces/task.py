@@ -3,28 +3,31 @@
 import math
 import operator
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import spaces
 
 from fractile.errors import FractileError
-from fractile.spaces.actions import ActionSpec, action_spec
-from fractile.spaces.boxes import BoxSpec
+from fractile.spaces.actions import ActionSpace
+from fractile.spaces.discrete_actions import DiscreteActions
+from fractile.spaces.factored_actions import FactoredActions, is_of_floats
 from fractile.spaces.observations import Leaf, ObservationSpec, values_text
 from fractile.timestep import Leaves
+
+_MOST_LISTED, _MOST_LISTED_OF_A_BOX = 4_096, 256  # Actions. A Box has an order, which only a factored space uses.
 
 
 @dataclass(frozen=True)
 class Task:
     observations: ObservationSpec
-    actions: ActionSpec | BoxSpec
+    actions: ActionSpace
     masked: bool = False
     allowed: str = ""  # The column of a table that names each row's legal actions.
 
     @classmethod
     def of(cls, observations: spaces.Space[Any], actions: spaces.Space[Any], gives_mask: bool = False) -> "Task":
-        own, spec = action_spec(actions), ObservationSpec.of(observations)
+        own, spec = action_space_of(actions), ObservationSpec.of(observations)
         return cls(spec, own, gives_mask or spec.mask_leaf is not None)
 
     @property
@@ -32,8 +35,8 @@ class Task:
         return self.actions.is_of_a_table
 
     @property
-    def is_continuous(self) -> bool:
-        return isinstance(self.actions, BoxSpec)
+    def is_factored(self) -> bool:
+        return not self.actions.is_enumerated
 
     def legal(self, obs: Leaves, mask: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Any:
         """The legal actions, by `mask` or else by the observation's own. None where neither has any."""
@@ -61,7 +64,7 @@ class Task:
             for leaf in self.observations.named
         ]
         masks = {"masked": self.masked} | ({"allowed": self.allowed} if self.allowed else {})
-        return {"observations": leaves, "actions": asdict(self.actions)} | masks
+        return {"observations": leaves, "actions": asdict(cast(Any, self.actions))} | masks
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Task":
@@ -74,20 +77,19 @@ class Task:
                 raise ValueError(f"no space has {lists}")
             return lists | {"dtype": np.dtype(fields["dtype"]).name}
 
-        def actions(fields: dict[str, Any]) -> ActionSpec:
-            parts = fields.get("parts")
-            parts = (
-                {key: actions(part) for key, part in parts.items()}
-                if isinstance(parts, dict)
-                else parts and list(map(actions, parts))
-            )
-            names, values = tuple(map(str, fields.get("names", ()))), tuple(fields.get("values", ()))
-            return ActionSpec(**numbers(fields), parts=parts, names=names, values=values)
-
-        def box(fields: dict[str, Any]) -> BoxSpec:
-            shape, ends = tuple(map(operator.index, fields["shape"])), (fields[end] for end in ("low", "high"))
-            low, high = (tuple(map(float, end)) for end in ends)
-            return BoxSpec(shape, low, high, np.dtype(fields["dtype"]).name, tuple(map(str, fields["names"])))
+        def actions(fields: dict[str, Any]) -> ActionSpace:
+            parts, names = fields.get("parts"), tuple(map(str, fields.get("names", ())))
+            if isinstance(parts, dict):
+                parts = {key: actions(part) for key, part in parts.items()}
+            elif parts:
+                parts = list(map(actions, parts))
+            if "low" not in fields:
+                return DiscreteActions(
+                    **numbers(fields), parts=parts, names=names, values=tuple(fields.get("values", ()))
+                )
+            shape, kinds = tuple(map(operator.index, fields["shape"])), tuple(map(str, fields.get("kinds", ())))
+            low, high = (tuple(map(float, fields[end])) for end in ("low", "high"))
+            return FactoredActions(shape, low, high, np.dtype(fields["dtype"]).name, names, kinds, parts)
 
         leaves = tuple(
             Leaf(
@@ -100,9 +102,26 @@ class Task:
             )
             for leaf in stored["observations"]
         )
-        own = (box if "low" in stored["actions"] else actions)(stored["actions"])
+        own = actions(stored["actions"])
         observations = ObservationSpec.of_columns(leaves) if own.is_of_a_table else ObservationSpec(leaves)
         return cls(observations, own, bool(stored["masked"]), str(stored.get("allowed", "")))
+
+
+def action_space_of(space: spaces.Space[Any]) -> ActionSpace:
+    """The one place that chooses between the two kinds."""
+    leaves = _leaf_spaces(space)
+    factored, has_a_box = FactoredActions.of, any(isinstance(leaf, spaces.Box) for leaf in leaves)
+    if any(map(is_of_floats, leaves)):
+        return factored(space)
+    listed = DiscreteActions.of(space)
+    return listed if 0 < listed.count <= (_MOST_LISTED_OF_A_BOX if has_a_box else _MOST_LISTED) else factored(space)
+
+
+def _leaf_spaces(space: spaces.Space[Any]) -> list[spaces.Space[Any]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        children = space.values() if isinstance(space, spaces.Dict) else space
+        return [leaf for child in children for leaf in _leaf_spaces(child)]
+    return [space]
 
 
 def _observations_text(task: Task) -> str:

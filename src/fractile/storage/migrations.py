@@ -23,8 +23,19 @@ _OF_THE_FORECAST_CRITIC = re.compile(
 
 
 def migrated_arrays(file: str, arrays: Arrays, task: Task) -> Arrays:
+    if file == "episodes":
+        return _with_named_stock(arrays, len(task.observations.named))
     arrays = _with_forecaster(file, arrays)
     return _with_whole_rows(arrays, len(task.observations.named)) if task.is_of_a_table else arrays
+
+
+def _with_named_stock(arrays: Arrays, leaves: int) -> Arrays:
+    """After the observation's stacks came a core's last input, which is not needed, and a stock of two numbers."""
+    further = {name: arrays[name] for name in (f"stacks.{leaves}", f"stacks.{leaves + 1}") if name in arrays}
+    kept = {name: array for name, array in arrays.items() if name not in further}
+    for stock in (array for array in further.values() if array.shape[2] == 2):
+        kept |= {"stock.surplus": stock[:, 0, 0], "stock.steps": stock[:, 0, 1]}
+    return kept
 
 
 def _with_whole_rows(arrays: Arrays, columns: int) -> Arrays:

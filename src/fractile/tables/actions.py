@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fractile.spaces.actions import ActionSpec
-from fractile.spaces.boxes import BoxSpec
+from fractile.spaces.actions import ActionSpace
+from fractile.spaces.discrete_actions import DiscreteActions
+from fractile.spaces.factored_actions import FactoredActions
 from fractile.tables.columns import Column
 from fractile.tables.episodes import Ordering
 from fractile.tables.table import Table
@@ -16,7 +17,7 @@ _FENCE = 3  # An amount is far if it lies beyond the central 98% by so many time
 
 def actions_in(
     table: Table, columns: Sequence[Column], found: Ordering, continuous: bool
-) -> tuple[ActionSpec | BoxSpec, np.ndarray]:
+) -> tuple[ActionSpace, np.ndarray]:
     """Also gives each row's action: its place among the choices, or its amounts as they were logged."""
     for column in columns:
         if not np.ptp(column.values):
@@ -30,10 +31,10 @@ def actions_in(
         problem = f"the number of different actions is {len(distinct):,}, and must be from 2 to {MAX_CHOICES}."
         raise table.error(found.rows[0], column.name, f"{problem} Group them into a few, or check --action.")
     own_type = bool if column.kind == "flag" else int if column.is_whole else float
-    return ActionSpec.named(column.labels or tuple(map(own_type, distinct))), places.astype(np.int64)
+    return DiscreteActions.named(column.labels or tuple(map(own_type, distinct))), places.astype(np.int64)
 
 
-def _amounts(table: Table, columns: Sequence[Column], found: Ordering) -> tuple[BoxSpec, np.ndarray]:
+def _amounts(table: Table, columns: Sequence[Column], found: Ordering) -> tuple[FactoredActions, np.ndarray]:
     """The bounds are those of the logs, which say nothing of what lies beyond."""
     for column in columns:
         if column.kind != "number":
@@ -41,7 +42,7 @@ def _amounts(table: Table, columns: Sequence[Column], found: Ordering) -> tuple[
             raise table.error(found.rows[0], column.name, problem)
     values, names = np.column_stack([own.values for own in columns]), tuple(own.name for own in columns)
     low, high = zip(*map(_bounds, values.T))
-    return BoxSpec((len(names),) if names[1:] else (), low, high, "float64", names), values
+    return FactoredActions((len(names),) if names[1:] else (), low, high, "float64", names), values
 
 
 def _bounds(amounts: np.ndarray) -> tuple[float, float]:

@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 from jaxtyping import Int
 
 from fractile.errors import printable
-from fractile.spaces.actions import ActionSpec
+from fractile.spaces.actions import ActionSpace
 from fractile.spaces.allowed import among, names_in
-from fractile.spaces.boxes import BoxSpec
+from fractile.spaces.factored_actions import FactoredActions
 from fractile.tables.actions import MAX_CHOICES
 from fractile.tables.endings import Episodes
 from fractile.tables.episodes import Flags
@@ -18,11 +18,11 @@ from fractile.tables.table import Table
 
 
 def allowed_in(
-    table: Table, column: str, spec: ActionSpec | BoxSpec, episodes: Episodes, played: Int[np.ndarray, " step"]
+    table: Table, column: str, spec: ActionSpace, episodes: Episodes, played: Int[np.ndarray, " step"]
 ) -> Iterator[tuple[str, Flags]]:
     """Names that were never taken are kept. An empty cell allows all, in a row that is no step."""
     rows, steps = episodes.ordering.rows, np.flatnonzero(episodes.steps)
-    if isinstance(spec, BoxSpec):
+    if isinstance(spec, FactoredActions):
         raise table.error(rows[0], column, "it lists allowed actions, and these are amounts. Leave it out.")
     cells = table.columns[column]
     cells = pc.binary_join(cells.cast(pa.list_(pa.string())), "|") if pa.types.is_nested(cells.type) else cells

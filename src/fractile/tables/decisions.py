@@ -128,7 +128,7 @@ def decisions_in(given: Any, reading: Reading) -> tuple[StoredTable, list[str]]:
         columns.get(roles.get("propensity", "")),
         [columns[name] for name in sorted(adjusted, key=lambda name: (name != order, name))],
         categories_of(cluster, table.columns[cluster]).at(found.rows) if cluster else None,
-        stored.task.is_continuous,
+        stored.task.is_factored,
     )
     notes += [f"Estimates use the logged chances in {roles['propensity']!r}."] if "propensity" in roles else []
     notes += [f"Estimates adjust for {', '.join(map(repr, sorted(adjusted)))}."] * bool(adjusted)

@@ -145,7 +145,7 @@ def _predictions(record: Record, learner: str, play: Play) -> Predictions:
         * (not policy.maximises_mean(rollouts.protocol.risk))
     )
     shown = Predictions(learner, summary=summary, states=states, notes=_caveats(policy, rollouts))
-    if policy.task.is_continuous:
+    if policy.task.is_factored:
         shown.summary += " Each distribution is of the action taken."
     if (actions := rollouts.key_states[0].state_forecast.actions) > MAX_SHOWN_ACTIONS:
         shown.summary += f" The best {MAX_SHOWN_ACTIONS} of its {actions:,} actions are shown at each state."

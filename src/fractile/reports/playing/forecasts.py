@@ -16,8 +16,8 @@ from fractile.networks.architecture import Params
 from fractile.policies.caveats import Caveats, return_caveats, source_caveats
 from fractile.policies.forecaster import AnyForecaster
 from fractile.policies.record import PolicyFunctions, PolicyRecord
-from fractile.spaces.boxes import BoxSpec
-from fractile.timestep import Leaves, Played
+from fractile.spaces.factored_actions import FactoredActions
+from fractile.timestep import Inputs, Played
 
 MAX_SHOWN_ACTIONS = 18
 CHECKED_LEVELS = np.arange(1, 20, dtype=np.float32) / 20
@@ -61,10 +61,10 @@ class Predictor:
         self._by_value = policy.maximises_mean(risk)
         self._policy, self._names = policy, action_names(policy.run, policy.task.actions)
 
-    def __call__(self, stacks: Leaves, taken: Played, live: Any = slice(None)) -> Forecast:
-        stacks, places = self._policy.with_action(stacks, taken), self._policy.task.actions.places(taken)
+    def __call__(self, inputs: Inputs, taken: Played, live: Any = slice(None)) -> Forecast:
+        inputs, places = inputs._replace(action=taken), self._policy.task.actions.places(taken)
         forecast = jax.device_get(
-            self._forecast(self._policy.params, self._policy.forecaster, stacks, places.astype(np.int32))
+            self._forecast(self._policy.params, self._policy.forecaster, inputs, places.astype(np.int32))
         )
         if not np.isfinite(forecast.variances[live]).all():
             raise FractileError("The policy's values are not finite. Check the observations for NaN or huge numbers.")
@@ -75,9 +75,9 @@ class Predictor:
         values, actions = forecast.values[lane], self._policy.task.actions
         taken, names = (
             int(actions.places(action)),
-            [actions.label(action)] if isinstance(actions, BoxSpec) else self._names,
+            [actions.label(action)] if isinstance(actions, FactoredActions) else self._names,
         )
-        legal = np.ones(len(values), bool) if mask is None else mask[lane]
+        legal = np.ones(len(values), bool) if (mask := actions.axis_mask(mask)) is None else mask[lane]
         rows = np.sort(
             np.lexsort((-forecast.scores[lane], ~legal, np.arange(len(values)) != taken))[:MAX_SHOWN_ACTIONS]
         )
@@ -98,12 +98,12 @@ class Predictor:
 
 
 def _forecast(
-    functions: PolicyFunctions, risk: Risk, params: Params, forecaster: AnyForecaster, stacks: Leaves, taken: Any
+    functions: PolicyFunctions, risk: Risk, params: Params, forecaster: AnyForecaster, inputs: Inputs, taken: Any
 ) -> tuple[Any, ...]:
-    atoms: Any = functions.forecast(params, stacks, forecaster)[0]
-    head: Any = functions.forecast(params, stacks, None)[0].of(taken)
-    values: Any = functions.q_values(params, stacks) if forecaster is None else atoms.mean()
-    scores: Any = functions.scores(params, stacks, risk)
+    atoms: Any = functions.forecast(params, inputs, forecaster)[0]
+    head: Any = functions.forecast(params, inputs, None)[0].of(taken)
+    values: Any = functions.q_values(params, inputs) if forecaster is None else atoms.mean()
+    scores: Any = functions.scores(params, inputs, risk)
     levels = jax.numpy.asarray(CHECKED_LEVELS)
     shown = atoms, values, atoms.variance(), atoms.of(taken).quantiles(levels), taken, atoms.outermost_levels(), scores
     return Forecast(*shown, head, head.quantiles(levels))

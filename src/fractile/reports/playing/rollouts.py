@@ -60,7 +60,7 @@ def play_rollouts(policy: PolicyRecord, vector_env: VectorEnv, seed: int = 0, ep
     actions: dict[int, list[Played]] = defaultdict(list)
     leaders: dict[str, tuple[float, Move, Forecast, int, int]] = {}
     for count, move in enumerate(moves(policy, vector_env, protocol, episodes or _MAX_EPISODES), 1):
-        forecast = predictor(move.stacks, move.action, move.live)
+        forecast = predictor(move.inputs, move.action, move.live)
         for title, interest in _interests(forecast, move).items():
             lane = int(np.argmax(np.where(move.live, interest, -np.inf)))
             if title not in leaders or interest[lane] > leaders[title][0]:
@@ -79,8 +79,8 @@ def play_rollouts(policy: PolicyRecord, vector_env: VectorEnv, seed: int = 0, ep
 
     key_states: dict[bytes, KeyState] = {}  # By observation, so that no state is shown twice.
     for title, (_, move, forecast, lane, step) in leaders.items():
-        obs = tuple(stack[lane, -1] for stack in move.stacks)
-        state_forecast = predictor.state_forecast(forecast, lane, move.action[lane], move.mask)
+        obs = tuple(stack[lane, -1] for stack in move.inputs.obs)
+        state_forecast = predictor.state_forecast(forecast, lane, move.action[lane], move.inputs.mask)
         key = b"".join(leaf.tobytes() for leaf in obs)
         if key in key_states:
             key_states[key] = replace(key_states[key], title=f"{key_states[key].title}; {title.lower()}")
@@ -99,7 +99,7 @@ def play_rollouts(policy: PolicyRecord, vector_env: VectorEnv, seed: int = 0, ep
 def _interests(forecast: Forecast, move: Move) -> dict[str, np.ndarray]:
     """For each kind of telling state, how much each lane's state is of that kind. The earliest wins a tie."""
     taken = np.arange(len(move.action)), forecast.taken
-    legal = True if move.mask is None else move.mask
+    legal = True if move.inputs.mask is None else move.inputs.mask
     best = forecast.values.max(axis=1, where=legal, initial=-np.inf)
     worst = forecast.values.min(axis=1, where=legal, initial=np.inf)
     interests = {"First state": np.zeros(len(best))}

@@ -49,7 +49,9 @@ def record_video(policy: PolicyRecord, protocol: Protocol, choice: EnvChoice) ->
         contextlib.closing(RecordedEnv(policy, source.vector_env(1, replace(run, workers=0)))) as vector_env,
     ):
         for move in moves(policy, vector_env, protocol, episodes=1):
-            state_forecast = predictor.state_forecast(predictor(move.stacks, move.action), 0, move.action[0], move.mask)
+            state_forecast = predictor.state_forecast(
+                predictor(move.inputs, move.action), 0, move.action[0], move.inputs.mask
+            )
             scene = io.BytesIO()
             fitted(vector_env.picture, _SCENE_WIDTH, _body_height(state_forecast) - _MARGIN).save(
                 scene, "PNG", compress_level=1
