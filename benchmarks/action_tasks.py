@@ -52,7 +52,9 @@ class Warehouse(gymnasium.Env):
             is_sold = poisson.sf(stock[:, :, None] + np.arange(SIZES - 1), self.demand[:, None])
             saved = (is_sold * self.lost_sale[:, None] - (1 - is_sold)).reshape(len(stock), -1)
             is_beyond = np.argsort(np.argsort(-saved, axis=1), axis=1) >= self.budget
-            return np.sum((saved > price + self.RUSH * is_beyond * is_sold.reshape(saved.shape)).reshape(is_sold.shape), axis=2)
+            return np.sum(
+                (saved > price + self.RUSH * is_beyond * is_sold.reshape(saved.shape)).reshape(is_sold.shape), axis=2
+            )
 
         return rule
 

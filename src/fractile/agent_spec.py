@@ -24,7 +24,7 @@ ROLES = (
 _NOT_BY_NAME = {
     "core": "memory",
     "critic": "critics",
-    "selector": "none: the action space chooses it",
+    "selector": "nothing, since the action space chooses it",
     "target": "loss or munchausen",
     "sampler": "prioritized",
     "target_update": "polyak or target_period_steps",

@@ -106,21 +106,6 @@ def test_numbers_map_one_to_one_onto_actions(space, actions):
     assert spec.numbers(np.array(actions), len(actions)).tolist() == list(range(len(actions)))
 
 
-@pytest.mark.parametrize(
-    ("space", "message"),
-    [
-        (box(-1, 1, (2,), np.int32), "or a single Box of floats"),
-        (spaces.Discrete(4_097), "4,097 actions, and the limit is 4,096"),
-        (spaces.MultiDiscrete([100] * 10), "100,000,000,000,000,000,000 actions"),
-        (spaces.MultiBinary(20_000), "about 1e6021 actions"),
-    ],
-    ids=range(4),
-)
-def test_other_and_huge_action_spaces_are_refused(space, message):
-    with pytest.raises(FractileError, match=message):
-        DiscreteActions.of(space)
-
-
 def test_every_form_of_a_mask_over_components_gives_the_same_actions():
     actions, first, second = spaces.MultiDiscrete([2, 3]), np.array([0, 1], np.int8), np.array([1, 0, 1], np.int8)
     wanted = [bool(one and other) for one, other in itertools.product(first, second)]

@@ -10,6 +10,7 @@ from hardy import assert_same_arrays, contents, log_without_timings, stored_arra
 import fractile
 from fractile.cli.main import main
 from fractile.errors import FractileError, FractileWarning
+from fractile.presets.layers import Layers
 from fractile.presets.resolve import fresh_settings, resumed_settings
 
 SHORT = BRIEF | {"forecast_steps": 400, "kappa": 0, "quantiles": 4, "log_period_steps": 32}
@@ -32,7 +33,7 @@ def with_each_step(call):
 
 def test_the_default_recipe_plays_a_fifth_more_and_the_published_one_nothing():
     def planned(facts=None, **given):
-        return fresh_settings(given, "vector", {}, facts)
+        return fresh_settings(given, "vector", Layers(), facts).settings
 
     assert [planned(steps=steps).run.forecast_steps for steps in (499, 50_000, 10**7)] == [0, 10_000, 200_000]
     assert (

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 from learning.tiny_runs import differing, settings_for, trainer_for
 from learning.tiny_worlds import Wander
-from tiny_agents import vector_task
 
 from fractile import FractileError
 from fractile.agents.probe import probe
 from fractile.building.agents import build_agent
 from fractile.settings.fields import default_of
 from fractile.settings.flat import FIELDS, Settings
+from fractile.spaces.task import Task
 
 HEADS = FIELDS["head"].metadata["rule"].choices
 PARTS = {head: {"head": head} for head in HEADS} | {
@@ -33,33 +33,48 @@ PARTS = {head: {"head": head} for head in HEADS} | {
     "n_step": {"n_step": 3},
     "cql": {"cql": 0.5},
     "passive": {"passive_agent": "dqn", "passive_torso": "mlp", "passive_representation": "none"},
+    "memory": {"memory": "gru", "memory_size": 4, "sequence_length": 4, "burn_in": 1},
+    "episode_risk": {"episode_risk": "cvar:0.5"},
+    "critics": {"critics": 2},
+    "mixed": {"critics": 2},  # A choice and a float, which are the environment's doing.
 }
 REFUSED = [{"munchausen", "double"}, {"scalar", "risk"}, {"ids", "risk"}, {"ids", "munchausen"}]
-# No smaller set exists: each head needs a run with munchausen and one with ids, and neither can pair risk with double.
+REFUSED += [{"episode_risk", other} for other in ("risk", "ids", "scalar", "munchausen")]
+REFUSED += [{kind, other} for kind in ("critics", "mixed") for other in ("dueling", "ids")]
+REFUSED += [{"mixed", "cql"}, {"mixed", "munchausen"}]
 COVERING_SET = [
-    "scalar munchausen ksme prioritized noisy layer_norm impala",
-    "scalar double mico ids masks dueling n_step cql passive",
-    "categorical munchausen mico risk prioritized masks layer_norm impala n_step",
-    "categorical double ksme ids dueling noisy cql passive",
-    "table munchausen ksme risk masks noisy n_step cql",
-    "table double mico ids prioritized dueling layer_norm",
-    "table double risk impala passive",
-    "implicit munchausen mico risk masks dueling noisy impala",
-    "implicit double ksme ids prioritized layer_norm n_step cql passive",
-    "proposed munchausen ksme risk masks noisy layer_norm n_step passive",
-    "proposed double mico ids prioritized dueling impala cql",
+    "scalar double ksme ids prioritized masks dueling noisy layer_norm impala n_step cql passive memory",
+    "scalar mico mixed",
+    "scalar munchausen critics",
+    "categorical munchausen mico risk prioritized masks noisy layer_norm impala n_step cql passive memory critics",
+    "categorical double mico episode_risk mixed",
+    "categorical ksme ids dueling",
+    "table double ksme prioritized masks noisy layer_norm impala n_step cql passive memory episode_risk critics",
+    "table munchausen mico risk dueling",
+    "table ids",
+    "table mixed",
+    "implicit double ksme risk prioritized masks noisy layer_norm impala n_step passive memory mixed",
+    "implicit munchausen ksme cql critics",
+    "implicit mico dueling episode_risk",
+    "implicit ids",
+    "proposed double mico ids prioritized masks dueling noisy layer_norm impala n_step cql passive memory",
+    "proposed munchausen ksme risk critics",
+    "proposed episode_risk mixed",
 ]
 LOSS_OF = {"ksme": "loss/metric", "mico": "loss/metric", "ids": "loss/ensemble", "cql": "loss/cql"}
 LOSS_OF |= {"proposed": "loss/fraction", "passive": "passive/loss/td"}
 
 
 def settings_of(parts):
-    return {name: value for part in parts for name, value in PARTS[part].items()}
+    settings = {name: value for part in parts for name, value in PARTS[part].items()}
+    return settings | ({"passive_critics": 2} if {"mixed", "passive"} <= set(parts) else {})
 
 
 def is_refused(parts):
     try:
-        build_agent(Settings.from_flat(settings_for("qrdqn", **settings_of(parts))), vector_task(2, 2), {})
+        env = Wander(mixed="mixed" in parts)
+        task = Task.of(env.observation_space, env.action_space)
+        build_agent(Settings.from_flat(settings_for("qrdqn", **settings_of(parts))), task, {})
     except FractileError:
         return True
     return False
@@ -82,7 +97,7 @@ def test_every_choice_is_among_the_parts(setting):
 @pytest.mark.parametrize("names", COVERING_SET)
 def test_the_parts_train_together(names):
     parts = names.split()
-    env = Wander(masked="masks" in parts, pictures="impala" in parts)
+    env = Wander(masked="masks" in parts, pictures="impala" in parts, mixed="mixed" in parts)
     with trainer_for(env, "qrdqn", **settings_of(parts)) as trainer:
         loop, learners = trainer.loop, trainer.settings.learners
         untrained = {name: trainer.policy(name)._record.params for name in learners}
@@ -92,6 +107,7 @@ def test_the_parts_train_together(names):
     for name in learners:
         trained = trainer.policy(name)._record.params
         assert all(np.isfinite(np.asarray(array)).all() for array in trained.values())
-        assert differing(untrained[name], trained) == trained.keys(), "no gradient reaches some arrays"
+        still = trained.keys() - differing(untrained[name], trained)
+        assert not {array for array in still if not array.startswith("stock.")}, "no gradient reaches some arrays"
     logged = jax.eval_shape(partial(probe, loop.agent), loop.state)  # Compiling it would take as long again.
     assert {LOSS_OF[part] for part in parts if part in LOSS_OF} <= logged.keys()

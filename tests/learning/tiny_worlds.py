@@ -5,7 +5,7 @@ import itertools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete
 
 from fractile import TimeStep
 
@@ -16,9 +16,8 @@ class Wander:
     With `masked`, one action is illegal in each place. It pays NaN, which stops training and evaluation.
     """
 
-    action_space = Discrete(3)
-
-    def __init__(self, masked=False, pictures=False):
+    def __init__(self, masked=False, pictures=False, mixed=False):
+        self.mixed, self.action_space = mixed, Dict(move=Discrete(3), effort=Box(0, 1, ())) if mixed else Discrete(3)
         shape = (6, 6, 2) if pictures else (5,)
         self.observation_space = Box(-1, 1, shape)
         self.views = np.random.default_rng(0).uniform(-1, 1, (4, *shape)).astype(np.float32)
@@ -29,7 +28,8 @@ class Wander:
 
     def step(self, state, action, key):
         (place, age), luck = state, jax.random.uniform(key)
-        reward = jnp.where(self.masked & (action == place % 3), jnp.nan, luck * action - place / 4)
+        action, effort = (action["move"], action["effort"]) if self.mixed else (action, 1)
+        reward = jnp.where(self.masked & (action == place % 3), jnp.nan, luck * action * effort - place / 4)
         place = (place + action + (luck < 0.3)) % 4
         return (place, age + 1), self._seen(place, reward, luck > 0.85, age >= 6)
 

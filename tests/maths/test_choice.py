@@ -1,19 +1,23 @@
 from functools import partial
+from types import SimpleNamespace
 
 import from_papers
 import jax
 import numpy as np
 import pytest
+from gymnasium.spaces import Discrete
 from numpy.testing import assert_allclose, assert_array_equal
 
+from fractile.agents.exploration import EpsilonGreedy
 from fractile.maths.choice import (
-    epsilon_greedy,
     greedy,
     information_ratio,
     normalized_variance,
     soft_maximum,
     soft_policy,
 )
+from fractile.maths.schedules import Linear
+from fractile.spaces.discrete_actions import DiscreteActions
 
 
 def softened(scores, temperature, mask=None):
@@ -54,7 +58,9 @@ def test_no_score_is_so_high_that_an_illegal_action_counts():
 def test_random_actions_have_chance_epsilon_and_are_even_among_the_legal_ones():
     count = 20_000
     scores, mask = np.tile([0.0, 9, 5, 1], (count, 1)), np.tile([True, False, True, True], (count, 1))
-    actions = jax.jit(epsilon_greedy)(scores, mask, 0.3, np.random.default_rng(0).random((count, 5)))
+    network = SimpleNamespace(actions=DiscreteActions.of(Discrete(4)))
+    forward = SimpleNamespace(network=network, obs=(scores,), mask=mask, best_action=lambda: greedy(scores, mask))
+    actions = EpsilonGreedy(Linear.constant(0.3))(forward, jax.random.key(0), 0)
     shares = np.bincount(actions) / count
     assert shares[1] == 0
     assert_allclose(shares, [0.1, 0, 0.8, 0.1], atol=0.01)

@@ -20,7 +20,7 @@ SIZES = {"hidden": (6, 9), "quantiles": 7, "cosines": 4}
 def outputs(architecture, params):
     def forward(params, obs):
         network = architecture.bind(params)
-        features = network.features((obs[:, None],))
+        features = network.features(Inputs((obs[:, None],)))
         levels = network.head.levels(features, None, "policy")
         return network.head.atoms(features, levels), network.head.means(features, levels)
 
@@ -36,7 +36,7 @@ def test_atoms_match_the_paper_and_the_quick_means_match_the_atoms(head, options
     params = shaken(architecture.init(0), seed=1)
     atoms, means = outputs(architecture, params)
     network, count = NumpyNetwork(LearnerSettings(head=head, **SIZES, **options), params), atoms.values.shape[-1]
-    features = network.features(OBS)
+    features = network.features(Inputs(OBS))
     levels = network.proposal(features) if head == "proposed" else np.tile((np.arange(count) + 0.5) / count, (2, 1))
     values, probabilities = network.atoms(features, levels)
     assert_allclose(atoms.values, values, atol=2e-5)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from fractile.presets.layers import Layers
 from fractile.presets.recipes import recipe_note
 from fractile.presets.resolve import fresh_settings
 from fractile.settings.flat import cleaned
@@ -10,11 +11,11 @@ KINDS = ("vector", "discrete", "grid", "image", "minatar", "atari")
 
 
 def resolved(kind, fitting=None, **given):
-    return fresh_settings(cleaned(given), kind, fitting or {}).flat()
+    return fresh_settings(cleaned(given), kind, Layers.of(fitting or {})).settings.flat()
 
 
 def note(kind, **given):
-    return recipe_note(kind, fresh_settings(cleaned(given), kind, {}), given)
+    return recipe_note(kind, fresh_settings(cleaned(given), kind, Layers()).settings, given)
 
 
 @pytest.mark.parametrize("kind", KINDS)

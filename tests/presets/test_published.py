@@ -2,6 +2,7 @@
 
 import pytest
 
+from fractile.presets.layers import Layers
 from fractile.presets.resolve import fresh_settings
 from fractile.settings.flat import cleaned
 
@@ -9,7 +10,7 @@ ATARI_COLUMNS = "learning_rate", "optimizer_epsilon", "n_step", "target_period_s
 
 
 def assert_published(kind, given, **expected):
-    found = fresh_settings(cleaned(given | {"recipe": "published"}), kind, {}).flat()
+    found = fresh_settings(cleaned(given | {"recipe": "published"}), kind, Layers()).settings.flat()
     assert {name: found[name] for name in expected} == expected
 
 

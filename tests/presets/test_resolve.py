@@ -9,6 +9,7 @@ from fractile import FractileError
 from fractile.building.agents import build_agent
 from fractile.presets import resolve
 from fractile.presets.agents import PRESETS
+from fractile.presets.layers import Layers
 from fractile.presets.resolve import fresh_settings, resumed_settings
 from fractile.settings.flat import LEARNER_FIELDS, Settings, cleaned
 from fractile.settings.learner import LOSSES
@@ -35,7 +36,7 @@ WISHES = [
 
 
 def resolved(kind="vector", fitting=None, **given):
-    return fresh_settings(cleaned(given), kind, fitting or {}).flat()
+    return fresh_settings(cleaned(given), kind, Layers.of(fitting or {})).settings.flat()
 
 
 def refusal(**given):
@@ -50,7 +51,7 @@ def refusal(**given):
 def use_recipe(monkeypatch):
     def use(**values):
         values = {"agent": "qrdqn", "steps": 1_000, "warmup_steps": 10} | values
-        monkeypatch.setattr(resolve, "recipe_values", lambda *_: cleaned(values))
+        monkeypatch.setattr(resolve, "recipe_layers", lambda *_: Layers.of(cleaned(values)))
 
     return use
 
@@ -64,7 +65,7 @@ def test_the_user_precedes_the_preset_and_the_environment_which_precede_the_reci
 
 def test_a_stored_run_precedes_the_recipe_and_takes_only_changes_that_leave_learning_alone(use_recipe):
     use_recipe(n_step=7)
-    stored = fresh_settings({}, "vector", {})
+    stored = fresh_settings({}, "vector", Layers()).settings
     use_recipe(n_step=2)
     changes = {"steps": 5_000, "log_period_steps": 3, "forecast_steps": 300, "n_step": 7}
     assert resumed_settings(changes, stored, "run").flat() == stored.flat() | changes

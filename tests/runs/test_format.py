@@ -14,6 +14,7 @@ from hardy import FIXTURES, copy_of, log_without_timings, stored_arrays
 
 import fractile
 from fractile.errors import FractileWarning
+from fractile.presets.layers import Layers
 from fractile.presets.resolve import fresh_settings
 from fractile.settings.files import settings_text
 from fractile.settings.flat import Settings
@@ -96,7 +97,10 @@ def test_weights_that_a_stored_run_left_untrained_are_trained_from_its_resumptio
 def test_a_setting_that_is_newer_than_a_run_takes_its_default_and_not_the_recipes(tmp_path):
     folder = copy_of(FIXTURES / "pole", tmp_path)
     stored = tomllib.loads((folder / "config.toml").read_text())
-    defaults, recipe = Settings.from_flat({}).flat(), fresh_settings({"env": "CartPole-v1"}, "vector", {}).flat()
+    defaults, recipe = (
+        Settings.from_flat({}).flat(),
+        fresh_settings({"env": "CartPole-v1"}, "vector", Layers()).settings.flat(),
+    )
     newer = [name for name in defaults if stored.get(name) == defaults[name] != recipe[name]]
     assert newer
     (folder / "config.toml").write_text(settings_text({name: stored[name] for name in stored if name not in newer}))

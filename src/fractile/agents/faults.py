@@ -21,8 +21,8 @@ _MESSAGES = {
     "{step} holds other numbers.",
     "mask": "No action is legal at step {step}, in an episode that goes on. End the episode, or allow an action.",
     "diverged": "The loss diverged to NaN or infinity at step {step}.",
-    "exploration": "Your exploration chose an action that is illegal, or not one of the actions' numbers, at step "
-    "{step}. Choose by forward.legal_scores(), or apply forward.mask.",
+    "exploration": "Your exploration or selector chose an action that is illegal, or not one of the actions' "
+    "numbers, at step {step}. Choose by forward.legal_scores(), or apply forward.mask.",
     "sampler": "Your sampler gave a slot where no transition starts, at step {step}. Draw slots from "
     "transitions.uniform, or keep to those that transitions.holds.",
 }

@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--out", metavar="DIR", help="The run folder. By default, one under runs/.")
     parser.add_argument("--config", metavar="FILE", help="A TOML file of settings. Flags override it.")
+    parser.add_argument("--dry-run", action="store_true", help="Print the resolved settings and why, and do not train.")
     add_setting_flags(parser)
 
 
@@ -36,14 +37,17 @@ def run(arguments: argparse.Namespace) -> None:
     with _lasting_objects():
         from dataclasses import replace
 
+        from fractile.runs.launch import dry_run
         from fractile.runs.progress import ProgressBar
         from fractile.runs.request import Request
         from fractile.training import calibration_lines, train_as_requested
 
     request = Request.of(arguments.environment, settings.pop("agent", None), settings, arguments.config)
-    finished = train_as_requested(
-        replace(request, out=arguments.out or _default_folder(request.given)), (), ProgressBar()
-    )
+    request = replace(request, out=arguments.out or _default_folder(request.given))
+    if arguments.dry_run:
+        print(dry_run(request), end="")
+        return
+    finished = train_as_requested(request, (), ProgressBar())
     print(f"Trained for {finished.steps:,} steps. The run is in {finished.folder}")
     if finished.settings["held_out"]:
         print(f"To see what its policy is worth: fractile estimate {quoted(str(finished.folder))}")

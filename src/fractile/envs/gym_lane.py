@@ -75,15 +75,11 @@ class Lane:
         self.reset(seed)
         try:
             for action in actions:
-                if not self._is_legal(action) or self.step(action)[2]:
+                if not self._spec.allows(action, self.mask) or self.step(action)[2]:
                     return False
         except Exception:  # The episode has taken another course, in which the environment refuses these actions.
             return False
         return self.fingerprint == fingerprint
-
-    def _is_legal(self, action: Any) -> bool:
-        mask, spec = self.mask, self._spec
-        return mask is None or bool(np.all(spec.validated(np.array([action]), mask[None], 1) > spec.unknown))
 
     def _see(self, obs: Any, info: dict[str, Any], reward: float, ended: bool) -> None:
         self.obs = self._reader.obs(obs)

@@ -57,6 +57,7 @@ class Logs:
     propensity: Float[np.ndarray, " step"] | None
     logged: Played
     chosen: Played
+    choices: tuple[int, ...] = ()  # The components of a factored action that have no order, and so must match.
 
     def with_columns(self, *more: Columns) -> "Logs":
         return replace(self, columns=Columns.joined(self.columns, *more))
@@ -111,15 +112,19 @@ class Logs:
         """From the policy's continuous action to the logged one, in robust standard deviations of those."""
         if not self.is_factored:
             return np.zeros((len(self.steps), 0), np.float32)
-        low, high = np.quantile(logged := self.logged[self.steps], [0.05, 0.95], axis=0)
-        return ((logged - self.chosen[self.steps]) / np.maximum((high - low) / 3.29, _LEAST_SPREAD)).astype(np.float32)
+        logged, chosen = (np.delete(own[self.steps], self.choices, axis=1) for own in (self.logged, self.chosen))
+        low, high = np.quantile(logged, [0.05, 0.95], axis=0)
+        return ((logged - chosen) / np.maximum((high - low) / 3.29, _LEAST_SPREAD)).astype(np.float32)
 
     @cached_property
     def agrees(self) -> StepFlags:
         """Whether each decision was the policy's too. Continuous ones need only be near."""
-        if self.is_factored:
-            return (np.mean(self.offsets**2, axis=1) < _NEAR**2) & (np.abs(self.offsets).max(axis=1) < _NEAR_IN_EACH)
-        return self.logged[self.steps] == self.chosen[self.steps]
+        gaps = self.logged[self.steps] - self.chosen[self.steps]
+        if not self.is_factored:
+            return gaps == 0
+        is_near = np.sum(self.offsets**2, axis=1) <= _NEAR**2 * self.offsets.shape[1]
+        is_near &= np.all(np.abs(self.offsets) < _NEAR_IN_EACH, axis=1)
+        return is_near & np.all(np.abs(gaps[:, list(self.choices)]) < 1e-4, axis=1)
 
     @cached_property
     def followed(self) -> Ticks:

@@ -64,6 +64,7 @@ class Sample:
             propensity=None if context.propensity is None else context.propensity[steps],
             logged=no_choice,
             chosen=no_choice,
+            choices=tuple(getattr(task.actions, "choices", ())),
         )
         if context.cluster is None:
             return _in_clusters(logs, dates, logged, False)

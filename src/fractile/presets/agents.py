@@ -16,7 +16,7 @@ _KSME = {"representation": "ksme"}
 _BTR = {"dueling": True, "noisy": True, "prioritized": True, "n_step": 3, "torso": "impala", "spectral_norm": True}
 _TQC = {"head": "table", "critics": 2}
 
-FOR_CONTINUOUS_ACTIONS = "tqc"
+FOR_FACTORED_ACTIONS = "tqc"
 PRESETS = {
     "dqn": Preset("The mean return alone (Mnih et al. 2015)", {"head": "scalar"}),
     "c51": Preset("Probabilities on a grid of returns (Bellemare et al. 2017)", {"head": "categorical"}),

@@ -1,5 +1,6 @@
 """Recipes: the settings that nobody gave. The rules are data, in `default.toml` and `published.toml`."""
 
+import json
 import tomllib
 from collections.abc import Mapping
 from functools import cache
@@ -7,6 +8,7 @@ from importlib.resources import files
 from typing import Any
 
 from fractile.networks.encoder import channel_axis
+from fractile.presets.layers import Layers
 from fractile.settings.fields import default_of
 from fractile.settings.flat import FIELDS, Settings, cleaned
 from fractile.settings.run import CHANNELS_FIRST
@@ -32,18 +34,20 @@ def kind_of(task: Task, channels: str) -> str:
     return "vector" if any(leaf.kind == "number" for leaf in leaves) else "discrete"
 
 
-def recipe_values(recipe: str, kind: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
+def recipe_layers(recipe: str, kind: str, chosen: Mapping[str, Any]) -> Layers:
     """Applies each rule whose `when` holds, in order. A condition sees what is `chosen`, over the earlier rules."""
-    values: dict[str, Any] = {}
+    found = Layers()
     for rule in _rules(recipe):
-        facts = _DEFAULTS | values | dict(chosen)
+        facts = _DEFAULTS | found.values | dict(chosen)
         facts |= {"kind": kind, "risk": facts["risk"] != "mean", "dataset": bool(facts["dataset"])}
         facts |= {"episode_risk": facts["episode_risk"] != "none", "critics": bool(facts["critics"])}
-        conditions = rule.get("when", {}).items()
-        if all(facts[name] in (wanted if isinstance(wanted, list) else [wanted]) for name, wanted in conditions):
-            values |= {name: value for name, value in rule.items() if name != "when"}
-    steps = (_DEFAULTS | values | dict(chosen))["steps"]
-    return cleaned({name: _in_steps(value, steps) for name, value in values.items()})
+        conditions = rule.get("when", {})
+        if all(facts[name] in (own if isinstance(own, list) else [own]) for name, own in conditions.items()):
+            where = " and ".join(f"{name} = {json.dumps(facts[name])}" for name in conditions)
+            values = {name: value for name, value in rule.items() if name != "when"}
+            found |= Layers.of(values, where and f"the recipe, where {where}")
+    steps = (_DEFAULTS | found.values | dict(chosen))["steps"]
+    return Layers(cleaned({name: _in_steps(value, steps) for name, value in found.values.items()}), found.reasons)
 
 
 def recipe_note(kind: str, settings: Settings, given: Mapping[str, Any]) -> str:
@@ -52,7 +56,7 @@ def recipe_note(kind: str, settings: Settings, given: Mapping[str, Any]) -> str:
     note = f"It takes the {run.recipe} recipe for {kind} tasks, since {_REASONS[kind]}."
     if run.recipe != "default" or "steps_per_update" in given or run.held_out:
         return note
-    usual = recipe_values(run.recipe, kind, settings.flat())
+    usual = recipe_layers(run.recipe, kind, settings.flat()).values
     if (speed_up := usual["steps_per_update"] / run.steps_per_update) > 1:
         note += f" The usual length here is {usual['steps']:,} steps, so this run updates {speed_up:g} times as often."
     return note

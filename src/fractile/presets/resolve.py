@@ -6,13 +6,12 @@ from typing import Any
 
 from fractile.errors import FractileError
 from fractile.presets.agents import preset_settings
-from fractile.presets.recipes import recipe_values
+from fractile.presets.layers import Layers, Values
+from fractile.presets.recipes import recipe_layers
 from fractile.presets.short_runs import in_time, shortened
 from fractile.settings.flat import FIELDS, LEARNER_FIELDS, PASSIVE, Settings, cleaned, learner_values
 from fractile.settings.learner import DOUBLE_LOSSES, DistributionSettings, LearnerSettings
 from fractile.settings.run import usual_forecast_steps
-
-Values = dict[str, Any]
 
 # A passive learner follows the active one's settings, except those that belong to the active one's own parts.
 _NOT_FOLLOWED = {"head", "munchausen", "representation", "representation_weight", "exploration"} | {
@@ -20,34 +19,44 @@ _NOT_FOLLOWED = {"head", "munchausen", "representation", "representation_weight"
 }
 
 
-def fresh_settings(given: Values, kind: str, fitting: Values, facts: Values | None = None) -> Settings:
-    """`fitting` holds what the environment, dataset, init_from or machine demand in place of the recipe's values.
+@dataclasses.dataclass(frozen=True)
+class Resolved:
+    settings: Settings
+    reasons: dict[str, str]  # Why each differs from the plain recipe, where it does.
+
+    def amended(self, layers: Layers, given: Values) -> "Resolved":
+        """With values that follow from the built agent or from a dataset's content. No recipe's rule reads those."""
+        if self.settings.run.passive_agent:
+            layers |= layers.only(LEARNER_FIELDS).prefixed(PASSIVE)
+        names = [name for name in layers.values if not {name, name.removeprefix(PASSIVE)} & given.keys()]
+        found = Layers(flat := self.settings.flat(), dict.fromkeys(flat, "") | self.reasons) | layers.only(names)
+        return Resolved(Settings.from_flat(found.values), found.reasons)
+
+
+def fresh_settings(given: Values, kind: str, demanded: Layers, facts: Values | None = None) -> Resolved:
+    """From the lowest layer: the recipe, what the environment or a dataset `demanded`, the preset, and the user.
 
     A recipe's conditions also see `facts`, which are no settings.
     """
     recipe, facts = given.get("recipe", "default"), facts or {}
-    agent = given.get("agent") or recipe_values(recipe, kind, given)["agent"]
-    firm = _firm(agent, given)
-    soft = recipe_values(recipe, kind, fitting | firm | facts | {"agent": agent})
+    agent = given.get("agent") or recipe_layers(recipe, kind, given).values["agent"]
+    overrides = _overrides(agent, given)
+    defaults = recipe_layers(recipe, kind, demanded.values | overrides.values | facts | {"agent": agent})
     if recipe == "default":
-        soft |= shortened(soft, firm)
-    soft |= {"eval_episodes": 0} if facts.get("logs_alone") else {}
-    values = _yielding(soft | fitting, firm) | {"agent": agent}
-    if recipe == "default" and not facts.get("logs_alone"):
-        values.setdefault("forecast_steps", usual_forecast_steps(values["steps"]))
-    if recipe == "default" and not given.keys() & {"eval_max_steps", "stop_at_return"}:  # Those fix a score's length.
-        values.setdefault("eval_share", 0.2)
-    if recipe == "default" and "warmup_steps" not in given:
-        values["warmup_steps"] = min(values["warmup_steps"], values["steps"] // 2)
-    values |= in_time(values, given) if recipe == "default" else {}
-    if values.get("passive_agent"):
-        passive = _passive_values(values, given, kind, facts)
+        defaults |= Layers.of(shortened(defaults.values, overrides.values), "the run is shorter than the recipe's")
+    if facts.get("logs_alone"):
+        defaults |= Layers.of({"eval_episodes": 0}, "there is no environment")
+    found = _yielding(defaults | demanded, overrides)
+    if recipe == "default":
+        found |= _by_length(found.values, given, facts)
+    if found.values.get("passive_agent"):
+        passive = _passive_layers(found.values, given, kind, facts)
         if recipe == "default":
-            passive |= in_time(values | passive, given | learner_values(given, PASSIVE))
-        values |= {PASSIVE + name: value for name, value in passive.items()}
+            passive |= _in_time(found.values | passive.values, given | learner_values(given, PASSIVE))
+        found |= passive.prefixed(PASSIVE)
     elif unused := learner_values(given, PASSIVE):
         raise FractileError(f"{PASSIVE}{next(iter(unused))} needs a passive learner. Add one with passive_agent.")
-    return Settings.from_flat(values)
+    return Resolved(Settings.from_flat(found.values | {"agent": agent}), found.reasons)
 
 
 def resumed_settings(given: Values, stored: Settings, folder: str) -> Settings:
@@ -73,23 +82,39 @@ def resumed_settings(given: Values, stored: Settings, folder: str) -> Settings:
     return Settings.from_flat(values | given)
 
 
-def _passive_values(active: Values, given: Values, kind: str, facts: Values) -> Values:
+def _by_length(values: Values, given: Values, facts: Values) -> Layers:
+    """What the default recipe derives from the run's length."""
+    found = Layers()
+    if not facts.get("logs_alone") and "forecast_steps" not in values:
+        found |= Layers.of({"forecast_steps": usual_forecast_steps(values["steps"])})
+    if not given.keys() & {"eval_max_steps", "stop_at_return", "eval_share"}:  # The first two fix a score's length.
+        found |= Layers.of({"eval_share": 0.2})
+    if "warmup_steps" not in given:
+        warmup = {"warmup_steps": min(values["warmup_steps"], values["steps"] // 2)}
+        found |= Layers.of(warmup, "warm-up takes at most half of the run")
+    return found | _in_time(values | found.values, given)
+
+
+def _in_time(values: Values, given: Values) -> Layers:
+    return Layers.of(in_time(values, given), "the schedule must end with the run")
+
+
+def _passive_layers(active: Values, given: Values, kind: str, facts: Values) -> Layers:
     followed = {name: value for name, value in learner_values(active).items() if name not in _NOT_FOLLOWED}
     followed |= _held_fixed(given) | learner_values(given)
-    firm = learner_values(_firm(active["passive_agent"], learner_values(given, PASSIVE)))
+    overrides = _overrides(active["passive_agent"], learner_values(given, PASSIVE)).only(LEARNER_FIELDS)
     run = {name: value for name, value in active.items() if name not in LEARNER_FIELDS}
-    recipe = recipe_values(
-        active.get("recipe", "default"), kind, run | followed | facts | firm | {"agent": run["passive_agent"]}
-    )
-    own = {name: value for name, value in recipe.items() if name in _NOT_FOLLOWED}
-    return _yielding(own | followed, firm)
+    chosen = run | followed | facts | overrides.values | {"agent": run["passive_agent"]}
+    own = recipe_layers(active.get("recipe", "default"), kind, chosen).only(_NOT_FOLLOWED)
+    return _yielding(own | Layers.of(followed, "as the active learner has it"), overrides)
 
 
-def _firm(agent: str, given: Mapping[str, Any]) -> Values:
+def _overrides(agent: str, given: Mapping[str, Any]) -> Layers:
     """What the preset and the user ask for. A loss that the user names brings its own target, and for qr its head."""
     loss = given.get("loss", "auto")
     implied = {} if loss == "auto" else {"double": loss in DOUBLE_LOSSES} | ({"head": "table"} if loss == "qr" else {})
-    return cleaned(preset_settings(agent)) | implied | _held_fixed(given) | dict(given)
+    preset = Layers.of(cleaned(preset_settings(agent)), f"the preset {agent}")
+    return preset | Layers.of(implied | _held_fixed(given), "it follows from what you gave") | Layers.of(given, "given")
 
 
 def _held_fixed(given: Mapping[str, Any]) -> Values:
@@ -98,14 +123,15 @@ def _held_fixed(given: Mapping[str, Any]) -> Values:
     return grid | ({"kappa_decay_steps": 0} if "kappa" in given and "kappa_start" not in given else {})
 
 
-def _yielding(soft: Values, firm: Values) -> Values:
-    """Both together, where a soft value gives way if it would cause a refusal."""
-    values = dataclasses.asdict(LearnerSettings()) | soft | firm
+def _yielding(defaults: Layers, overrides: Layers) -> Layers:
+    """Both together, where a default gives way if it would cause a refusal."""
+    found = Layers.of(dataclasses.asdict(LearnerSettings())) | defaults | overrides
+    values, fixed = dict(found.values), overrides.values
 
     def give_way(**harmless: Any) -> None:
-        values.update({name: value for name, value in harmless.items() if name not in firm})
+        values.update({name: value for name, value in harmless.items() if name not in fixed})
 
-    if firm.get("double") or firm.get("loss", "auto") != "auto" or values["exploration"] == "information":
+    if fixed.get("double") or fixed.get("loss", "auto") != "auto" or values["exploration"] == "information":
         give_way(munchausen=False)
     if values["munchausen"]:
         give_way(double=False, loss="auto")
@@ -116,6 +142,6 @@ def _yielding(soft: Values, firm: Values) -> Values:
     if values["head"] == "scalar" or values["munchausen"] or values["exploration"] == "information":
         give_way(episode_risk="none")
     if values["value_min"] >= values["value_max"]:
-        span = soft.get("value_max", 10) - soft.get("value_min", -10)
+        span = defaults.values.get("value_max", 10) - defaults.values.get("value_min", -10)
         give_way(value_min=values["value_max"] - span, value_max=values["value_min"] + span)
-    return values
+    return found | Layers.of(values, "the recipe's value would not go with your settings")

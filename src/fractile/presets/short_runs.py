@@ -15,12 +15,12 @@ _LONGEST_SCHEDULES = {
 }
 
 
-def shortened(recipe: dict[str, Any], firm: dict[str, Any]) -> dict[str, Any]:
-    """The recipe's values that change. `firm` holds what the user and the preset ask for."""
-    values, changes = recipe | firm, {}
+def shortened(recipe: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    """The recipe's values that change. `overrides` holds what the user and the preset ask for."""
+    values, changes = recipe | overrides, {}
     if values["steps"] >= recipe["steps"]:
         return {}
-    if "steps_per_update" not in firm:
+    if "steps_per_update" not in overrides:
         speed_up = 1
         while speed_up < _MAX_SPEED_UP and values["steps"] * speed_up / recipe["steps_per_update"] < _ENOUGH_UPDATES:
             speed_up *= 2

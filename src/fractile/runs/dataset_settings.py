@@ -3,24 +3,32 @@
 from fractile.envs.datasets import Dataset
 from fractile.envs.held_out import can_hold_out
 from fractile.errors import FractileError, warn
-from fractile.presets.resolve import Values
+from fractile.presets.layers import Layers, Values
 from fractile.settings.flat import Settings
 from fractile.settings.run import RunSettings
 
 
-def from_metadata(run: RunSettings, given: Values, dataset: Dataset) -> Values:
-    slots = dataset.slots(run.frame_stack)
+def demanded(given: Values, dataset: Dataset) -> Layers:
     if given.get("envs", 1) != 1:
         raise FractileError("Nothing acts in a run on a dataset, so envs must be 1.")
+    found = Layers.of({"envs": 1, "warmup_steps": 0}, "nothing acts in a run on a dataset")
+    if given.get("recipe", "default") != "default":
+        return found
+    steps = min(max(30_000, 2 * dataset.transitions), 1_000_000)
+    return found | Layers.of({"steps": steps}, "twice the dataset's steps, from 30,000 to a million")
+
+
+def capacity(run: RunSettings, given: Values, dataset: Dataset) -> Layers:
+    slots = dataset.slots(run.frame_stack)
     if min(given.get(name, slots) for name in ("replay_capacity", "passive_replay_capacity")) < slots:
         raise FractileError(f"It takes a replay_capacity of {slots:,} to hold {dataset.name}. Leave that setting out.")
-    steps = {"steps": min(max(30_000, 2 * dataset.transitions), 1_000_000)} if run.recipe == "default" else {}
-    return {"envs": 1, "warmup_steps": 0, "replay_capacity": slots} | steps
+    return Layers.of({"replay_capacity": slots}, "the replay holds the whole dataset")
 
 
-def from_content(settings: Settings, given: Values, dataset: Dataset) -> Values:
+def from_content(settings: Settings, given: Values, dataset: Dataset) -> Layers:
     """This reads the dataset, so check first that it fits in memory."""
-    return _held_out(settings.run, given, dataset) | _centring(settings, dataset)
+    held_out = Layers.of(_held_out(settings.run, given, dataset), "the dataset has too few episodes")
+    return held_out | Layers.of(_centring(settings, dataset), "a constant in the dataset's rewards is taken out")
 
 
 def _held_out(run: RunSettings, given: Values, dataset: Dataset) -> Values:

@@ -10,7 +10,7 @@ from fractile.envs.datasets import Dataset, Unreadable
 from fractile.envs.fingerprints import Fingerprints
 from fractile.envs.no_env import NoEnvironment
 from fractile.envs.sources import JaxSource, open_source
-from fractile.errors import FractileError, warn
+from fractile.errors import FractileError, printable, warn
 from fractile.kernels.process import check_32_bits, check_not_forked
 from fractile.kernels.xla_options import Update, seldom_options, training_options
 from fractile.networks.architecture import Params
@@ -26,6 +26,7 @@ from fractile.runs.progress import Progress
 from fractile.runs.request import Request
 from fractile.runs.stopping import check_can_stop
 from fractile.runs.trainer import Trainer
+from fractile.settings.files import settings_lines
 from fractile.storage.checkpoint import Checkpoint, first_difference, remove_uncommitted, stored_policy
 from fractile.storage.folder import RunFolder
 from fractile.storage.logs import warn_of_lost_rows
@@ -74,6 +75,22 @@ def launch(request: Request, progress: Progress, stack: contextlib.ExitStack) ->
             remove_uncommitted(folder)
     playable = evaluator.source if isinstance(plan.source, NoEnvironment) else plan.source
     return Trainer(plan.settings, loop, evaluator, playable, folder, checkpoint, request.parts, fingerprints)
+
+
+def dry_run(request: Request) -> str:
+    """The settings that the run would have, as TOML, with why each differs from the plain recipe. It writes nothing."""
+    folder = None if request.out is None else RunFolder(request.out)
+    with contextlib.ExitStack() as stack:
+        plan = plan_run(request, folder if folder and folder.has_checkpoint else None, stack)
+    values = plan.settings.flat()
+    plain = {name: value for name, value in values.items() if not plan.reasons.get(name)}
+    explained = [
+        f"# {printable(reason, 200)}\n" + settings_lines({name: values[name] for name in names})
+        for reason in dict.fromkeys(filter(None, plan.reasons.values()))
+        if (names := [name for name in values if plan.reasons.get(name) == reason])
+    ]
+    text = "\n".join([*explained, "# the plain recipe\n" + settings_lines(plain)] if plain else explained)
+    return f"# {plan.recipe_note}\n\n{text}" if plan.recipe_note else text
 
 
 def _locked_if_there(folder: RunFolder, wait_seconds: float, stack: contextlib.ExitStack) -> bool:

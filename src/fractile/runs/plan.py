@@ -1,7 +1,7 @@
 """Everything about a run that is settled, and checked, before any file is written or any long work starts."""
 
 import contextlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import jax
@@ -16,15 +16,18 @@ from fractile.envs.no_env import NOTHING_TO_PLAY, NoEnvironment
 from fractile.envs.source import Source
 from fractile.envs.sources import JaxSource, open_source, stored_env, stored_wrappers
 from fractile.errors import FractileError, warn
-from fractile.presets.agents import FOR_CONTINUOUS_ACTIONS, preset_settings
+from fractile.presets.agents import FOR_FACTORED_ACTIONS, preset_settings
+from fractile.presets.layers import Layers, Values
 from fractile.presets.recipes import kind_of, recipe_note
-from fractile.presets.resolve import Values, fresh_settings, resumed_settings
+from fractile.presets.resolve import fresh_settings, resumed_settings
 from fractile.runs import dataset_settings, memory
 from fractile.runs.request import Request
 from fractile.settings.flat import Settings
 from fractile.settings.run import GameSettings, RunSettings
 from fractile.spaces.task import Task
 from fractile.storage.folder import RunFolder
+
+_FACTORED = "the actions are too many to list"
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Plan:
     source: Source
     dataset: Dataset | None = None  # To be read into the replay. A resumed run has it there already.
     recipe_note: str = ""  # A resumed run takes no recipe.
+    reasons: dict[str, str] = field(default_factory=dict)  # Why settings differ from the plain recipe.
 
 
 def plan_run(request: Request, stored: RunFolder | None, stack: contextlib.ExitStack) -> Plan:
@@ -81,14 +85,16 @@ def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
     source = stack.enter_context(contextlib.closing(opened))
     task = None if source.game else source.task(RunSettings(ignore_obs=given.get("ignore_obs", ())))
     kind = source.game if task is None else kind_of(task, given.get("channels", "auto"))
-    given = {"agent": FOR_CONTINUOUS_ACTIONS} | given if task and task.is_factored else given
+    is_factored = bool(task and task.is_factored)
+    given = {"agent": FOR_FACTORED_ACTIONS} | given if is_factored else given
     facts: Values = {"risk": "own"} if "risk" in request.parts else {}
     facts |= {"memory": "gru"} if "core" in request.parts else {}
-    facts |= {"factored": bool(task and task.is_factored)} | ({"critics": 1} if "critic" in request.parts else {})
-    resolve = partial(fresh_settings, given, kind, facts=facts | {"logs_alone": _has_logs_alone(source, request)})
-    first_guess = resolve({}).run
-    fitting = _demanded(first_guess, given, source, dataset) | _inherited(first_guess)
-    settings = resolve(fitting)
+    facts |= {"factored": is_factored} | ({"critics": 1} if "critic" in request.parts else {})
+    facts |= {"logs_alone": _has_logs_alone(source, request)}
+    resolved = fresh_settings(given, kind, _demanded(given, source, dataset), facts)
+    if dataset:
+        resolved = resolved.amended(dataset_settings.capacity(resolved.settings.run, given, dataset), given)
+    settings = resolved.settings
     _check_environment_settings(settings.run, source)
 
     build = partial(build_agent, task=source.task(settings.run), parts=request.parts)
@@ -101,15 +107,19 @@ def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
         )
         if dataset.has_masks and not agent.task.masked and settings.run.eval_episodes:
             warn(f"The masks of {dataset.name} limit the targets. Evaluation has none, like the environment.")
-        settings = resolve(fitting | dataset_settings.from_content(settings, given, dataset))
-        agent = build(settings, task=replace(agent.task, masked=agent.task.masked or dataset.has_masks))
+        resolved = resolved.amended(dataset_settings.from_content(settings, given, dataset), given)
+        agent = build(
+            settings := resolved.settings, task=replace(agent.task, masked=agent.task.masked or dataset.has_masks)
+        )
     elif not capacities and (share := memory.room_for_replay(agent, settings) / memory.replay_bytes(agent)) < 1:
         capacity = max(1, int(0.8 * share * settings.learners["active"].replay_capacity))
         warn(f"The recipe's replay does not fit in memory, so replay_capacity is {capacity:,}.")
-        agent = build(settings := resolve(fitting | {"replay_capacity": capacity}))
+        resolved = resolved.amended(Layers.of({"replay_capacity": capacity}, "no more fits in memory"), given)
+        agent = build(settings := resolved.settings)
     memory.check_replay_fits(agent, settings, f"Lower {' or '.join(capacities) or 'replay_capacity'}.")
     _warn_of_waste(agent, settings.run)
-    return Plan(settings, agent, source, dataset, recipe_note(kind, settings, given))
+    reasons = resolved.reasons | ({"agent": _FACTORED} if is_factored and "agent" not in request.given else {})
+    return Plan(settings, agent, source, dataset, recipe_note(kind, settings, given), reasons)
 
 
 def _resumed(request: Request, folder: RunFolder, stack: contextlib.ExitStack) -> Plan:
@@ -129,7 +139,8 @@ def _resumed(request: Request, folder: RunFolder, stack: contextlib.ExitStack) -
         raise FractileError(f"The environment's types have changed since {folder.path} began. Undo that.")
     agent = build_agent(settings, task, request.parts)
     memory.check_replay_fits(agent, settings, "The run's replay_capacity needs a machine with more memory.")
-    return Plan(settings, agent, source)
+    stored = {name: "given" if name in request.given else f"stored in {folder.path}" for name in settings.flat()}
+    return Plan(settings, agent, source, reasons=stored)
 
 
 def _reopened(request: Request, settings: Settings, task: Task) -> Source:
@@ -171,15 +182,15 @@ def _warn_of_waste(agent: PureAgent, run: RunSettings) -> None:
         warn(f"This run ends before its learners fork, since fork_step is {run.fork_step:,}.")
 
 
-def _demanded(run: RunSettings, given: Values, source: Source, dataset: Dataset | None) -> Values:
-    if dataset is not None:
-        return dataset_settings.from_metadata(run, given, dataset)
-    return {"envs": max(1, source.fixed_lanes // (2 if run.passive_own_share else 1))} if source.fixed_lanes else {}
-
-
-def _inherited(run: RunSettings) -> Values:
-    """The network of the run to start from, which the recipe may no longer give."""
-    return RunFolder.existing(run.init_from).settings().learners["active"].layout if run.init_from else {}
+def _demanded(given: Values, source: Source, dataset: Dataset | None) -> Layers:
+    """What takes the place of the recipe's values."""
+    found = Layers() if dataset is None else dataset_settings.demanded(given, dataset)
+    if dataset is None and source.fixed_lanes:
+        envs = max(1, source.fixed_lanes // (2 if given.get("passive_own_share") else 1))
+        found |= Layers.of({"envs": envs}, "the environment has so many copies")
+    if folder := given.get("init_from"):
+        found |= Layers.of(RunFolder.existing(folder).settings().learners["active"].layout, "as init_from's network")
+    return found
 
 
 def _check_lanes(plan: Plan) -> None:

@@ -53,3 +53,16 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 def settings_text(values: Mapping[str, Any]) -> str:
     return tomli_w.dumps(values)
+
+
+def settings_lines(values: Mapping[str, Any]) -> str:
+    """TOML with one line for each setting, so that such texts can be joined."""
+    return "".join(f"{name} = {_inline(value)}\n" for name, value in values.items())
+
+
+def _inline(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_inline(key)} = {_inline(own)}" for key, own in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_inline, value))}]"
+    return tomli_w.dumps({"value": value}).removeprefix("value = ").strip()

@@ -97,6 +97,10 @@ class ActionSpace(abc.ABC):
     def places(self, numbers: Played) -> Int[Any, "*batch"]:
         """The index of each of these actions on the action axis."""
 
+    def allows(self, number: Played, mask: Mask) -> bool:
+        """For one action and its mask."""
+        return mask is None or bool(np.all(self.validated(np.array([number]), mask[None], 1) > self.unknown))
+
     def axis_mask(self, mask: Mask) -> Mask:
         """The mask for the action axis, where that lists all actions."""
         return mask if self.is_enumerated else None

@@ -66,7 +66,9 @@ class Camera:
             return self.observation_picture(obs)
         tick, first_lane = self._vector_env.reset(lambda *_: seed), np.arange(self._vector_env.lanes) == 0
         for action in actions:
-            if tick.ended[0] or (tick.mask is not None and not tick.mask[0, action]):
+            if tick.ended[0] or not self._vector_env.task.actions.allows(
+                action, None if tick.mask is None else tick.mask[0]
+            ):
                 return self.observation_picture(obs)
             tick = self._vector_env.step(np.stack([action] * self._vector_env.lanes), first_lane)
         same = all(np.array_equal(reached[0], wanted) for reached, wanted in zip(tick.obs, obs))

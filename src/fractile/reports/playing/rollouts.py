@@ -61,7 +61,7 @@ def play_rollouts(policy: PolicyRecord, vector_env: VectorEnv, seed: int = 0, ep
     leaders: dict[str, tuple[float, Move, Forecast, int, int]] = {}
     for count, move in enumerate(moves(policy, vector_env, protocol, episodes or _MAX_EPISODES), 1):
         forecast = predictor(move.inputs, move.action, move.live)
-        for title, interest in _interests(forecast, move).items():
+        for title, interest in _interests(forecast, policy.task.actions.axis_mask(move.inputs.mask)).items():
             lane = int(np.argmax(np.where(move.live, interest, -np.inf)))
             if title not in leaders or interest[lane] > leaders[title][0]:
                 leaders[title] = interest[lane], move, forecast, lane, len(actions[move.episode[lane]])
@@ -85,9 +85,7 @@ def play_rollouts(policy: PolicyRecord, vector_env: VectorEnv, seed: int = 0, ep
         if key in key_states:
             key_states[key] = replace(key_states[key], title=f"{key_states[key].title}; {title.lower()}")
         else:
-            key_states[key] = KeyState(
-                title, int(move.episode[lane]), step, obs[: len(policy.task.observations.leaves)], state_forecast
-            )
+            key_states[key] = KeyState(title, int(move.episode[lane]), step, obs, state_forecast)
     played = [Episode(*map(np.array, zip(*rows))) for rows in steps.values()]
     calibration = Calibration.of(played, settings.gamma, settings.clip_rewards and not is_fitted)
     heads = [Episode(*own[:2], *map(np.array, zip(*rows))) for own, rows in zip(played, by_head.values())]
@@ -96,10 +94,10 @@ def play_rollouts(policy: PolicyRecord, vector_env: VectorEnv, seed: int = 0, ep
     return Rollouts(protocol, calibration, head_calibration, list(key_states.values()), actions, np.stack(outermost))
 
 
-def _interests(forecast: Forecast, move: Move) -> dict[str, np.ndarray]:
+def _interests(forecast: Forecast, mask: Any) -> dict[str, np.ndarray]:
     """For each kind of telling state, how much each lane's state is of that kind. The earliest wins a tie."""
-    taken = np.arange(len(move.action)), forecast.taken
-    legal = True if move.inputs.mask is None else move.inputs.mask
+    taken = np.arange(len(forecast.taken)), forecast.taken
+    legal = True if mask is None else mask
     best = forecast.values.max(axis=1, where=legal, initial=-np.inf)
     worst = forecast.values.min(axis=1, where=legal, initial=np.inf)
     interests = {"First state": np.zeros(len(best))}

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from device_forms import DEVICES, form_for
-from fractile.maths.squashed import SquashedNormal
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
@@ -16,6 +15,7 @@ from scipy.stats import kstest, norm
 
 from fractile.agents.exploration import ActorNoise
 from fractile.errors import FractileError
+from fractile.maths.action_distribution import SquashedNormal
 from fractile.maths.atoms import Atoms
 from fractile.maths.randomness import Stream
 from fractile.maths.truncation import pooled, truncated
@@ -40,10 +40,10 @@ def test_truncation_splits_an_atom_and_shares_the_loss_among_ties():
 
 def test_the_density_is_that_of_the_squashed_draw_and_stays_finite_at_the_bounds():
     noise, mean, spread = np.array([[0.3, -1.2]], np.float32), np.array([[0.5, -0.2]], np.float32), 0.7
-    action, log_density = SquashedNormal(mean, np.full((1, 2), np.log(spread), np.float32)).drawn(noise)
+    action, log_density = SquashedNormal(mean, np.full((1, 2), np.log(spread), np.float32)).sample_and_log_prob(noise)
     density = norm.pdf(np.arctanh(action), mean, spread) / (1 - np.asarray(action) ** 2)
     assert log_density[0] == pytest.approx(np.log(density).sum(), abs=1e-4)
-    assert np.isfinite(SquashedNormal(100 * mean, 0 * mean).drawn(noise)[1])
+    assert np.isfinite(SquashedNormal(100 * mean, 0 * mean).sample_and_log_prob(noise)[1])
 
 
 def test_every_fourth_lane_holds_its_noise_and_warm_up_is_even():

@@ -102,7 +102,7 @@ def test_a_table_of_amounts_gives_a_better_policy_and_an_estimate_that_holds():
     assert value > 1.1 * market_value(habit) and estimate.mean == pytest.approx(value, rel=0.08)
 
 
-def test_a_column_of_numbers_is_factored_if_it_has_many_or_is_said_to_be():
+def test_a_column_of_numbers_is_continuous_if_it_has_many_or_is_said_to_be():
     def imported(name, count, **options):
         rows = {"seen": np.arange(600) % 7, "action": np.arange(600) % count / 2, "reward": np.ones(600)}
         return fractile.import_table(rows, name, episode="none", **options)

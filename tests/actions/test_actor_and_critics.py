@@ -11,8 +11,7 @@ from tiny_agents import agent_for, random_batch
 
 from fractile.agents.context import Clock
 from fractile.agents.exploration import ActorNoise
-from fractile.errors import FractileError
-from fractile.maths.randomness import Stream
+from fractile.maths.randomness import Stream, normal
 from fractile.spaces.task import Task
 
 TASK = Task.of(spaces.Box(-1, 1, (3,)), spaces.Box(0, 5, (2,)))
@@ -35,8 +34,9 @@ def on_context(function, **settings):
 def test_the_critics_target_is_tqcs_or_sacs(head, kept):
     def pieces(context, _):
         following, target = context.online_next, context.target_next
-        action, log_density = following.drawn(following.choice())
-        atoms = jnp.concatenate([critic.atoms().values[:, 0] for critic in target.critics(action)], axis=1)
+        noise = normal(following.key("action"), (6, 2))
+        action, log_density = following.network.selector.distribution(following).normal.sample_and_log_prob(noise)
+        atoms = jnp.concatenate([critic.atoms().values[:, 0] for critic in target.critics(action)[0]], axis=1)
         return context.target_atoms.mean(), atoms, log_density
 
     of, params = on_context(pieces, head=head, dropped_share=0.2)
@@ -61,37 +61,12 @@ def test_each_loss_moves_its_own_weights_alone():
     }
 
 
-@pytest.mark.parametrize(
-    "given",
-    [
-        {"memory": "gru"},
-        {"episode_risk": "cvar:0.5"},
-        {"passive_agent": "tqc"},
-        {"munchausen": True},
-        {"cql": 1},
-        {"dueling": True},
-        {"noisy": True},
-        {"loss": "sarsa"},
-        {"exploration": "information"},
-    ],
-    ids=lambda given: next(iter(given)),
-)
-def test_what_needs_a_list_of_actions_is_refused_by_name(given):
-    with pytest.raises(FractileError, match=f"{next(iter(given))}.* cannot go with continuous actions, since"):
-        agent_for(TASK, **SETTINGS | given)
-
-
-def test_critics_are_refused_for_discrete_actions():
-    with pytest.raises(FractileError, match="these are discrete"):
-        agent_for(Task.of(spaces.Discrete(2), spaces.Discrete(2)), **SETTINGS)
-
-
 @pytest.mark.parametrize("lanes", [1, 2, 3, 4])
 def test_the_noise_is_held_in_a_quarter_of_the_steps_with_any_number_of_environments(lanes):
     def played(tick):
         stream = Stream(jnp.uint32(0), tick * lanes)
-        forward = SimpleNamespace(obs=(np.zeros(lanes),), stream=stream)
-        return ActorNoise(2).in_warmup(forward, stream.key("explore"), TASK.actions)
+        forward = SimpleNamespace(obs=(np.zeros(lanes),), stream=stream, mask=None, network=TASK)
+        return ActorNoise(2).in_warmup(forward, stream.key("explore"))
 
     pairs = np.array(jax.jit(jax.vmap(played))(jnp.arange(512))).reshape(256, 2, lanes, 2)
     assert np.mean(pairs[:, 0] == pairs[:, 1]) == 0.25
