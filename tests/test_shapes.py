@@ -39,9 +39,8 @@ def trace_every_agent():
         _, action = agent.act(agent.acting_params(state), agent.start_episodes(), tick, Stream(state.seed, state.steps))
         return probe(agent, agent.update(agent.observe(state, tick, action, action)))
 
-    for env, settings in (
-        case for name, case in CASES.items() if name not in ("m-iqn", "ksme-iqn")
-    ):  # Both are in one.
+    # Another case has the parts of these two. Tables would need their datasets.
+    for env, settings in (case for name, case in CASES.items() if case[0] and name not in ("m-iqn", "ksme-iqn")):
         with contextlib.ExitStack() as stack:
             given = {name: value for name, value in settings.items() if name not in ("agent", "dataset")}
             agent = plan_run(Request.of(env, settings["agent"], given), None, stack).agent

@@ -49,7 +49,8 @@ def test_the_density_is_that_of_the_squashed_draw_and_stays_finite_at_the_bounds
 def test_every_fourth_lane_holds_its_noise_and_warm_up_is_even():
     def draws(step):
         forward = SimpleNamespace(obs=(np.zeros(400),), stream=Stream(jnp.uint32(1), step))
-        return ActorNoise(4).in_warmup(forward, forward.stream.key("a"), spec_of([0, 0], [1, 1]))
+        forward.mask, forward.network = None, SimpleNamespace(actions=spec_of([0, 0], [1, 1]))
+        return ActorNoise(4).in_warmup(forward, forward.stream.key("a"))
 
     actions = np.asarray(jax.vmap(draws)(400 * jnp.arange(5)))
     assert kstest(actions[1].ravel(), "uniform", (-1, 2)).pvalue > 0.01

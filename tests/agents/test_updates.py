@@ -77,7 +77,7 @@ def one_update(masked=False, all_legal=False, **settings):
         state, clock = learner_state(learner, params, target), CLOCK._replace(stream=STREAM._replace(seed=seed))
         context = learner.context(state, batch, clock)
         drawn = DRAWS if own.head == "implicit" else []
-        draws = {(name, purpose): getattr(context, name).levels(purpose) for name, purpose in drawn}
+        draws = {(name, purpose): getattr(context, name).listed[0].levels(purpose) for name, purpose in drawn}
         losses, (state, result) = learner.losses(state, context), learner.update(state, batch, clock)
         return state.params, losses.means | {"total": losses.total}, result.priorities, draws
 

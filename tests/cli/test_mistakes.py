@@ -54,7 +54,7 @@ def refusal(command, capsys):
         ("train misshapen_shop:MisshapenShop-v1", "Did you mean MisshapenShop-v0?"),
         ("train misshapen_shop:Wrong", "gymnasium.register"),
         ("train misshapen_shop:MisshapenShop-v0", "obs has shape (4,), and the observation space declares (3,)"),
-        ("train Pendulum-v1 --agent iqn", "Use the agent tqc"),
+        ("train Pendulum-v1 --agent m-iqn", "munchausen compares all actions"),
         ("train FrozenLake-v1 --env-kwargs slippery=false", "Did you mean is_slippery?"),
         ("train FrozenLake-v1 --env-kwargs map_name=9x9", "cannot be made with env_kwargs"),
         ("train FrozenLake-v1 --env-kwargs max_episode_steps=0", "max_episode_steps must be"),

@@ -11,6 +11,7 @@ from tiny_agents import architecture_for
 from fractile.kernels.cosine import cos_pi
 from fractile.maths.randomness import Stream
 from fractile.settings.learner import LearnerSettings
+from fractile.timestep import Inputs
 
 SPACE = spaces.Box(-1, 1, (5,))
 OBS = np.random.default_rng(0).normal(size=(2, 5))
@@ -36,7 +37,7 @@ def test_atoms_match_the_paper_and_the_quick_means_match_the_atoms(head, options
     params = shaken(architecture.init(0), seed=1)
     atoms, means = outputs(architecture, params)
     network, count = NumpyNetwork(LearnerSettings(head=head, **SIZES, **options), params), atoms.values.shape[-1]
-    features = network.features(Inputs(OBS))
+    features = network.features(OBS)
     levels = network.proposal(features) if head == "proposed" else np.tile((np.arange(count) + 0.5) / count, (2, 1))
     values, probabilities = network.atoms(features, levels)
     assert_allclose(atoms.values, values, atol=2e-5)

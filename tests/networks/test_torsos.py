@@ -11,6 +11,7 @@ from tiny_agents import architecture_for
 
 from fractile.networks.architecture import Role, named_arrays
 from fractile.networks.convolution import with_fresh_directions
+from fractile.timestep import Inputs
 
 RNG = np.random.default_rng(0)
 
@@ -21,7 +22,9 @@ def pixels(*shape):
 
 def features(architecture, params, *leaves):
     stacks = tuple(leaf[:, None] for leaf in leaves)
-    return np.asarray(jax.jit(lambda params, stacks: architecture.bind(params).features(stacks))(params, stacks))
+    return np.asarray(
+        jax.jit(lambda params, stacks: architecture.bind(params).features(Inputs(stacks)))(params, stacks)
+    )
 
 
 def convolved(params, name, images, stride=1, padding="same"):
@@ -118,7 +121,7 @@ def test_stacked_frames_become_further_channels_and_share_each_channels_scale():
     architecture = architecture_for(pixels(6, 7, 2), frames=3, filters=(4,), hidden=(), normalize_observations=True)
     scales = {"scales.obs.0.mean": np.float32([100, 50]), "scales.obs.0.variance": np.float32([40, 80]) ** 2}
     params, stacks = architecture.init(0) | scales, RNG.integers(256, size=(2, 3, 6, 7, 2), dtype=np.uint8)
-    found = jax.jit(lambda params, stacks: architecture.bind(params).features((stacks,)))(params, stacks)
+    found = jax.jit(lambda params, stacks: architecture.bind(params).features(Inputs((stacks,))))(params, stacks)
     images = np.concatenate([(stacks[:, frame] - [100, 50]) / [40, 80] for frame in range(3)], axis=-1)
     expected = relu(convolved(params, "torso.images.image0.layers.0", images, padding="valid"))
     assert_allclose(found, expected.reshape(2, -1), atol=1e-5)

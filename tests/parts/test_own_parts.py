@@ -27,7 +27,7 @@ from fractile import Agent, FractileError
 from fractile.building.risks import risk_from
 from fractile.errors import FractileWarning
 from fractile.parts import Atoms, Head, Loss, Risk, Sampler, quantile_loss, untrained
-from fractile.timestep import Tick
+from fractile.timestep import Inputs, Tick
 
 TASK = vector_task(3, 2)
 SMALL = {"hidden": (4, 5), "quantiles": 3, "cosines": 2, "batch_size": 8, "replay_capacity": 16}
@@ -100,7 +100,7 @@ def test_a_function_of_the_level_scores_as_the_measure_that_it_restates(agent):
     stacks = (np.random.default_rng(0).normal(size=(5, 1, 3)).astype(np.float32),)
     pairs = [("cvar:0.25", lambda tau: 0.25 * tau), ("pow:2", np.cbrt), ("cvar:0.25", lambda tau: 0.25 - tau / 4)]
     scores = jax.jit(
-        lambda: [[record.functions.scores(record.params, stacks, risk_from(r)) for r in pair] for pair in pairs]
+        lambda: [[record.functions.scores(record.params, Inputs(stacks), risk_from(r)) for r in pair] for pair in pairs]
     )
     for named, own in jax.device_get(scores()):
         assert_allclose(own, named, atol=2e-3 * np.abs(named).max())

@@ -109,7 +109,7 @@ def test_the_report_and_the_export_name_the_parts(run, tmp_path, monkeypatch, ca
 @pytest.mark.parametrize(("env", "action"), [(Lamp(), 2), (Counter(masked=True), 0)], ids=["outside", "illegal"])
 def test_an_action_that_may_not_be_played_stops_the_run(env, action):
     agent = fractile.Agent(exploration=lambda forward, key, _: jnp.full(len(forward.features), action))
-    with pytest.raises(fractile.FractileError, match=r"Your exploration chose an action .* at step 2\d"):
+    with pytest.raises(fractile.FractileError, match=r"Your exploration or selector chose an action .* at step 2\d"):
         fractile.train(env, agent, **{name: SETTINGS[name] for name in SETTINGS if "passive" not in name})
 
 

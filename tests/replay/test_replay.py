@@ -136,7 +136,7 @@ def test_sampled_stacks_are_those_that_the_actor_saw(layout):
     actor = agent_for(TASK, **settings).actors["active"]
     act, params, state, seen = jax.jit(actor.act), actor.architecture.init(0), actor.start(1), {}
     for tick, transitions in played(layout, episodes(1, 2, 9)):
-        state, _ = act(params, state, tick)
+        state, *_ = act(params, state, tick)
         seen[tick.obs[0][0]] = state.stacks[0][0].tolist()
         assert all(transition.stack == seen[frame] for frame, transition in transitions.items())
     assert len(seen) == 13

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from replay_oracle import EVENTS, TASK, Oracle, action_of
 
-from fractile.agents.recall import Unrolled, filled_memory
+from fractile.agents.recurrence import Recurrence, Unrolled
 from fractile.building.agents import build_agent
 from fractile.kernels.gru import gru_states, plain_gru_states
 from fractile.parts import Core
@@ -45,8 +45,8 @@ def compiled(name):
 
     def add_and_read(state, tick, *actions):
         held = replay.add(state, tick, *actions)
-        column = filled_memory(network, replay.ring, held.columns, "memory.active", state.cursor, tick)
-        held = held._replace(columns=held.columns | {"memory.active": column})
+        written = Recurrence("memory.active").written(network, replay.ring, held.columns, state.cursor, tick)
+        held = held._replace(columns=held.columns | written)
         slots = jnp.arange(replay.ring.slots)
         batch = replay.batch(held, learner.reader, slots, jnp.ones(len(slots)))
 

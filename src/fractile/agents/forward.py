@@ -70,8 +70,11 @@ class Pass:
     @cached_property
     def candidates(self) -> Mask:
         """The legal actions. With a model of a dataset's behaviour, only those of them that it supports."""
+        return self.candidates_within(self.mask)
+
+    def candidates_within(self, mask: Mask) -> Mask:
         behaviour = self.network.behaviour
-        return self.mask if behaviour is None else behaviour.supported(self.obs, self.features, self.mask)
+        return mask if behaviour is None else behaviour.supported(self.obs, self.features, mask)
 
     @cached_property
     def evaluated_action(self) -> Played:

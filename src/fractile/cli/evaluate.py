@@ -137,7 +137,9 @@ def _print_each_action(policy: "PolicyRecord", risk: "Risk", inputs: "Inputs", q
     print(f"{'action':>{width}}" + "".join(f"{level:>10.0%}" for level in _LEVELS) + f"{'score':>12}")
     for action in shown:
         numbers = "".join(f"{value:>10.4g}" for value in quantiles[action]) + f"{scores[action]:>12.5g}"
-        note = "  chosen" * (action == chosen) if candidates is None or candidates[0, action] else "  not in the logs"
+        note = (
+            "  chosen" * bool(action == chosen) if candidates is None or candidates[0, action] else "  not in the logs"
+        )
         row = numbers + note if mask is None or mask[0, action] else f"{'illegal':>10}"
         print(f"{printable(names[action], 40):>{width}}{row}")
     print(f"The policy takes the best score, which is {policy.score_meaning(risk)}, by the agent's own head.")

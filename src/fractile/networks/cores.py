@@ -56,7 +56,7 @@ class Gru(Core):
 
     def __call__(self, state: Array, inputs: Array) -> tuple[Array, Array]:
         # Not through the layer's own call: XLA compiles a small loop as one kernel, and fails on its barrier there.
-        return (state := gru_step(self.weight, state, inputs @ self.drive.weight + self.drive.bias)), state
+        return (state := gru_step(jnp.asarray(self.weight), state, inputs @ self.drive.weight + self.drive.bias)), state
 
     def unrolled(
         self, first: State, inputs: Float[Array, "time batch input"], starts: Bool[Array, "time batch"]

@@ -51,8 +51,9 @@ def view_of(forward: Pass, action: Played | None = None) -> View:
         codes = _narrowed(jnp.concatenate([taken, offset := taken - best], axis=1))[:, None]
         regret = jnp.sqrt(jnp.mean(offset**2, axis=1, keepdims=True))
     else:
-        scores = forward.scores()
-        regret = jnp.abs(best_score(scores, forward.candidates)[:, None] - scores)
+        # Without the mask, since `policy.quantiles` is given none.
+        scores, candidates = forward.scores(), forward.candidates_within(None)
+        regret = jnp.abs(best_score(scores, candidates)[:, None] - scores)
         codes = _narrowed(jnp.eye(scores.shape[1], dtype=jnp.float32))[None]
         if action is not None:
             atoms = Atoms(*(part[:, None] for part in atoms.of(action)))

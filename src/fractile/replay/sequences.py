@@ -58,7 +58,7 @@ class SequenceReader(NStepReader):
         )
         return batch._replace(sequences=sequences)
 
-    def priorities(self, batch: Batch, slots: Slots, losses: Float[Array, " batch"]) -> tuple[Slots, Array]:
+    def priorities(self, batch: Batch, slots: Slots, losses: Float[Array, " batch"]) -> tuple[Array, Array]:
         """Every transition of a sequence gets the same, mostly its largest loss."""
         assert batch.sequences is not None
         counts, losses = (own.reshape(len(slots), self.length) for own in (batch.weight > 0, losses))
