@@ -105,10 +105,8 @@ def peer(python):
     rows, table = measure("tables-peer", both, PEER_LOGS), []
     for title, name in itertools.product(TASKS, ("fractile", "d3rlpy")):
         own = pd.DataFrame(rows[rows["task"] == title][name].tolist())
-        errors = (own["mean"] - own["truth"]).abs() / span_of(TASKS[title])
-        columns = (own["truth"], "{:.5g}"), (errors, "{:.1%}"), (own["seconds"], "{:.0f}")
-        table.append([title, name, *(", ".join(map(form.format, values)) for values, form in columns)])
-    write_table("tables.md", "peer", ("Task", "Library", "True value", "Error", "Seconds"), table)
+        table.append([title, name, ", ".join(map("{:.5g}".format, own["truth"]))])
+    write_table("tables.md", "peer", ("Task", "Library", "True value"), table)
 
 
 def importing():
