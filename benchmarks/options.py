@@ -6,7 +6,6 @@ Variants take turns in short slices, so that a machine's changing speed affects 
 """
 
 import contextlib
-import math
 import statistics
 import sys
 import time
@@ -19,11 +18,11 @@ from pages import read_results, record_result, write_table
 from fractile.bench.workloads import workload_settings
 from fractile.building import learners
 from fractile.envs.minatar import MinAtar
-from fractile.kernels import convolution, cosine, pair_sums, products, xla_options
+from fractile.kernels import convolution, cosine, pair_sums, products
 from fractile.kernels.modulation import plain_modulated
 from fractile.networks import implicit_heads
-from fractile.runs import host_acting, programs
 from fractile.runs import launch as launching
+from fractile.runs import programs
 from fractile.runs.launch import launch
 from fractile.runs.progress import Progress
 from fractile.runs.request import Request
@@ -85,13 +84,10 @@ PLAIN_FORMS = {
     },
     "pong-qr": {"Optax's Adam": plainly(learners, "scale_by_adam", lambda epsilon: optax.scale_by_adam(eps=epsilon))},
     "minatar-fqf": {
-        "Eigen's products in place of YNNPACK's": plainly(xla_options, "_WORK_FOR_YNNPACK", math.inf),
         "XLA's own gradient of features times embedding": plainly(implicit_heads, "modulated", plain_modulated),
     },
     "cartpole-qr": {
         "No `overlap`: play waits for each update": NO_OVERLAP,
-        "The state's arrays passed one by one": plainly(host_acting, "packed_size", lambda: 0),
-        "Threads for a small network": plainly(xla_options, "_WORK_FOR_BUSY_THREADS", 0),
     },
 }
 TABLES = {"options": OPTIONS, "plain": PLAIN_FORMS}

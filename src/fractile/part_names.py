@@ -1,18 +1,20 @@
 """What a run records of the user's parts. It is enough to ask for them again and to tell them apart, and never run."""
 
+import contextlib
 import inspect
 import sys
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from numbers import Number
-from types import CodeType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 from fractile.errors import FractileError, warn
 from fractile.seeds import derived_seed
 
 _MAX_DEPTH = 16  # Optax keeps an optimiser's numbers in closures within closures.
+_LIBRARIES = sys.stdlib_module_names | {"fractile", "jax", "jaxlib", "equinox", "optax", "numpy", "scipy"}
 
 
 def name_of(part: object) -> str:
@@ -25,17 +27,11 @@ def part_names(parts: Mapping[str, object]) -> dict[str, str]:
 
 
 def part_descriptions(parts: Mapping[str, object]) -> dict[str, str]:
-    """Such as "Crossing(weight=0.1) #3fa2b1". The checksum is of its code and all its numbers, but not its weights."""
+    """Such as "Crossing(weight=0.1) #3fa2b1". The checksum is of its source, fields and array shapes."""
     descriptions = {}
     for role, name in part_names(parts).items():
         part = parts[role]
-        fields = (
-            part.keywords
-            if isinstance(part, partial)
-            else {}
-            if inspect.isclass(part)
-            else getattr(part, "__dict__", {})
-        )
+        fields = part.keywords if isinstance(part, partial) else _fields(part)
         shown = ", ".join(f"{key}={value!r}" for key, value in fields.items() if _is_plain(value) and key[0] != "_")
         descriptions[role] = f"{name}{f'({shown})' if shown else ''} #{derived_seed(_traits(part, {})) >> 8:06x}"
     return descriptions
@@ -89,19 +85,11 @@ def _traits(part: Any, seen: dict[int, object], depth: int = _MAX_DEPTH, in_modu
 
 
 def _children(part: Any) -> Iterable[object]:
-    if isinstance(part, CodeType):
-        constants = (sorted(map(repr, own)) if isinstance(own, frozenset) else own for own in part.co_consts)
-        return part.co_code.hex(), *part.co_names, *constants
     if isinstance(part, FunctionType):
-        words, outer = _words(part.__code__), inspect.getclosurevars(part).nonlocals
-        used = (
-            {}
-            if _is_library(part)
-            else {name: part.__globals__[name] for name in sorted(words & part.__globals__.keys())}
-        )
-        # Of a table of settings, only what the code mentions counts.
-        values = (_mentioned(value, words) for value in used.values())
-        return part.__code__, part.__defaults__, part.__kwdefaults__, *outer.values(), *values
+        used = inspect.getclosurevars(part)
+        constants = [own for own in used.globals.values() if _is_plain(own) or isinstance(own, FunctionType)]
+        own_code = [] if _is_library(part) else [_source(part), *constants]
+        return *own_code, part.__defaults__, part.__kwdefaults__, *used.nonlocals.values()
     if isinstance(part, partial):
         return part.func, part.args, part.keywords
     if isinstance(part, MethodType):
@@ -111,31 +99,19 @@ def _children(part: Any) -> Iterable[object]:
     if inspect.isclass(part):
         names = [name for name in vars(part) if name in ("__init__", "__call__") or not name.startswith(("__", "_abc"))]
         return *part.__bases__, *((name, getattr(part, name, None)) for name in names)
-    fields = part if isinstance(part, dict) else getattr(part, "__dict__", {})
+    fields = part if isinstance(part, dict) else _fields(part)
     return type(part), *(item for item in fields.items() if "seed" not in str(item[0]))
 
 
-def _words(code: CodeType) -> set[str]:
-    inner = (
-        _words(own) if isinstance(own, CodeType) else {own} for own in code.co_consts if isinstance(own, CodeType | str)
-    )
-    return set(code.co_names).union(*inner)
+def _fields(part: object) -> dict[str, Any]:
+    return {} if inspect.isclass(part) else getattr(part, "__dict__", {})
 
 
-def _mentioned(value: Any, words: set[str]) -> object:
-    if callable(value) or inspect.ismodule(value) or not (isinstance(value, dict) or hasattr(value, "__dict__")):
-        return name_of(value) if callable(value) and _is_library(value) else value
-    return {key: own for key, own in (value if isinstance(value, dict) else vars(value)).items() if key in words}
+def _source(function: FunctionType) -> str:
+    with contextlib.suppress(OSError):  # Generated code, such as a dataclass's __init__, has none.
+        return inspect.getsource(function)
+    return ""
 
 
 def _is_library(part: object) -> bool:
-    package = str(getattr(part, "__module__", "")).partition(".")[0]
-    return package in sys.stdlib_module_names or package in (
-        "fractile",
-        "jax",
-        "jaxlib",
-        "equinox",
-        "optax",
-        "numpy",
-        "scipy",
-    )
+    return str(getattr(part, "__module__", "")).partition(".")[0] in _LIBRARIES

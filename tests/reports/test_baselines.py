@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fractile import FractileError
-from fractile.reports.reading import csv_table
+from fractile.reports.reading import score_table
 from fractile.reports.reading.baselines import Baselines
 
 
@@ -88,6 +88,7 @@ def test_an_atari_step_is_four_frames(read, env, steps):
         "agent\tenv\tmean\tsteps\nÄ\tTaxi-v3\t\N{MINUS SIGN}1\N{NO-BREAK SPACE}234,5\t50 000\n",
         'Scores,,,,\n,,,,\n, Agent , "Env",MEAN,Steps,\n,,,,\n,Ä , Taxi-v3,"(1,234.50)","50,000",\n,Total,,-1234.5,\n',
         "agent,env,mean,steps\nÄ,Taxi-v3,-1234.5,50000\nagent,env,mean,steps\nB,Taxi-v3,N/A,50000\nC,Taxi-v3\n",
+        "agent,env,mean,steps,source\nÄ,Taxi-v3,-1234.5,50000\n".encode("utf-16"),
     ],
 )
 def test_files_as_spreadsheets_save_them_read_alike(read, text):
@@ -106,18 +107,18 @@ def test_other_cells_settle_what_a_comma_means(read, rows, score):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "no column called env"),
+        ("", "no header"),
         ("agent,task,mean\nA,Taxi-v3,1\n", "no column called env"),
         ("agent,env,reward\nA,Taxi-v3,1\n", "column called mean or score"),
-        ("agent,env,mean,Mean\nA,Taxi-v3,1,2\n", "two columns called mean"),
-        ("agent,env,mean\nA,Taxi-v3,high\n", "line 2: mean is 'high'"),
-        ("agent,env,mean\nA,Taxi-v3,1e999\n", "line 2: mean is '1e999'"),
+        ("agent,env,mean,Mean\nA,Taxi-v3,1,2\n", "two columns called 'Mean'"),
+        ("agent,env,mean\nA,Taxi-v3,high\n", "row 2: mean is 'high'"),
+        ("agent,env,mean\nA,Taxi-v3,1e999\n", "row 2: mean is '1e999'"),
         ("agent;env;mean\nA;Taxi-v3;1.234\n", "could be 1.234 or 1234"),
-        ("agent,env,mean\nA,Taxi-v3,1,5\n", "line 2: there are more cells"),
-        ("agent,env,mean\nA,Taxi-v3,1\nB,,2\n", "line 3: env is empty"),
-        ("agent,env,mean\nA,Taxi-v3,1\nA,Taxi-v3,2\n", "line 3: A has another score on line 2"),
+        ("agent,env,mean\nA,Taxi-v3,1,5\n", "row 2: the header has 3 cells"),
+        ("agent,env,mean\nA,Taxi-v3,1\nB,,2\n", "row 3: env is empty"),
+        ("agent,env,mean\nA,Taxi-v3,1\nA,Taxi-v3,2\n", "row 3: A has another score in row 2"),
         ("agent,env,mean,return_kind\nA,Taxi-v3,1,best\n", "Write training or evaluation"),
-        ("agent,env,mean\nA,Taxi-v3,1\n".encode("utf-16"), "save it as CSV UTF-8"),
+        ("agent,env,mean\nÄ,Taxi-v3,1\n".encode("cp1252"), "Save it as CSV UTF-8"),
     ],
 )
 def test_what_cannot_be_read_is_refused_with_the_cause(read, content, message):
@@ -126,6 +127,6 @@ def test_what_cannot_be_read_is_refused_with_the_cause(read, content, message):
 
 
 def test_the_size_is_limited(read, monkeypatch):
-    monkeypatch.setattr(csv_table, "MAX_BYTES", 20)
+    monkeypatch.setattr(score_table, "MAX_BYTES", 20)
     with pytest.raises(FractileError, match="larger than 20 bytes"):
         read("agent,env,mean\nA,Taxi-v3,1\n", "Taxi-v3")

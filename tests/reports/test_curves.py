@@ -1,9 +1,9 @@
 import itertools
-from argparse import Namespace
+import runpy
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
-import equinox as eqx
 import numpy as np
 import optax
 import pytest
@@ -83,10 +83,11 @@ def test_own_parts_name_a_group_and_runs_with_the_same_ones_are_its_seeds(tmp_pa
 FOLDERS = itertools.count()
 
 
-def defined(source, **names):
+def defined(source):
     """As in a file that the user edits between runs."""
-    exec(source, names := names | {"eqx": eqx, "__name__": "mine"})
-    return names["part"]
+    path = Path(f"mine{next(FOLDERS)}.py").resolve()
+    path.write_text(f"import equinox as eqx\n{source}\n")
+    return runpy.run_path(path)["part"]
 
 
 @pytest.mark.parametrize(
@@ -94,7 +95,7 @@ def defined(source, **names):
     [
         ("optimizer", lambda number: optax.chain(optax.clip(1), optax.adamw(optax.linear_schedule(number, 0, 10)))),
         ("risk", lambda number: lambda tau: number * tau),
-        ("risk", lambda number: (lambda tau: tau**2) if number == 0.5 else (lambda tau: tau**3)),
+        ("risk", lambda number: defined(f"part = lambda tau: tau**{number}")),
         ("head", lambda number: partial(Penalty, number)),
         ("sampler", lambda number: type("Own", (), {"alpha": number})()),
         ("risk", lambda number: partial(np.interp, xp=np.array([0, 1]), fp=np.array([0, number]))),
@@ -103,10 +104,11 @@ def defined(source, **names):
             lambda number: defined(f"class part(eqx.Module):\n def __call__(self, x): return {number} * x"),
         ),
         ("target", lambda number: defined(f"def helper(x): return {number} * x\ndef part(x): return helper(x)")),
-        ("target", lambda number: defined("part = lambda x: args.t * x", args=Namespace(t=number, out=next(FOLDERS)))),
+        ("target", lambda number: defined(f"WEIGHT = {number}\npart = lambda x: WEIGHT * x")),
     ],
 )
-def test_parts_that_share_a_name_are_told_apart_by_their_numbers_and_their_code(role, make, tmp_path):
+def test_parts_that_share_a_name_are_told_apart_by_their_numbers_and_their_code(role, make, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     for seed, number in enumerate((0.5, 0.5, 0.25)):
         logged_run(tmp_path / str(seed), parts={role: make(number)}, seed=seed)
     groups = groups_of(read_records(tmp_path)[0])

@@ -1,7 +1,6 @@
 """With `overlap`, play goes on during an update, with the weights from before it."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -9,7 +8,6 @@ from hardy import TINY, Sampled, assert_same_arrays, stored_arrays
 
 import fractile
 from fractile.kernels import inline
-from fractile.kernels.packing import Packing
 
 GREEDY = TINY | {"epsilon_start": 0, "epsilon_end": 0, "learning_rate": 0.3, "steps": 120, "log_period_steps": 4}
 
@@ -40,28 +38,13 @@ def test_each_action_is_that_of_the_weights_at_its_step_or_one_update_before(ove
 
 
 def test_where_the_weights_choose_nothing_it_changes_nothing(tmp_path):
-    """So the packed state and the mirrored ticks equal the plain ones, masks and frames included."""
+    """So the mirrored ticks equal the plain ones, masks and frames included."""
     settings = TINY | {"epsilon_end": 1, "envs": 2, "steps_per_update": 6, "frame_stack": 2, "loss": "sarsa"}
     runs = [fractile.train("Taxi-v4", out=tmp_path / str(on), overlap=on, **settings).folder for on in (False, True)]
     assert_same_arrays(*runs, leaving_out=("episodes", "policy", "learner"))
-    plain, packed = map(stored_arrays, runs)
+    plain, overlapped = map(stored_arrays, runs)
     for key in plain:
-        np.testing.assert_allclose(packed[key], plain[key], rtol=1e-4, atol=1e-6)
-
-
-def test_a_packed_tree_comes_back_whole_and_leaves_large_arrays_and_keys_apart():
-    tree = {"a": np.float32([[1, 2], [3, 4]]), "b": (np.int32(7), np.float32([5]), np.array([True, False]))}
-    tree |= {"empty": np.zeros((0, 2), np.int32), "large": np.arange(5, dtype=np.int32), "key": jax.random.key(1)}
-    packing = Packing.of(tree, largest_size=4)
-    packed = packing.packed(tree)
-    assert {name: vector.tolist() for name, vector in packed.vectors.items()} == {
-        "float32": [1, 2, 3, 4, 5],
-        "int32": [7],
-        "bool": [True, False],
-    }
-    again = jax.jit(lambda packed: packing.packed(packing.unpacked(packed, jnp), jnp))(packed)
-    for found, wanted in zip(jax.tree.leaves(packing.unpacked(again)), jax.tree.leaves(tree), strict=True):
-        assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape) and (found == wanted).all()
+        np.testing.assert_allclose(overlapped[key], plain[key], rtol=1e-4, atol=1e-6)
 
 
 @pytest.mark.parametrize("aligned", [True, False])

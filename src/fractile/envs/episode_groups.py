@@ -66,11 +66,10 @@ def write_episode_groups(path: Path, fields: Mapping[str, Field], steps: Int[np.
 
 
 def _dataset(data: np.ndarray, lengths: np.ndarray, addresses: np.ndarray) -> Records:
-    """A dataspace, a datatype and a contiguous layout."""
+    """A dataspace, a datatype, a fill value (allocated late, and undefined) and a contiguous layout."""
     space = _message(1, bytes([1, data.ndim, 0, 0, 0, 0, 0, 0]), lengths, *data.shape[1:])
-    return _header(
-        space, _message(3, _type(data.dtype)), _message(8, bytes([3, 1]), addresses, lengths * data[:1].nbytes)
-    )
+    layout = _message(8, bytes([3, 1]), addresses, lengths * data[:1].nbytes)
+    return _header(space, _message(3, _type(data.dtype)), _message(5, bytes([2, 2, 2, 0])), layout)
 
 
 def _steps(steps: np.ndarray) -> Records:

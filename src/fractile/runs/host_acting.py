@@ -13,11 +13,8 @@ from fractile.agents.agent import AgentState, PureAgent
 from fractile.agents.faults import fault_error
 from fractile.envs.vector_env import Actions, Snapshot, first_tick
 from fractile.kernels.inline import inline_device, mirrored
-from fractile.kernels.packing import Packing
-from fractile.kernels.xla_options import packed_size
 from fractile.maths.randomness import Stream
 from fractile.networks.architecture import Params, named_arrays, with_arrays
-from fractile.runs.passing import PackedPassing, Passing
 from fractile.runs.programs import Programs
 from fractile.storage.state_files import host_copy
 from fractile.timestep import Played, Tick
@@ -27,8 +24,6 @@ Clock = UInt32[np.ndarray | Array, "2"]  # The seed and the step count, as one a
 
 class HostActing:
     """With the newest weights, so it waits for each update to end."""
-
-    passing = Passing()
 
     def __init__(self, programs: Programs, state: AgentState) -> None:
         self._agent, self._device, self._seed = programs.agent, programs.device, int(state.seed)
@@ -41,11 +36,11 @@ class HostActing:
     def start(self) -> None:
         self._episodes = jax.device_put(self._first_episodes(), self._device)
 
-    def chosen(self, passed: Any, tick: Tick, steps: int) -> tuple[Actions, Actions]:
+    def chosen(self, state: AgentState, tick: Tick, steps: int) -> tuple[Actions, Actions]:
         """The actions to play, and those at the last observations of the episodes that ended."""
         if tick.mask is not None and (~tick.mask.any(axis=1) & (tick.restarted | ~tick.ended)).any():
             raise fault_error("mask", steps)  # At once, or the environment would be sent an illegal action.
-        (params, shown, clock), last_action = self._inputs(passed, tick, steps), self._unknown
+        (params, shown, clock), last_action = self._inputs(state, tick, steps), self._unknown
         if self._needs_last_actions and tick.ended.any():
             last_action = np.asarray(self._last_action(params, self._episodes, tick._replace(infos=None), clock))
         self._episodes, action = self._act(params, self._episodes, shown, clock)
@@ -54,7 +49,7 @@ class HostActing:
             raise fault_error("exploration", steps)
         return action, last_action
 
-    def updated(self, handed_over: Any) -> None:
+    def updated(self, weights: Any) -> None:
         pass
 
     def snapshot(self) -> Snapshot:
@@ -70,8 +65,8 @@ class HostActing:
     def _shown_of(self, tick: Tick) -> Tick:
         return Tick.showing(tick.obs, tick.mask, *((tick.restarted, tick.reward) if self._remembers else ()))
 
-    def _inputs(self, passed: Any, tick: Tick, steps: int) -> tuple[dict[str, Params], Tick, Clock]:
-        return self._agent.acting_params(passed), self._shown_of(tick), np.array([self._seed, steps], np.uint32)
+    def _inputs(self, state: AgentState, tick: Tick, steps: int) -> tuple[dict[str, Params], Tick, Clock]:
+        return self._agent.acting_params(state), self._shown_of(tick), np.array([self._seed, steps], np.uint32)
 
 
 class OverlappedActing(HostActing):
@@ -86,15 +81,15 @@ class OverlappedActing(HostActing):
         shown = self._shown_of(first_tick(obs, mask))
         clock = np.array([self._seed, 0], np.uint32)
         (self._params, self._shown, self._clock), self._mirror = mirrored((params, shown, clock))
-        weights = Packing.of(params)
-        self._places = [(array, place) for array, place in zip(jax.tree.leaves(self._params), weights.places) if place]
-        self._coming = weights.packed(params).vectors
-        self.passing = PackedPassing(Packing.of(state, packed_size()), weights)
+        self._arrays, self._coming = _by_type(self._params), flattened(params, np)
 
-    def updated(self, handed_over: dict[str, Array]) -> None:
-        ready, self._coming = {name: np.asarray(vector) for name, vector in self._coming.items()}, handed_over
-        for array, place in self._places:
-            array[...] = place.of(ready)
+    def updated(self, weights: dict[str, Array]) -> None:
+        """Takes on the weights of the update before, which has had a whole period to finish."""
+        ready, self._coming = self._coming, weights
+        for dtype, arrays in self._arrays.items():
+            vector, end = np.asarray(ready[dtype]), 0
+            for array in arrays:
+                array[...] = vector[end : (end := end + array.size)].reshape(array.shape)
 
     def snapshot(self) -> Snapshot:
         return super().snapshot() | host_copy(named_arrays(self._params, "acting."))
@@ -104,7 +99,7 @@ class OverlappedActing(HostActing):
         for name, array in named_arrays(self._params, "acting.").items():
             array[...] = snapshot.get(name, array)
 
-    def _inputs(self, passed: Any, tick: Tick, steps: int) -> tuple[dict[str, Params], Tick, Clock]:
+    def _inputs(self, state: AgentState, tick: Tick, steps: int) -> tuple[dict[str, Params], Tick, Clock]:
         shown, self._clock[1] = self._shown, steps
         if self._remembers:
             shown.restarted[...], shown.reward[...] = tick.restarted, tick.reward
@@ -113,6 +108,16 @@ class OverlappedActing(HostActing):
         if shown.mask is not None:
             shown.mask[...] = tick.mask
         return self._mirror
+
+
+def flattened(params: dict[str, Params], xp: Any = jnp) -> dict[str, Any]:
+    """One vector for each dtype, since a compiled call costs time for each array that it returns."""
+    return {dtype: xp.concatenate([own.ravel() for own in arrays]) for dtype, arrays in _by_type(params).items()}
+
+
+def _by_type(params: dict[str, Params]) -> dict[str, list[Any]]:
+    arrays = jax.tree.leaves(params)
+    return {name: [own for own in arrays if own.dtype.name == name] for name in {own.dtype.name for own in arrays}}
 
 
 def _acted(

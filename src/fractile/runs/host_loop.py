@@ -11,7 +11,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
@@ -19,10 +18,9 @@ from fractile.agents.agent import AgentState, PureAgent
 from fractile.envs.vector_env import Actions, SeedOf, Snapshot, VectorEnv
 from fractile.envs.wrappers import Statistics
 from fractile.errors import FractileError
-from fractile.runs.host_acting import HostActing, OverlappedActing
+from fractile.runs.host_acting import HostActing, OverlappedActing, flattened
 from fractile.runs.info_means import InfoMeans
 from fractile.runs.loop import Loop
-from fractile.runs.passing import Passing
 from fractile.runs.programs import Programs
 from fractile.seeds import derived_seed
 from fractile.timestep import Leaves, Played, Tick
@@ -55,8 +53,6 @@ class Waiting(NamedTuple):
 
 
 class HostLoop(Loop):
-    _state: AgentState | None
-
     def __init__(
         self, programs: Programs, state: AgentState, vector_env: VectorEnv, info_keys: Sequence[str], overlap: bool
     ) -> None:
@@ -65,32 +61,19 @@ class HostLoop(Loop):
         self._room = min(math.ceil(self.agent.schedule.steps_per_update / self.agent.envs), _MAX_WAITING_TICKS)
         self._ticks, self._actions = list[Tick](), list[tuple[Actions, Actions]]()
         self._infos = InfoMeans(info_keys)
-        self._acting = acting = (OverlappedActing if overlap else HostActing)(programs, state)
-        self._absorb = programs.compiled(_absorbed, acting.passing, donated=1)
-
-    @property
-    def state(self) -> AgentState:
-        """Between compiled calls it is `_passed`, in the form that they take, until someone asks for it."""
-        if self._state is None:
-            self._state = self._acting.passing.state(self._passed)
-        return self._state
-
-    @state.setter
-    def state(self, state: AgentState) -> None:
-        self._state = state
+        self._acting = (OverlappedActing if overlap else HostActing)(programs, state)
+        self._absorb = programs.compiled(_absorbed, overlap, donated=1)
 
     def start(self) -> None:
         self._first_step = self._steps
         tick = self._vector_env.reset(self._seed_of())
         self._acting.start()
-        self._passed = self._acting.passing.passed(self.state)
         self._see(tick)
         self._flush()
 
     def advance(self, until_steps: int) -> None:
         envs, updates_due = self.agent.envs, self.agent.schedule.updates_due
         updates = updates_due(self._steps)
-        self._passed = self._acting.passing.passed(self.state)
         while self._steps < until_steps:
             try:
                 tick = self._vector_env.step(self._action)
@@ -142,7 +125,7 @@ class HostLoop(Loop):
         return partial(derived_seed, self._seed, self._first_step)
 
     def _see(self, tick: Tick) -> None:
-        actions = self._acting.chosen(self._passed, tick, self._steps)
+        actions = self._acting.chosen(self.state, tick, self._steps)
         self._action = actions[0]
         self._ticks.append(tick)
         self._actions.append(actions)
@@ -150,15 +133,19 @@ class HostLoop(Loop):
     def _flush(self) -> Any:
         ticks, actions, spare = self._ticks, self._actions, self._room - len(self._ticks)
         waiting = Waiting.of(ticks + ticks[:1] * spare, actions + actions[:1] * spare)
-        self._passed, handed_over = self._absorb(self._passed, waiting, len(ticks))
-        self._state, self._ticks, self._actions = None, [], []
-        return handed_over
+        self.state, weights = self._absorb(self.state, waiting, len(ticks))
+        self._ticks, self._actions = [], []
+        return weights
 
 
-def _absorbed(agent: PureAgent, passing: Passing, passed: Any, waiting: Waiting, count: Array) -> tuple[Any, Any]:
+def _absorbed(
+    agent: PureAgent, overlap: bool, state: AgentState, waiting: Waiting, count: Array
+) -> tuple[AgentState, Any]:
+    """Stores the steps and makes the updates that are due. With `overlap` it also returns a copy of the weights."""
+
     def store(index: Array, state: AgentState) -> AgentState:
         tick, *actions = waiting.get(index)
         return agent.observe(state._replace(steps=state.steps + tick.stepped[: agent.envs].sum()), tick, *actions)
 
-    state = agent.catch_up(lax.fori_loop(0, count, store, passing.state(passed, jnp)))
-    return passing.passed(state, jnp), passing.handed_over(agent.acting_params(state))
+    state = agent.catch_up(lax.fori_loop(0, count, store, state))
+    return state, flattened(agent.acting_params(state)) if overlap else None

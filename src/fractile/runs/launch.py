@@ -12,7 +12,7 @@ from fractile.envs.no_env import NoEnvironment
 from fractile.envs.sources import JaxSource, open_source
 from fractile.errors import FractileError, printable, warn
 from fractile.kernels.process import check_32_bits, check_not_forked
-from fractile.kernels.xla_options import Update, seldom_options, training_options
+from fractile.kernels.xla_options import seldom_options, training_options
 from fractile.networks.architecture import Params
 from fractile.runs import memory
 from fractile.runs.compiled_loop import CompiledLoop
@@ -135,14 +135,11 @@ def _announce(plan: Plan, unsaved: RunFolder | None, progress: Progress) -> None
 
 def _programs(plan: Plan, parts: Parts) -> Programs:
     """XLA's options follow from the active learner alone, so that adding a passive one changes none of its bits."""
-    agent, run, active = plan.agent, plan.settings.run, plan.settings.learners["active"]
+    agent, active = plan.agent, plan.settings.learners["active"]
     architecture = agent.learners["active"].architecture
     rows = active.batch_size * memory.rows_per_transition(architecture.skeleton.head, active)
     work = rows * sum(array.size for array in architecture.shapes.values())
-    convolves = bool(getattr(architecture.skeleton.torso, "images", None))
-    beside_play = run.overlap and not (run.dataset or isinstance(plan.source, JaxSource))
-    update = Update(work, convolves, rows > active.batch_size, beside_play, active.precision)
-    programs = Programs(agent, training_options(update), seldom_options(work))
+    programs = Programs(agent, training_options(active.precision), seldom_options(work))
     has_own_env = isinstance(plan.source, JaxSource) and not plan.source.game
     return programs.of_run(plan.settings, parts, shared=not (parts or has_own_env))
 

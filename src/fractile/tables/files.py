@@ -18,8 +18,8 @@ from fractile.tables.text_files import from_text
 _OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 
 
-def read_table(given: Any, landmarks: Sequence[str], encoding: str | None = None) -> Table:
-    """A sheet's header is the first row that has the most of the `landmarks`."""
+def read_table(given: Any, landmarks: Sequence[str], encoding: str | None = None, pad: bool = False) -> Table:
+    """The header is the first row with the most of the `landmarks`. With `pad`, a short row ends in empty cells."""
     if not isinstance(given, str | os.PathLike):
         return tidied("The table", _from_frame(given), first_row=0)
     path = users_path(given, "The table")
@@ -31,7 +31,7 @@ def read_table(given: Any, landmarks: Sequence[str], encoding: str | None = None
         if path.suffix.lower() in (".xlsx", ".xlsm"):
             return _from_workbook(path, landmarks)
         with pa.input_stream(path) as file:
-            return from_text(path, landmarks, encoding or json.detect_encoding(file.read(4)))
+            return from_text(path, landmarks, encoding or json.detect_encoding(file.read(4)), pad)
     except OSError as error:
         raise FractileError(f"Cannot read {path}: {os.strerror(error.errno) if error.errno else error}.") from None
     except pa.ArrowException as error:

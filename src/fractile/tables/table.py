@@ -76,7 +76,7 @@ def best_header(readings: Sequence[Sequence[Sequence[Any]]], landmarks: Sequence
 
 
 def no_header(path: Path) -> FractileError:
-    return FractileError(f"{path} has no header. Its first row should be such as: episode,stock,action,reward")
+    return FractileError(f"{path} has no header. Its first row should name the columns, with commas between them.")
 
 
 def tidied(name: str, cells: pa.Table, first_row: int, skipped: Sequence[int] = (), separator: str = "") -> Table:
@@ -97,7 +97,7 @@ def tidied(name: str, cells: pa.Table, first_row: int, skipped: Sequence[int] = 
     for values in columns.values():
         filled |= values.is_valid().to_numpy()
     if not filled.any():
-        raise FractileError(f"{name} has no rows. It needs one for each decision.")
+        raise FractileError(f"{name} has no rows below its header.")
     rows = np.delete(first_row + np.arange(cells.num_rows + len(skipped)), list(skipped))
     categorical, durations = (
         frozenset(own for own, values in given.items() if is_such(values.type))

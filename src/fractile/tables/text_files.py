@@ -26,15 +26,16 @@ class _Layout(NamedTuple):
     row: int  # The header's, from 1.
     lines: int  # Up to the header's end.
     names: list[str]
+    pad: bool = False
 
 
 class _Misquoted(FractileError):
     """The rows may be whole if quote marks are taken as plain text."""
 
 
-def from_text(path: Path, landmarks: Sequence[str], encoding: str) -> Table:
+def from_text(path: Path, landmarks: Sequence[str], encoding: str, pad: bool) -> Table:
     try:
-        layout = _layout(path, landmarks, codecs.lookup(encoding).name)
+        layout = _layout(path, landmarks, codecs.lookup(encoding).name)._replace(pad=pad)
         try:
             return _read(path, layout, quoted=True)
         except _Misquoted as error:
@@ -48,8 +49,8 @@ def from_text(path: Path, landmarks: Sequence[str], encoding: str) -> Table:
         if not isinstance(error, UnicodeError) and "utf" not in str(error).lower():
             raise FractileError(f"Cannot read {path}: {printable(str(error), 200)}") from None
         raise FractileError(
-            f"{path} is not {encoding.upper().removesuffix('-SIG')} text. Name its encoding with --encoding. Excel's "
-            "plain CSV has cp1252 in western Europe and the Americas."
+            f"{path} is not {encoding.upper().removesuffix('-SIG')} text. Save it as CSV UTF-8, or name its encoding "
+            "to `fractile import` with --encoding. Excel's plain CSV has cp1252 in western Europe and the Americas."
         ) from None
 
 
@@ -66,7 +67,7 @@ def _layout(path: Path, landmarks: Sequence[str], encoding: str) -> _Layout:
 
 def _first_rows(head: str, separator: str) -> list[tuple[list[str], int]]:
     """Each with the lines up to its end. A quote that never closes ends them early."""
-    reader, rows = csv.reader(io.StringIO(head, newline=""), delimiter=separator), []
+    reader, rows = csv.reader(io.StringIO(head, newline=""), delimiter=separator, skipinitialspace=True), []
     with contextlib.suppress(csv.Error):
         for cells in islice(reader, HEAD_ROWS):
             rows.append((cells, reader.line_num))
@@ -74,7 +75,7 @@ def _first_rows(head: str, separator: str) -> list[tuple[list[str], int]]:
 
 
 def _read(path: Path, layout: _Layout, quoted: bool) -> Table:
-    encoding, separator, row, lines, names = layout
+    encoding, separator, row, lines, names, pad = layout
     blank: list[Any] = []
     ragged: list[Any] = []
 
@@ -85,7 +86,7 @@ def _read(path: Path, layout: _Layout, quoted: bool) -> Table:
     places = [str(place) for place in range(len(names))]
     try:
         cells = pyarrow.csv.read_csv(
-            path,
+            _padded(path, layout) if pad else path,
             pyarrow.csv.ReadOptions(use_threads=False, skip_rows=lines, column_names=places, encoding=encoding),
             pyarrow.csv.ParseOptions(
                 delimiter=separator,
@@ -116,6 +117,17 @@ def _read(path: Path, layout: _Layout, quoted: bool) -> Table:
     if quoted:
         _check_swallows_no_rows(table, len(names))
     return table
+
+
+def _padded(path: Path, layout: _Layout) -> io.BytesIO:
+    """Arrow refuses a short row, so each is filled up first."""
+    text = io.StringIO(newline="")
+    with io.TextIOWrapper(pa.input_stream(path), layout.encoding, newline="") as file:
+        rows = csv.reader(file, delimiter=layout.separator, skipinitialspace=True)
+        csv.writer(text, delimiter=layout.separator).writerows(
+            row + [""] * (len(layout.names) - len(row)) for row in rows
+        )
+    return io.BytesIO(text.getvalue().encode(layout.encoding))
 
 
 def _check_swallows_no_rows(table: Table, width: int) -> None:

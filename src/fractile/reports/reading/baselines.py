@@ -1,4 +1,4 @@
-"""Published scores from a CSV file, matched to an environment."""
+"""Published scores from a table, matched to an environment."""
 
 import re
 from collections import defaultdict
@@ -10,8 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from fractile.envs.atari import FRAMES_PER_STEP
-from fractile.errors import FractileError, Location, users_path
-from fractile.reports.reading.csv_table import CsvTable
+from fractile.errors import FractileError, Location, import_extra, users_path
 from fractile.reports.statistics.curves import EVALUATION, TRAINING
 
 MAX_BASELINES = 26  # Each is marked with a letter.
@@ -68,7 +67,10 @@ class _Name(NamedTuple):
 
 class Baselines:
     def __init__(self, path: Location) -> None:
-        self._table = table = CsvTable.read(users_path(path, "baseline"), _ENV_COLUMNS)
+        import_extra("pyarrow", "report", "Reading baselines")
+        from fractile.reports.reading.score_table import ScoreTable
+
+        self._table = table = ScoreTable(users_path(path, "baseline"), _ENV_COLUMNS)
         self._env, self._score, self._steps, self._agent = (
             next((name for name in names if name in table.columns), "")
             for names in (_ENV_COLUMNS, _SCORE_COLUMNS, _STEP_COLUMNS, _NAME_COLUMNS)
@@ -78,22 +80,22 @@ class Baselines:
         self._scores = [self._score] if self._score else list(filter(table.holds_numbers, others))
         if not self._scores:
             raise FractileError(f"{table.path} has no scores. Put them in a column called mean or score.")
-        self._lines: dict[str, list[int]] = defaultdict(list)
+        self._row_numbers: dict[str, list[int]] = defaultdict(list)
         spellings: dict[_Name, str] = {}
-        for line, row in table.rows.items():
+        for row_number, row in table.rows.items():
             named = row.get(self._agent, "").lower() not in ("", "total", "average")
             if named and not row[self._env] and any(row[column] for column in self._scores):
-                raise table.error(line, f"{self._env} is empty. Fill it in on every row, with no merged cells")
+                raise table.error(row_number, f"{self._env} is empty. Fill it in on every row, with no merged cells")
             published_for = self._published_for(row)
-            self._lines[spellings.setdefault(_Name.of(published_for), published_for)].append(line)
+            self._row_numbers[spellings.setdefault(_Name.of(published_for), published_for)].append(row_number)
 
     def of(self, env: str) -> list[Baseline]:
         run = _Name.of(env)
         return [
             baseline
-            for published_for, lines in self._lines.items()
+            for published_for, row_numbers in self._row_numbers.items()
             if env and _Name.of(published_for).covers(run)
-            for baseline in self._read(published_for, lines, run)
+            for baseline in self._read(published_for, row_numbers, run)
         ]
 
     def nothing_for(self, envs: Sequence[str]) -> str:
@@ -107,19 +109,20 @@ class Baselines:
             return "-".join(filter(None, [f"MinAtar/{row[self._env]}", minatar[1]]))
         return f"{variant}/{row[self._env]}"
 
-    def _read(self, published_for: str, lines: list[int], run: _Name) -> list[Baseline]:
+    def _read(self, published_for: str, row_numbers: list[int], run: _Name) -> list[Baseline]:
         points: dict[tuple[str, str | None], dict[float | None, tuple[int, float]]] = defaultdict(dict)
         spellings: dict[str, str] = {}
-        for line in lines:
+        for row_number in row_numbers:
             for column in self._scores:
-                if (score := self._table.number(line, column)) is None:
+                if (score := self._table.number(row_number, column)) is None:
                     continue
-                name, steps = self._name(line, column), self._steps_at(line, run)
+                name, steps = self._name(row_number, column), self._steps_at(row_number, run)
                 name = spellings.setdefault(name.casefold(), name)
-                earlier, other = points[name, self._metric(line)].setdefault(steps, (line, score))
+                earlier, other = points[name, self._metric(row_number)].setdefault(steps, (row_number, score))
                 if other != score:
                     raise self._table.error(
-                        line, f"{name} has another score on line {earlier}. Keep one, or give each its own agent name"
+                        row_number,
+                        f"{name} has another score in row {earlier}. Keep one, or give each its own agent name",
                     )
         other_version = _Name.of(published_for).version not in ("", run.version)
         baselines = []
@@ -130,17 +133,19 @@ class Baselines:
                 baselines.append(Baseline(name, metric, published_for, other_version, np.array(part, float), scores))
         return baselines
 
-    def _name(self, line: int, column: str) -> str:
-        row = self._table.rows[line]
+    def _name(self, row_number: int, column: str) -> str:
+        row = self._table.rows[row_number]
         name = (row.get(self._agent) or "baseline") if self._score else column
         return f"{name} ({row['source']})" if row.get("source") else name
 
-    def _steps_at(self, line: int, run: _Name) -> float | None:
-        steps = self._table.number(line, self._steps, whole=True) if self._steps else None
+    def _steps_at(self, row_number: int, run: _Name) -> float | None:
+        steps = self._table.number(row_number, self._steps, whole=True) if self._steps else None
         return steps / FRAMES_PER_STEP if steps and self._steps == "frames" and run.family == "ale" else steps
 
-    def _metric(self, line: int) -> str | None:
-        kind = self._table.rows[line].get("return_kind", "")
+    def _metric(self, row_number: int) -> str | None:
+        kind = self._table.rows[row_number].get("return_kind", "")
         if kind and kind.lower() not in _KINDS:
-            raise self._table.error(line, f"return_kind is {kind!r}. Write training or evaluation, or leave it empty")
+            raise self._table.error(
+                row_number, f"return_kind is {kind!r}. Write training or evaluation, or leave it empty"
+            )
         return _KINDS.get(kind.lower())
