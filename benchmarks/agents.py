@@ -16,7 +16,7 @@ from pages import late_training_return, measure_missing, outdated_mark, read_res
 from scipy import stats
 
 import fractile
-from fractile.presets.agents import FOR_DISCRETE_ACTIONS
+from fractile.config.presets.agents import FOR_DISCRETE_ACTIONS
 
 TUNED_ON, SEEDS, EPISODES = ("Asterix", "SpaceInvaders"), (0, 1, 2), 100
 GAMES = (*TUNED_ON, "Breakout")

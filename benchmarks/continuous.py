@@ -25,7 +25,7 @@ from pages import measure_missing, read_results, write_table
 from tqc_racer import RACES
 
 import fractile
-from fractile.collecting import collect
+from fractile.offline.collecting import collect
 
 SEEDS, LEVELS = range(3), np.arange(1, 20) / 20
 # The return to reach, and the steps. The last two had no part in tuning the recipe.

@@ -12,8 +12,8 @@ import numpy as np
 from gymnasium import spaces
 
 import fractile
+from fractile.config.settings.risk import parse_episode_risk
 from fractile.policies.policy import record_of
-from fractile.settings.risk import parse_episode_risk
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,10 @@ import onnxruntime
 from gymnasium import spaces
 
 import fractile
+from fractile.config.settings.flat import Settings
 from fractile.export.files import export
 from fractile.policies.policy import Policy
 from fractile.policies.record import PolicyFunctions, PolicyRecord
-from fractile.settings.flat import Settings
 from fractile.spaces.task import Task
 
 VECTOR = spaces.Box(-1, 1, (4,), np.float32)

@@ -116,7 +116,7 @@ def main():
         os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{scratch}/compiled"
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["fractile.training"])
+        context.set_forkserver_preload(["fractile.training.train"])
         generator = random.Random(arguments.seed)
         passed = [
             check(env, arguments.kills, generator, Path(tempfile.mkdtemp(dir=scratch)), context)

@@ -21,7 +21,7 @@ from held_out import HELD_OUT
 from pages import ROOT, late_training_return, measure_missing, outdated_mark, read_results, write_results, write_table
 
 import fractile
-from fractile.presets.agents import FOR_DISCRETE_ACTIONS
+from fractile.config.presets.agents import FOR_DISCRETE_ACTIONS
 
 
 class Task(NamedTuple):

@@ -12,7 +12,7 @@ import sys
 import tempfile
 
 import fractile
-from fractile.collecting import collect
+from fractile.offline.collecting import collect
 
 ENV, DATASET, THRESHOLD = "CartPole-v1", "cartpole/noisy-v0", 475
 

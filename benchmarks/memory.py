@@ -26,10 +26,10 @@ import psutil
 
 import fractile
 from fractile.errors import FractileWarning
-from fractile.runs.launch import launch
-from fractile.runs.progress import Progress
-from fractile.runs.request import Request
 from fractile.timestep import Tick
+from fractile.training.launch import launch
+from fractile.training.progress import Progress
+from fractile.training.request import Request
 
 LANES = 16
 PONG = {"envs": LANES, "frame_stack": 4, "frame_size": 84, "prioritized": True, "steps": 10**7, "warmup_steps": 0}

@@ -16,16 +16,16 @@ import optax
 from pages import read_results, record_result, write_table
 
 from fractile.bench.workloads import workload_settings
-from fractile.building import learners
+from fractile.config.building import learners
 from fractile.envs.minatar import MinAtar
 from fractile.kernels import convolution, cosine, pair_sums, products
 from fractile.kernels.modulation import plain_modulated
 from fractile.networks import implicit_heads
-from fractile.runs import launch as launching
-from fractile.runs import programs
-from fractile.runs.launch import launch
-from fractile.runs.progress import Progress
-from fractile.runs.request import Request
+from fractile.training import launch as launching
+from fractile.training.launch import launch
+from fractile.training.loops import compiled_functions
+from fractile.training.progress import Progress
+from fractile.training.request import Request
 
 ROUNDS, SLICE_SECONDS = 40, 0.05
 
@@ -96,7 +96,7 @@ TABLES = {"options": OPTIONS, "plain": PLAIN_FORMS}
 def running_loop(workload, changes, stack):
     settings = workload_settings(workload) | changes
     env, agent, skipped = settings.pop("env"), settings.pop("agent"), settings.pop("skipped_steps", 0)
-    programs._known.cache_clear()  # A patch changes no setting, so the last run's code would serve again.
+    compiled_functions._known.cache_clear()  # A patch changes no setting, so the last run's code would serve again.
     with settings.pop("patch", contextlib.nullcontext()):
         loop = launch(Request.of(env, agent, settings), Progress(), stack).loop
         loop.advance(settings["warmup_steps"] + skipped + 8)

@@ -10,10 +10,10 @@ import contextlib
 import sys
 import time
 
-from fractile.runs.launch import launch
-from fractile.runs.progress import Progress
-from fractile.runs.request import Request
 from fractile.sweeps.vectorized import train_together
+from fractile.training.launch import launch
+from fractile.training.progress import Progress
+from fractile.training.request import Request
 
 STEPS = 40_000
 SETTINGS = {"steps": STEPS, "eval_episodes": 0, "log_period_steps": 0, "eval_period_steps": 0}

@@ -4,9 +4,9 @@ import dataclasses
 import math
 from pathlib import Path
 
-from fractile.settings.fields import default_of
-from fractile.settings.learner import LEARNER_GROUPS
-from fractile.settings.run import RUN_GROUPS
+from fractile.config.settings.fields import default_of
+from fractile.config.settings.learner import LEARNER_GROUPS
+from fractile.config.settings.run import RUN_GROUPS
 
 PAGE, MARKER = Path(__file__).with_suffix(".md"), "<!-- settings.py writes the rest of this page. -->\n"
 

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import spaces
 from safetensors.numpy import load_file
 
-from fractile.settings.fields import default_of
-from fractile.settings.flat import LEARNER_FIELDS
+from fractile.config.settings.fields import default_of
+from fractile.config.settings.flat import LEARNER_FIELDS
 
 FIXTURES = Path(__file__).parent / "fixtures" / "format-1"
 # Every setting of the learner is given, so that no recipe has a say.

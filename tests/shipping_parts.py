@@ -7,12 +7,12 @@ import jax
 import numpy as np
 from gymnasium import spaces
 
-from fractile.agent_spec import own_parts
+from fractile.config.agent_spec import own_parts
+from fractile.config.presets.agents import preset_settings
+from fractile.config.settings.fields import default_of
+from fractile.config.settings.flat import LEARNER_FIELDS, Settings, cleaned
 from fractile.policies.policy import Policy
 from fractile.policies.record import PolicyFunctions, PolicyRecord
-from fractile.presets.agents import preset_settings
-from fractile.settings.fields import default_of
-from fractile.settings.flat import LEARNER_FIELDS, Settings, cleaned
 from fractile.spaces.task import Task
 
 # Every setting of the learner is given, so that no recipe has a say.

@@ -27,9 +27,9 @@ def trace_every_agent():
     from fractile.agents.probe import probe
     from fractile.maths.atoms import Atoms, backup
     from fractile.maths.randomness import Stream
-    from fractile.runs.plan import plan_run
-    from fractile.runs.request import Request
     from fractile.timestep import Tick
+    from fractile.training.plan import plan_run
+    from fractile.training.request import Request
 
     def everything(agent):
         state, task, flags = agent.init(0, agent.initial_params(0)), agent.task, jax.numpy.ones(agent.lanes, bool)

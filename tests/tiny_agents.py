@@ -6,14 +6,14 @@ import optax
 from gymnasium import spaces
 
 from fractile import Agent
-from fractile.agent_spec import own_parts
 from fractile.agents.context import Clock
-from fractile.building.agents import build_agent
-from fractile.building.networks import build_architecture
+from fractile.config.agent_spec import own_parts
+from fractile.config.building.agents import build_agent
+from fractile.config.building.networks import build_architecture
+from fractile.config.settings.flat import LEARNER_FIELDS, PASSIVE, Settings, cleaned
+from fractile.config.settings.learner import LearnerSettings
 from fractile.maths.randomness import Stream
 from fractile.replay.readers import Batch
-from fractile.settings.flat import LEARNER_FIELDS, PASSIVE, Settings, cleaned
-from fractile.settings.learner import LearnerSettings
 from fractile.spaces.task import Task
 from fractile.timestep import Tick
 

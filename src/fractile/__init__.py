@@ -3,23 +3,29 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fractile.agent_spec import Agent
+from fractile.config.agent_spec import Agent
 from fractile.errors import FractileError
 from fractile.timestep import TimeStep
 
 if TYPE_CHECKING:
-    from fractile.estimating import estimate
-    from fractile.evaluating import evaluate
-    from fractile.importing import import_table
-    from fractile.loading import load
+    from fractile.offline.estimating import estimate
+    from fractile.offline.importing import import_table
     from fractile.policies.policy import Policy
-    from fractile.training import train
+    from fractile.training.evaluation.evaluate import evaluate
+    from fractile.training.storage.load import load
+    from fractile.training.train import train
 
 __all__ = ["Agent", "FractileError", "Policy", "TimeStep", "estimate", "evaluate", "import_table", "load", "train"]
 
 # These import JAX, which takes a second, so they load on first use.
-_HOMES = {"Policy": "policies.policy", "evaluate": "evaluating", "load": "loading", "train": "training"}
-_HOMES |= {"estimate": "estimating", "import_table": "importing"}
+_HOMES = {
+    "Policy": "policies.policy",
+    "estimate": "offline.estimating",
+    "evaluate": "training.evaluation.evaluate",
+    "import_table": "offline.importing",
+    "load": "training.storage.load",
+    "train": "training.train",
+}
 
 
 def __getattr__(name: str) -> Any:

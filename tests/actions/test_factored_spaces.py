@@ -13,15 +13,15 @@ from gymnasium import spaces
 from hardy import TINY, assert_same_arrays
 
 import fractile
-from fractile.collecting import collect
 from fractile.errors import FractileError
-from fractile.evaluating import EnvChoice
 from fractile.export.files import export
 from fractile.maths.action_distribution import ActionDistribution, SquashedNormal
+from fractile.offline.collecting import collect
 from fractile.parts import Selector
 from fractile.reports.page.details import Play
 from fractile.reports.page.report import write_report
 from fractile.spaces.task import Task
+from fractile.training.evaluation.evaluate import EnvChoice
 
 MIXED = spaces.Dict(
     switch=spaces.Discrete(3, start=-1),

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from numpy_learner import NumpyNetwork, shaken
 from tiny_agents import STREAM, agent_for, tabular_task, vector_task, with_table
 
-from fractile.settings.learner import LearnerSettings
+from fractile.config.settings.learner import LearnerSettings
 from fractile.timestep import Tick
 
 LANES = 4_000

@@ -10,9 +10,9 @@ from numpy_learner import NumpyNetwork, pick, shaken
 from tiny_agents import CLOCK, agent_for, learner_state, random_batch, vector_task
 
 from fractile import Agent
+from fractile.config.settings.learner import LearnerSettings
 from fractile.errors import FractileWarning
 from fractile.parts import Loss
-from fractile.settings.learner import LearnerSettings
 
 BATCH = random_batch(3, 2)
 ENSEMBLE = {"exploration": "information", "ensemble": 3, "hidden": (5,), "quantiles": 2}

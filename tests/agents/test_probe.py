@@ -4,7 +4,7 @@ import pytest
 from tiny_agents import agent_for, episode, observed, tabular_task, with_table
 
 from fractile.agents.probe import probe
-from fractile.runs.metrics import probe_metrics
+from fractile.training.metrics import probe_metrics
 
 
 def test_logged_metrics_have_their_worked_values_in_the_environments_units():

@@ -5,7 +5,7 @@ import pytest
 from numpy_learner import NumpyLearner, shaken
 from tiny_agents import CLOCK, agent_for, learner_state, random_batch, vector_task
 
-from fractile.settings.learner import LearnerSettings
+from fractile.config.settings.learner import LearnerSettings
 
 BASES = {
     "explicit": {"representation": "ksme"},

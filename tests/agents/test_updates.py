@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from numpy_learner import NumpyLearner, shaken
 from tiny_agents import CLOCK, DESCENT, FQF_DESCENT, STREAM, agent_for, learner_state, random_batch, vector_task
 
-from fractile.settings.learner import LearnerSettings
+from fractile.config.settings.learner import LearnerSettings
 
 INPUTS, ACTIONS, BATCH = 5, 4, 17
 SIZES = {"hidden": (9, 8), "quantiles": 7, "cosines": 3, "gamma": 0.9}

@@ -6,8 +6,8 @@ import pytest
 from fractile.bench.arithmetic import flops_per_step
 from fractile.bench.workloads import WORKLOADS, workload_settings
 from fractile.cli.main import main
-from fractile.runs.plan import plan_run
-from fractile.runs.request import Request
+from fractile.training.plan import plan_run
+from fractile.training.request import Request
 
 
 def plan_of(workload):

@@ -14,7 +14,7 @@ from hardy import FIXTURES, TINY, flags, log_without_timings
 
 import fractile
 from fractile.cli.main import main
-from fractile.runs import compilation_cache
+from fractile.system import compilation_cache
 
 ENV, WRAPPED = "envs.desk:Desk-v0", ["--wrappers", "envs.desk:tripled"]
 SETTINGS = TINY | {"steps": 600, "learning_rate": 0.03, "epsilon_decay_steps": 100, "eval_episodes": 4}

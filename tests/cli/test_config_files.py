@@ -2,9 +2,10 @@
 
 import pytest
 
-from fractile import FractileError, training
+from fractile import FractileError
 from fractile.cli.main import main
-from fractile.runs.request import Request
+from fractile.training import train as training
+from fractile.training.request import Request
 
 CLEAN = """env = "FrozenLake-v1"
 agent = "m-iqn"

@@ -6,9 +6,9 @@ from gymnasium import spaces
 from shipping_parts import NESTED, Lottery, policy_for, untrained_policy
 
 import fractile
-from fractile.collecting import collect
-from fractile.envs.datasets import Dataset
 from fractile.errors import FractileError
+from fractile.offline.collecting import collect
+from fractile.offline.datasets.dataset import Dataset
 
 minari = pytest.importorskip("minari")
 BOX = spaces.Box(-1, 1, (2,), np.float32)

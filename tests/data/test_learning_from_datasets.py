@@ -8,14 +8,14 @@ from gymnasium import spaces
 from shipping_parts import SMALL, Lottery
 
 import fractile
-from fractile.building.agents import build_agent
 from fractile.cli.main import main
-from fractile.envs.datasets import Dataset
+from fractile.config.building.agents import build_agent
+from fractile.config.settings.flat import Settings
 from fractile.errors import FractileError
-from fractile.runs.dataset_loop import DatasetLoop
-from fractile.runs.programs import Programs
-from fractile.settings.flat import Settings
+from fractile.offline.datasets.dataset import Dataset
 from fractile.spaces.task import Task
+from fractile.training.loops.compiled_functions import Programs
+from fractile.training.loops.dataset_loop import DatasetLoop
 
 minari = pytest.importorskip("minari")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")

@@ -7,8 +7,8 @@ from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
 
 import fractile
-from fractile.envs.datasets import Dataset
 from fractile.errors import FractileError, FractileWarning
+from fractile.offline.datasets.dataset import Dataset
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is set to None|env_spec|.*eval_env")
 

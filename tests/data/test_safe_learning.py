@@ -9,10 +9,10 @@ from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
 
 import fractile
-from fractile.envs.datasets import Dataset
-from fractile.envs.held_out import split_ticks
 from fractile.export.files import export
 from fractile.networks.coverage import Coverage
+from fractile.offline.datasets.dataset import Dataset
+from fractile.offline.datasets.held_out import split_ticks
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
 

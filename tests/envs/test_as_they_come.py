@@ -17,11 +17,11 @@ from numpy.testing import assert_array_equal
 
 import fractile
 from fractile import FractileError
+from fractile.config.settings.run import RunSettings
 from fractile.envs.action_names import action_names
 from fractile.envs.reading import Reader
 from fractile.envs.sources import open_source
 from fractile.errors import FractileWarning
-from fractile.settings.run import RunSettings
 from fractile.spaces.discrete_actions import DiscreteActions
 from fractile.spaces.task import Task
 

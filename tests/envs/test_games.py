@@ -10,9 +10,9 @@ import pytest
 from hardy import TINY, flags, stored_arrays
 
 from fractile.cli.main import main
+from fractile.config.settings.run import RunSettings
 from fractile.envs.sources import open_source
 from fractile.seeds import derived_seed
-from fractile.settings.run import RunSettings
 
 FIRE = 1
 

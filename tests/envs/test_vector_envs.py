@@ -14,13 +14,13 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from hardy import Counter, Faulty
 
 from fractile import FractileError
-from fractile.envs import gym_lane
+from fractile.config.settings.run import RunSettings
+from fractile.envs import replayable_env
 from fractile.envs.sources import open_source
 from fractile.replay.readers import NStepReader
 from fractile.replay.replay import Replay
 from fractile.replay.ring import Ring
 from fractile.seeds import derived_seed
-from fractile.settings.run import RunSettings
 from fractile.spaces.stacking import Stacking
 
 SEEDS = partial(derived_seed, 7)
@@ -139,7 +139,7 @@ def test_an_episode_that_takes_another_course_is_not_restored(make, again):
 
 
 def test_the_record_of_an_endless_episode_stops_growing(monkeypatch):
-    monkeypatch.setattr(gym_lane, "MAX_RECORDED_STEPS", 10)
+    monkeypatch.setattr(replayable_env, "MAX_RECORDED_STEPS", 10)
     with vector_env_of(Counter(length=-1)) as vector_env:
         played(vector_env, 50)
         assert len(vector_env.snapshot()["actions"]) == 10

@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 
 import fractile
-from fractile.envs.datasets import Dataset
-from fractile.envs.held_out import learned_episodes
 from fractile.errors import FractileWarning
+from fractile.offline.datasets.dataset import Dataset
+from fractile.offline.datasets.held_out import learned_episodes
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks"))
 from log_kinds import KINDS, always, ramp, scored, shared_days, subscribers

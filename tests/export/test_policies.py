@@ -12,11 +12,11 @@ from gymnasium.vector.utils import batch_space
 from shipping_parts import NESTED, untrained_policy
 
 import fractile
-from fractile.building.risks import risk_from
+from fractile.config.building.risks import risk_from
+from fractile.config.presets.agents import FOR_DISCRETE_ACTIONS
 from fractile.errors import FractileError
 from fractile.export.files import export
 from fractile.policies.policy import Policy
-from fractile.presets.agents import FOR_DISCRETE_ACTIONS
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")

@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from fractile.forecasting.conformal import HeldOut, fitted_correction, held
-from fractile.forecasting.cross_fitting import folds_of
-from fractile.forecasting.playing import Steps
-from fractile.forecasting.regression import gradient
-from fractile.forecasting.returns import DiscountedReturns, SummedReturns
 from fractile.maths.atoms import Atoms
 from fractile.maths.regression import quantile_loss
 from fractile.networks.quantile_network import HIGH, LEVELS, LOW, QuantileNetwork
 from fractile.policies.forecaster import Encoding
+from fractile.policies.forecasting.conformal import HeldOut, fitted_correction, held
+from fractile.policies.forecasting.cross_fitting import folds_of
+from fractile.policies.forecasting.playing import Steps
+from fractile.policies.forecasting.regression import gradient
+from fractile.policies.forecasting.returns import DiscountedReturns, SummedReturns
 
 
 def test_the_written_gradient_is_that_of_the_agents_quantile_loss():

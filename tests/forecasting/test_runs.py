@@ -9,9 +9,9 @@ from hardy import assert_same_arrays, contents, log_without_timings, stored_arra
 
 import fractile
 from fractile.cli.main import main
+from fractile.config.presets.layers import Layers
+from fractile.config.presets.resolve import fresh_settings, resumed_settings
 from fractile.errors import FractileError, FractileWarning
-from fractile.presets.layers import Layers
-from fractile.presets.resolve import fresh_settings, resumed_settings
 
 SHORT = BRIEF | {"forecast_steps": 400, "kappa": 0, "quantiles": 4, "log_period_steps": 32}
 SHORT |= {"eval_episodes": 2, "eval_period_steps": 32}

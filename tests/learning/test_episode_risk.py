@@ -15,9 +15,9 @@ from reports.picture_helpers import Page
 
 import fractile
 from fractile.cli.main import main
-from fractile.collecting import collect
+from fractile.offline.collecting import collect
 from fractile.policies.policy import record_of
-from fractile.runs.objective import chance_of, cvar_of
+from fractile.training.evaluation.objective import chance_of, cvar_of
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks"))
 import exact_tasks as exact

@@ -11,9 +11,9 @@ from learning.tiny_worlds import Wander
 
 from fractile import FractileError
 from fractile.agents.probe import probe
-from fractile.building.agents import build_agent
-from fractile.settings.fields import default_of
-from fractile.settings.flat import FIELDS, Settings
+from fractile.config.building.agents import build_agent
+from fractile.config.settings.fields import default_of
+from fractile.config.settings.flat import FIELDS, Settings
 from fractile.spaces.task import Task
 
 HEADS = FIELDS["head"].metadata["rule"].choices

@@ -8,7 +8,7 @@ from learning.tiny_runs import checkpoint_arrays, differing, train, without_timi
 from learning.tiny_worlds import Wander
 
 import fractile
-from fractile.presets.agents import FOR_DISCRETE_ACTIONS
+from fractile.config.presets.agents import FOR_DISCRETE_ACTIONS
 
 STEPS, PAUSE = 256, 128
 LEVELS = [0, 0.1, 0.35, 0.5, 0.9, 1]

@@ -7,11 +7,11 @@ import numpy as np
 import safetensors.numpy
 
 import fractile
-from fractile.presets.agents import preset_settings
-from fractile.runs.launch import launch
-from fractile.runs.progress import Progress
-from fractile.runs.request import Request
-from fractile.settings.learner import LearnerSettings
+from fractile.config.presets.agents import preset_settings
+from fractile.config.settings.learner import LearnerSettings
+from fractile.training.launch import launch
+from fractile.training.progress import Progress
+from fractile.training.request import Request
 
 PLAIN = dataclasses.asdict(LearnerSettings()) | {
     "steps": 256,

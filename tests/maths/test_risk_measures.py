@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import ndtr, ndtri
 
-from fractile.building.risks import risk_from
+from fractile.config.building.risks import risk_from
 from fractile.maths.atoms import Atoms
 
 LEVELS = (np.arange(4_000) + 0.5) / 4_000

@@ -9,7 +9,7 @@ from device_forms import DEVICES, form_for
 from numpy.testing import assert_allclose
 
 from fractile import FractileError
-from fractile.building.layers import initializer_for
+from fractile.config.building.layers import initializer_for
 from fractile.networks.convolution import Convolution
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fractile.building.layers import initializer_for
+from fractile.config.building.layers import initializer_for
 from fractile.networks.dense import Dense, with_noise
 
 RNG = np.random.default_rng(0)

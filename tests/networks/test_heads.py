@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose
 from numpy_learner import NumpyNetwork, shaken
 from tiny_agents import architecture_for
 
+from fractile.config.settings.learner import LearnerSettings
 from fractile.kernels.cosine import cos_pi
 from fractile.maths.randomness import Stream
-from fractile.settings.learner import LearnerSettings
 from fractile.timestep import Inputs
 
 SPACE = spaces.Box(-1, 1, (5,))

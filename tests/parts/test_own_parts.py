@@ -24,7 +24,7 @@ from tiny_agents import (
 )
 
 from fractile import Agent, FractileError
-from fractile.building.risks import risk_from
+from fractile.config.building.risks import risk_from
 from fractile.errors import FractileWarning
 from fractile.parts import Atoms, Head, Loss, Risk, Sampler, quantile_loss, untrained
 from fractile.timestep import Inputs, Tick

@@ -2,10 +2,10 @@
 
 import pytest
 
-from fractile.presets.layers import Layers
-from fractile.presets.recipes import recipe_note
-from fractile.presets.resolve import fresh_settings
-from fractile.settings.flat import cleaned
+from fractile.config.presets.layers import Layers
+from fractile.config.presets.recipes import recipe_note
+from fractile.config.presets.resolve import fresh_settings
+from fractile.config.settings.flat import cleaned
 
 KINDS = ("vector", "discrete", "grid", "image", "minatar", "atari")
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from fractile.presets.layers import Layers
-from fractile.presets.resolve import fresh_settings
-from fractile.settings.flat import cleaned
+from fractile.config.presets.layers import Layers
+from fractile.config.presets.resolve import fresh_settings
+from fractile.config.settings.flat import cleaned
 
 ATARI_COLUMNS = "learning_rate", "optimizer_epsilon", "n_step", "target_period_steps", "warmup_steps", "prioritized"
 

@@ -6,13 +6,13 @@ import pytest
 from tiny_agents import vector_task
 
 from fractile import FractileError
-from fractile.building.agents import build_agent
-from fractile.presets import resolve
-from fractile.presets.agents import PRESETS
-from fractile.presets.layers import Layers
-from fractile.presets.resolve import fresh_settings, resumed_settings
-from fractile.settings.flat import LEARNER_FIELDS, Settings, cleaned
-from fractile.settings.learner import LOSSES
+from fractile.config.building.agents import build_agent
+from fractile.config.presets import resolve
+from fractile.config.presets.agents import PRESETS
+from fractile.config.presets.layers import Layers
+from fractile.config.presets.resolve import fresh_settings, resumed_settings
+from fractile.config.settings.flat import LEARNER_FIELDS, Settings, cleaned
+from fractile.config.settings.learner import LOSSES
 
 KINDS = ("vector", "discrete", "grid", "image", "minatar", "atari")
 WISHES = [

@@ -7,8 +7,8 @@ import pytest
 
 from fractile import Agent
 from fractile.errors import FractileWarning
-from fractile.runs.plan import plan_run
-from fractile.runs.request import Request
+from fractile.training.plan import plan_run
+from fractile.training.request import Request
 
 
 def planned(agent, env="CartPole-v1", **settings):

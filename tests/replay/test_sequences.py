@@ -12,10 +12,10 @@ from numpy.testing import assert_allclose
 from replay_oracle import EVENTS, TASK, Oracle, action_of
 
 from fractile.agents.recurrence import Recurrence, Unrolled
-from fractile.building.agents import build_agent
+from fractile.config.building.agents import build_agent
+from fractile.config.settings.flat import Settings
 from fractile.kernels.gru import gru_states, plain_gru_states
 from fractile.parts import Core
-from fractile.settings.flat import Settings
 
 LAYOUTS = {
     "short": {"envs": 2, "replay_capacity": 18, "sequence_length": 3, "burn_in": 2, "n_step": 2},

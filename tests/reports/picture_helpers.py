@@ -10,13 +10,13 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from fractile.agent_spec import Agent, own_parts
-from fractile.building.learners import build_actor
+from fractile.config.agent_spec import Agent, own_parts
+from fractile.config.building.learners import build_actor
+from fractile.config.settings.flat import Settings, cleaned
 from fractile.envs.sources import open_source
-from fractile.settings.flat import Settings, cleaned
 from fractile.spaces.task import Task
-from fractile.storage.checkpoint import RunStatus, write_checkpoint
-from fractile.storage.folder import RunFolder
+from fractile.training.storage.checkpoint import RunStatus, write_checkpoint
+from fractile.training.storage.folder import RunFolder
 
 DIE, LAMP, BROKEN_LAMP = (f"{__name__}:{name}-v0" for name in ("Die", "Lamp", "BrokenLamp"))
 HOSTILE = "_$x^{$ <img src=x onerror=alert(1)> <script>alert(2) \"' &amp; {{7*7}}"

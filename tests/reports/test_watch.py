@@ -8,16 +8,16 @@ from PIL import Image, ImageSequence
 from reports.picture_helpers import BROKEN_LAMP, DIE, LAMP, stored_run
 
 import fractile
+from fractile.config.settings.run import RunSettings
 from fractile.envs.action_names import action_names
 from fractile.envs.sources import open_source
-from fractile.evaluating import EnvChoice
 from fractile.reports.playing.cameras import Camera, RecordedEnv, rendering_source
 from fractile.reports.playing.observation_pictures import observation_picture
 from fractile.reports.playing.rollouts import play_rollouts, rollout_env
 from fractile.seeds import derived_seed
-from fractile.settings.run import RunSettings
 from fractile.spaces.discrete_actions import DiscreteActions
 from fractile.spaces.observations import ObservationSpec
+from fractile.training.evaluation.evaluate import EnvChoice
 
 SCENE = np.s_[34:, :340]
 

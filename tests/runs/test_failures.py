@@ -15,10 +15,11 @@ from hardy import TINY, Counter, Faulty, contents, stored_arrays
 import fractile
 from fractile import FractileError
 from fractile.errors import FractileWarning
-from fractile.runs import memory
-from fractile.runs.plan import plan_run
-from fractile.runs.request import Request
-from fractile.runs.signals import Signals
+from fractile.system import ram
+from fractile.system.signals import Signals
+from fractile.training import memory_budget
+from fractile.training.plan import plan_run
+from fractile.training.request import Request
 
 SETTINGS = TINY | {"prioritized": True, "checkpoint_period_steps": 40}
 
@@ -123,21 +124,21 @@ def plan_for(env, **settings):
 
 
 def test_a_million_atari_frames_are_stored_once(monkeypatch):
-    monkeypatch.setattr(memory, "available_bytes", lambda: 10**10)
+    monkeypatch.setattr(ram, "available_bytes", lambda: 10**10)
     plan = plan_for("ALE/Pong-v5", replay_capacity=10**6, frame_stack=4, frame_size=84, prioritized=True)
-    assert 84 * 84 * 10**6 < memory.replay_bytes(plan.agent) < 7.1e9
+    assert 84 * 84 * 10**6 < memory_budget.replay_bytes(plan.agent) < 7.1e9
 
 
 def test_a_replay_that_cannot_fit_is_refused_and_a_recipes_is_shrunk(monkeypatch):
-    monkeypatch.setattr(memory, "available_bytes", lambda: 10**9)
+    monkeypatch.setattr(ram, "available_bytes", lambda: 10**9)
     with pytest.raises(FractileError, match=r"needs 7\.\d\d GB.*Lower replay_capacity"):
         plan_for("ALE/Pong-v5", replay_capacity=10**6, frame_size=84)
     with pytest.warns(FractileWarning, match="does not fit in memory, so replay_capacity is"):
         plan = plan_for("ALE/Pong-v5", recipe="published", agent="dqn")
-    assert 10**8 < memory.replay_bytes(plan.agent) < 4 * 10**8
+    assert 10**8 < memory_budget.replay_bytes(plan.agent) < 4 * 10**8
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has cgroups.")
 def test_the_limit_of_a_container_counts(monkeypatch):
-    monkeypatch.setattr(memory, "_cgroup_limits", lambda: [2**62, psutil.Process().memory_info().rss + 10**8])
-    assert memory.available_bytes() == pytest.approx(10**8, rel=0.1)
+    monkeypatch.setattr(ram, "_cgroup_limits", lambda: [2**62, psutil.Process().memory_info().rss + 10**8])
+    assert ram.available_bytes() == pytest.approx(10**8, rel=0.1)

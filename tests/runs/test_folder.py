@@ -9,10 +9,10 @@ from hardy import FIXTURES, checkpoint_file, contents, copy_of, manifest
 
 import fractile
 from fractile import FractileError
-from fractile.storage import checkpoint
-from fractile.storage.checkpoint import Checkpoint, write_checkpoint
-from fractile.storage.folder import RunFolder
-from fractile.storage.logs import Logs, read_rows
+from fractile.training.storage import checkpoint
+from fractile.training.storage.checkpoint import Checkpoint, write_checkpoint
+from fractile.training.storage.folder import RunFolder
+from fractile.training.storage.logs import Logs, read_rows
 
 
 @pytest.fixture

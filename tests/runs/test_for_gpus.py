@@ -12,13 +12,14 @@ from fixtures.make_runs import Lamp
 from hardy import TINY, assert_same_arrays
 
 import fractile
-from fractile.runs import cards, compiled_loop, memory
-from fractile.runs.launch import launch
-from fractile.runs.progress import Progress
-from fractile.runs.request import Request
 from fractile.sweeps import processes
 from fractile.sweeps.jobs import Job
 from fractile.sweeps.processes import Processes
+from fractile.system import gpus, ram
+from fractile.training.launch import launch
+from fractile.training.loops import compiled_loop
+from fractile.training.progress import Progress
+from fractile.training.request import Request
 
 SETTINGS = TINY | {"envs": 4, "steps_per_update": 2, "warmup_steps": 10, "torso": "mlp", "log_period_steps": 0}
 
@@ -26,7 +27,7 @@ SETTINGS = TINY | {"envs": 4, "steps_per_update": 2, "warmup_steps": 10, "torso"
 def test_blocks_of_ticks_give_the_same_run(tmp_path, monkeypatch):
     single = fractile.train(Lamp(), out=tmp_path / "single", **SETTINGS).folder
     monkeypatch.setattr(compiled_loop, "block_of_ticks", lambda: 3)
-    monkeypatch.setattr("fractile.runs.trainer._CHUNK_SECONDS", 1e9)
+    monkeypatch.setattr("fractile.training.trainer._CHUNK_SECONDS", 1e9)
     assert_same_arrays(single, fractile.train(Lamp(), out=tmp_path / "blocks", **SETTINGS).folder)
 
 
@@ -47,15 +48,15 @@ def driver(tmp_path, monkeypatch):
     (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{script}\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.delenv(cards.VISIBLE, raising=False)
+    monkeypatch.delenv(gpus.VISIBLE, raising=False)
 
 
 def test_the_memory_check_sees_what_other_processes_hold(driver, monkeypatch):
     stats = {"bytes_limit": 10**9, "bytes_in_use": 5, "pool_bytes": 20}
     monkeypatch.setattr(jax, "devices", lambda: [SimpleNamespace(memory_stats=lambda: stats)])
-    assert memory.available_bytes() == 10**9 - 5
-    monkeypatch.setenv(cards.VISIBLE, "GPU-b")
-    assert memory.available_bytes() == 100 * 2**20 + 15
+    assert ram.available_bytes() == 10**9 - 5
+    monkeypatch.setenv(gpus.VISIBLE, "GPU-b")
+    assert ram.available_bytes() == 100 * 2**20 + 15
 
 
 def test_a_sweeps_workers_take_the_cards_in_turn(driver):

@@ -13,12 +13,12 @@ from fixtures.make_runs import OWN, RUNS, RUNS_OF_FORMAT_2, outputs
 from hardy import FIXTURES, copy_of, log_without_timings, stored_arrays
 
 import fractile
+from fractile.config.presets.layers import Layers
+from fractile.config.presets.resolve import fresh_settings
+from fractile.config.settings.files import settings_text
+from fractile.config.settings.flat import Settings
 from fractile.errors import FractileWarning
-from fractile.presets.layers import Layers
-from fractile.presets.resolve import fresh_settings
-from fractile.settings.files import settings_text
-from fractile.settings.flat import Settings
-from fractile.storage.folder import RunFolder
+from fractile.training.storage.folder import RunFolder
 
 KNOWN = json.loads((FIXTURES / "outputs.json").read_text())
 
@@ -111,7 +111,7 @@ def test_a_policy_loads_without_pickle_or_any_environment():
     script = f"""
 import pickle, sys
 import gymnasium, jax
-import fractile.loading
+import fractile.training.storage.load
 def refuse(*arguments, **options): raise AssertionError("used")
 pickle.load = pickle.loads = pickle.Unpickler = gymnasium.make = refuse
 sys.addaudithook(lambda event, _: refuse() if event == "pickle.find_class" else None)

@@ -5,7 +5,7 @@ import json
 import pytest
 from fixtures.make_golden import CASES, GOLDEN, outcome
 
-from fractile.presets.agents import PRESETS
+from fractile.config.presets.agents import PRESETS
 
 KNOWN = json.loads(GOLDEN.read_text())
 

@@ -18,7 +18,7 @@ import fractile
 from fractile.cli.main import main
 from fractile.errors import FractileError, FractileWarning, warn, without_warnings
 from fractile.kernels.inline import inline_device
-from fractile.runs import compilation_cache, cores
+from fractile.system import compilation_cache, cores
 
 OBS = [0.01, -0.2, 0.03, 0.4]
 

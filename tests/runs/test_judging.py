@@ -9,11 +9,11 @@ from hardy import TINY, Counter, assert_same_arrays, log_without_timings
 from scipy import stats
 
 import fractile
+from fractile.config.settings.run import RunSettings
 from fractile.errors import FractileWarning
-from fractile.runs.best import better_of
-from fractile.runs.evaluation import Evaluation
-from fractile.runs.stopping import stop_by_callbacks
-from fractile.settings.run import RunSettings
+from fractile.training.best import better_of
+from fractile.training.evaluation.result import Evaluation
+from fractile.training.stopping import stop_by_callbacks
 
 QUIET = TINY | {"progress": False}
 

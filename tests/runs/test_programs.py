@@ -7,7 +7,7 @@ import pytest
 from hardy import TINY, assert_same_arrays
 
 import fractile
-from fractile.runs import programs
+from fractile.training.loops import compiled_functions
 
 FIRST = TINY | {"steps": 60, "eval_episodes": 1, "log_period_steps": 0, "cql": 0.1, "mean_weight": 0.1}
 NUMBERS = {"learning_rate": 0.02, "gamma": 0.5, "cql": 2, "mean_weight": 3, "kappa": 0.05, "epsilon_decay_steps": 9}
@@ -27,14 +27,14 @@ def compilations():
 
 
 def test_other_numbers_compile_nothing_and_give_what_a_fresh_process_would(tmp_path):
-    programs._known.cache_clear()
+    compiled_functions._known.cache_clear()
     with compilations() as first:
         fractile.train("CartPole-v1", out=tmp_path / "first", **FIRST)
     with compilations() as second:
         reused = fractile.train("CartPole-v1", out=tmp_path / "reused", **SECOND)
     assert first and not second
     assert reused.policy._record.kappa == pytest.approx(0.05)
-    programs._known.cache_clear()
+    compiled_functions._known.cache_clear()
     assert_same_arrays(reused.folder, fractile.train("CartPole-v1", out=tmp_path / "fresh", **SECOND).folder)
 
 

@@ -20,11 +20,11 @@ from hardy import (
 
 import fractile
 from fractile.errors import FractileWarning
-from fractile.runs import trainer
-from fractile.runs.launch import launch
-from fractile.runs.progress import Progress
-from fractile.runs.request import Request
-from fractile.storage import state_files
+from fractile.training import trainer
+from fractile.training.launch import launch
+from fractile.training.progress import Progress
+from fractile.training.request import Request
+from fractile.training.storage import state_files
 
 pytestmark = pytest.mark.filterwarnings("error::fractile.errors.FractileWarning")
 POLE = TINY | {"steps": 2_000, "envs": 3, "n_step": 3, "frame_stack": 2, "prioritized": True, "log_period_steps": 100}

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fractile.runs.metrics import still_improving
+from fractile.training.metrics import still_improving
 
 NOISE = np.random.default_rng(0).normal(size=50)
 

@@ -9,10 +9,10 @@ from gymnasium import spaces
 from shipping_parts import SMALL
 
 import fractile
-from fractile.runs.launch import launch
-from fractile.runs.progress import Progress
-from fractile.runs.request import Request
 from fractile.sweeps.vectorized import train_together
+from fractile.training.launch import launch
+from fractile.training.progress import Progress
+from fractile.training.request import Request
 
 SETTINGS = {name: value for name, value in SMALL.items() if name != "agent"}
 SETTINGS |= {"envs": 2, "steps_per_update": 4, "warmup_steps": 20, "replay_capacity": 128}

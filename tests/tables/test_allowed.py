@@ -8,9 +8,9 @@ import pytest
 
 import fractile
 from fractile.cli.main import main
-from fractile.envs.datasets import Dataset
 from fractile.errors import FractileError
 from fractile.export.files import export
+from fractile.offline.datasets.dataset import Dataset
 
 ROWS = pd.DataFrame(
     {"episode": [0, 0, 1, 1], "age": [3, 5, 4, 6], "action": [1, 2, 0, None], "reward": [1, 0, 2, None]}

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 import fractile
-from fractile.envs.datasets import Dataset
-from fractile.envs.fingerprints import Fingerprints
-from fractile.envs.held_out import held_out_episodes
 from fractile.errors import FractileError, FractileWarning
+from fractile.offline.datasets.dataset import Dataset
+from fractile.offline.datasets.fingerprints import Fingerprints
+from fractile.offline.datasets.held_out import held_out_episodes
 
 SMALL = {"steps": 200, "hidden": [8], "quantiles": 4, "stop_overfit": 0, "progress": False}
 LEARNED = ~held_out_episodes(400, 0.25)

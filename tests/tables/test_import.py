@@ -12,7 +12,7 @@ from table_files import imported, lines
 
 import fractile
 from fractile.cli.main import main
-from fractile.envs.episode_groups import Field, write_episode_groups
+from fractile.offline.datasets.hdf5_writer import Field, write_episode_groups
 
 CLEAN = """episode,day,price,region,open,action,reward
 1,0,1250.5,north,true,order_10,-1.5
@@ -203,7 +203,7 @@ def test_episodes_end_as_the_columns_say():
 
 @pytest.mark.parametrize("count", [1, 32, 33, 2_500])
 def test_hdf5_reads_the_groups_as_if_it_had_written_them(count, monkeypatch):
-    monkeypatch.setattr("fractile.envs.episode_groups._CHUNK", 1_000)
+    monkeypatch.setattr("fractile.offline.datasets.hdf5_writer._CHUNK", 1_000)
     lengths = 1 + np.arange(count) % 3
     data = np.random.default_rng(0).normal(size=(lengths.sum(), 2)).astype(np.float32)
     write_episode_groups(

@@ -18,8 +18,8 @@ from reports.picture_helpers import HOSTILE, Page
 
 import fractile
 from fractile.cli.main import main
-from fractile.envs.held_out import held_out_episodes
 from fractile.errors import FractileWarning
+from fractile.offline.datasets.held_out import held_out_episodes
 from fractile.sweeps.grid import read_grid
 
 ROOT = Path(__file__).parents[2]

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 
 from fractile.agents.agent import PureAgent
+from fractile.config.settings.learner import LearnerSettings
 from fractile.networks.architecture import Architecture
 from fractile.networks.network import Network
-from fractile.settings.learner import LearnerSettings
 from fractile.timestep import Inputs
 
 

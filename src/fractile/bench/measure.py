@@ -10,7 +10,7 @@ from typing import Any
 import psutil
 
 from fractile.errors import FractileError
-from fractile.runs.progress import Progress
+from fractile.training.progress import Progress
 
 _SETTLING_SECONDS = 1.0
 
@@ -56,8 +56,8 @@ def _measured(settings: dict[str, Any], seconds: float, launch_time: float) -> d
     import jax
 
     from fractile.bench.arithmetic import flops_per_step, matmul_flops_per_second
-    from fractile.runs.launch import launch
-    from fractile.runs.request import Request
+    from fractile.training.launch import launch
+    from fractile.training.request import Request
 
     stopwatch = _Stopwatch(settings["warmup_steps"], seconds)
     with contextlib.ExitStack() as stack, contextlib.suppress(_Timed):

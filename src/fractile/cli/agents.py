@@ -2,7 +2,7 @@
 
 import argparse
 
-from fractile.presets.agents import PRESETS
+from fractile.config.presets.agents import PRESETS
 
 NAME = "agents"
 HELP = "List the agents, with the settings that define each."

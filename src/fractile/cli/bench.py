@@ -4,9 +4,9 @@ import argparse
 import json
 
 from fractile.bench.workloads import WORKLOADS, workload_settings
+from fractile.config.settings.fields import Rule, checked_number, typed_word
+from fractile.config.settings.flat import cleaned
 from fractile.errors import FractileError
-from fractile.settings.fields import Rule, checked_number, typed_word
-from fractile.settings.flat import cleaned
 
 NAME = "bench"
 HELP = "Measure the speed of training on fixed workloads. Keep the machine quiet meanwhile."

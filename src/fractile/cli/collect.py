@@ -22,8 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from fractile.collecting import collect
-    from fractile.runs.progress import ProgressBar
+    from fractile.offline.collecting import collect
+    from fractile.training.progress import ProgressBar
 
     policy, dataset_id = stored.stored_policy(arguments), arguments.dataset.strip()
     options = {name: getattr(arguments, name) for name in ("env", "seed", "risk", "epsilon", "max_steps")}

@@ -9,8 +9,8 @@ from fractile.cli import stored
 from fractile.errors import FractileError
 
 if TYPE_CHECKING:
-    from fractile.estimation.result import Estimate
-    from fractile.settings.risk import EpisodeRisk
+    from fractile.config.settings.risk import EpisodeRisk
+    from fractile.offline.estimation.result import Estimate
 
 NAME = "estimate"
 HELP = "Estimate the return of a stored policy, or of a rule, from logs alone."
@@ -27,8 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from fractile.estimating import study_of
-    from fractile.estimation.result import coverage, verdict
+    from fractile.offline.estimating import study_of
+    from fractile.offline.estimation.result import coverage, verdict
     from fractile.policies.policy import record_of
 
     given = stored.policy_or_rule(arguments)
@@ -66,8 +66,8 @@ def _figures(result: "Estimate", aim: "EpisodeRisk | None") -> dict[str, Any]:
 
 
 def _of_returns(returns: Any, aim: "EpisodeRisk | None") -> dict[str, Any]:
-    from fractile.estimation.result import quantiles_of
-    from fractile.runs.objective import checked_cvar, objective_of
+    from fractile.offline.estimation.result import quantiles_of
+    from fractile.training.evaluation.objective import checked_cvar, objective_of
 
     found: dict[str, Any] = {"quantiles": dict(zip(_LEVELS, quantiles_of(returns, _LEVELS).tolist()))}
     found["cvar"] = {level: checked_cvar(returns, level) for level in _CVAR_LEVELS}

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from fractile.cli import stored
+from fractile.config.settings.run import GameSettings
 from fractile.errors import printable
-from fractile.settings.run import GameSettings
 
 if TYPE_CHECKING:
     from fractile.maths.risk import Risk
@@ -36,8 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from fractile.evaluating import evaluate, protocol_for
     from fractile.policies.policy import record_of
+    from fractile.training.evaluation.evaluate import evaluate, protocol_for
 
     policy = record_of(loaded := stored.stored_policy(arguments))
     env = arguments.env or policy.run.env

@@ -44,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from fractile.importing import import_table
+    from fractile.offline.importing import import_table
 
     given = {
         name: getattr(arguments, name)

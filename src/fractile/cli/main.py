@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from fractile.cli import agents, bench, collect, estimate, evaluate, export, importing, report, sweep, train, watch
 from fractile.cli.parser import Parser
 from fractile.errors import FractileError, FractileWarning
-from fractile.runs.cards import share_cards
-from fractile.runs.compilation_cache import forget_if_damaged, keep_compiled_code
-from fractile.runs.signals import repeating_lost_interrupts
+from fractile.system.compilation_cache import forget_if_damaged, keep_compiled_code
+from fractile.system.gpus import share_cards
+from fractile.system.signals import repeating_lost_interrupts
 
 # Each has `NAME`, `HELP`, `add_arguments(parser)` and `run(arguments)`, which may return an exit status.
 COMMANDS = (train, evaluate, report, watch, export, importing, estimate, collect, sweep, bench, agents)

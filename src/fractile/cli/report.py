@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     render_without_a_screen()
 
-    from fractile.agent_spec import named_agent
+    from fractile.config.agent_spec import named_agent
     from fractile.reports.output import checked_output
     from fractile.reports.page.details import Play
     from fractile.reports.page.report import write_report

@@ -4,11 +4,11 @@ import argparse
 import dataclasses
 from typing import Any
 
+from fractile.config.settings.fields import default_of, typed_word
+from fractile.config.settings.flat import FIELDS, PASSIVE
+from fractile.config.settings.learner import LEARNER_GROUPS
+from fractile.config.settings.run import RUN_GROUPS
 from fractile.errors import FractileError
-from fractile.settings.fields import default_of, typed_word
-from fractile.settings.flat import FIELDS, PASSIVE
-from fractile.settings.learner import LEARNER_GROUPS
-from fractile.settings.run import RUN_GROUPS
 
 _METAVARS = {int: "N", float: "X", str: "TEXT", tuple: "N", dict: "NAME=VALUE"}
 

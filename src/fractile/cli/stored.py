@@ -7,8 +7,8 @@ from fractile.cli.setting_flags import named_values
 from fractile.errors import FractileError, users_path
 
 if TYPE_CHECKING:
-    from fractile.evaluating import EnvChoice
     from fractile.policies.policy import Policy
+    from fractile.training.evaluation.evaluate import EnvChoice
 
 
 def add_policy_arguments(parser: argparse.ArgumentParser, or_a_rule: bool = False) -> None:
@@ -39,8 +39,8 @@ def add_risk_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def stored_policy(arguments: argparse.Namespace) -> "Policy":
-    from fractile.loading import load
     from fractile.policies.policy import Policy, record_of
+    from fractile.training.storage.load import load
 
     policy = load(arguments.run, learner=arguments.learner, best=arguments.best, agent=arguments.agent)
     return Policy(record_of(policy).aimed(arguments.episode_risk))
@@ -56,8 +56,8 @@ def policy_or_rule(arguments: argparse.Namespace) -> Any:
 
 def opponent(arguments: argparse.Namespace) -> Any:
     """What --against names, if anything."""
-    from fractile.loading import load
     from fractile.policies.rules import named_rule
+    from fractile.training.storage.load import load
 
     if (name := arguments.against) is None:
         return None
@@ -65,7 +65,7 @@ def opponent(arguments: argparse.Namespace) -> Any:
 
 
 def env_choice(arguments: argparse.Namespace) -> "EnvChoice":
-    from fractile.evaluating import EnvChoice
+    from fractile.training.evaluation.evaluate import EnvChoice
 
     wrappers = arguments.wrappers and ",".join(arguments.wrappers)
     return EnvChoice(arguments.env, named_values(arguments.env_kwargs) if arguments.env_kwargs else {}, wrappers)

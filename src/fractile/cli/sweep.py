@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fractile.config.settings.fields import Rule, checked_number
 from fractile.errors import FractileError, users_path
-from fractile.settings.fields import Rule, checked_number
 
 if TYPE_CHECKING:
     from fractile.sweeps.status import Status

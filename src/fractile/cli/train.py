@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from fractile.cli.setting_flags import add_setting_flags, given_settings
+from fractile.config.settings.flat import cleaned
 from fractile.errors import quoted
-from fractile.settings.flat import cleaned
 
 NAME = "train"
 HELP = "Train an agent. The same command resumes, and a larger --steps extends the run."
@@ -37,10 +37,10 @@ def run(arguments: argparse.Namespace) -> None:
     with _lasting_objects():
         from dataclasses import replace
 
-        from fractile.runs.launch import dry_run
-        from fractile.runs.progress import ProgressBar
-        from fractile.runs.request import Request
-        from fractile.training import calibration_lines, train_as_requested
+        from fractile.training.launch import dry_run
+        from fractile.training.progress import ProgressBar
+        from fractile.training.request import Request
+        from fractile.training.train import calibration_lines, train_as_requested
 
     request = Request.of(arguments.environment, settings.pop("agent", None), settings, arguments.config)
     request = replace(request, out=arguments.out or _default_folder(request.given))

@@ -4,8 +4,8 @@ import argparse
 import os
 
 from fractile.cli import stored
+from fractile.config.settings.fields import Rule, checked_number
 from fractile.errors import warn
-from fractile.settings.fields import Rule, checked_number
 
 NAME = "watch"
 HELP = "Write a GIF of one episode, beside each action's predicted return distribution."
@@ -28,11 +28,11 @@ def run(arguments: argparse.Namespace) -> None:
     max_steps = checked_number("max_steps", arguments.max_steps, int, Rule("", 1, _MAX_STEPS))
     render_without_a_screen()
 
-    from fractile.evaluating import protocol_for
     from fractile.policies.caveats import risk_caveats, source_caveats
     from fractile.policies.policy import record_of
     from fractile.reports.output import checked_output
     from fractile.reports.plots.video import record_video, write_gif
+    from fractile.training.evaluation.evaluate import protocol_for
 
     path, policy = checked_output(arguments.out, (".gif",)), record_of(stored.stored_policy(arguments))
     protocol = protocol_for(policy, arguments.seed, arguments.risk, arguments.epsilon, max_steps)

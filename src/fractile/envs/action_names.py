@@ -7,9 +7,9 @@ from typing import Any
 
 import gymnasium
 
+from fractile.config.settings.run import RunSettings
 from fractile.envs.atari import atari_game
 from fractile.errors import FractileError, import_extra
-from fractile.settings.run import RunSettings
 from fractile.spaces.actions import ActionSpace
 from fractile.spaces.discrete_actions import DiscreteActions
 from fractile.spaces.task import Task

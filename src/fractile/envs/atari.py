@@ -8,10 +8,10 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from fractile.config.settings.run import RunSettings
 from fractile.envs.gym_vector import GymVectorEnv
 from fractile.envs.vector_env import SeedOf
 from fractile.errors import FractileError, import_extra, suggestion
-from fractile.settings.run import RunSettings
 from fractile.spaces.task import Task
 from fractile.timestep import Leaves
 

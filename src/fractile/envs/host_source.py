@@ -8,17 +8,17 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
+from fractile.config.settings.run import RunSettings
 from fractile.envs.action_names import with_offered_names
-from fractile.envs.gym_lane import mask_method, reset_result
 from fractile.envs.gym_vector import GymVectorEnv, autoreset_mode, vector_mask_method
 from fractile.envs.reading import Reader, mask_in
+from fractile.envs.replayable_env import mask_method, reset_result
 from fractile.envs.serial import SerialEnvs
 from fractile.envs.source import Source, Spaces
 from fractile.envs.vector_env import VectorEnv
 from fractile.envs.workers import WorkerEnvs
 from fractile.envs.wrappers import running_statistics
 from fractile.errors import FractileError
-from fractile.settings.run import RunSettings
 from fractile.spaces.observations import without_keys
 from fractile.spaces.task import Task, action_space_of
 

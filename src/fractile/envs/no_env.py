@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
+from fractile.config.settings.run import RunSettings
 from fractile.envs.source import Source, Spaces
 from fractile.envs.vector_env import VectorEnv
 from fractile.errors import FractileError
-from fractile.settings.run import RunSettings
 from fractile.spaces.task import Task
 
 NOTHING_TO_PLAY = "There is no environment to play in. Give one, or judge the policy with `fractile estimate`."

@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from fractile.envs.gym_lane import Lane
 from fractile.envs.reading import Reader, ending_figures
+from fractile.envs.replayable_env import Lane
 from fractile.envs.vector_env import Actions, Flags, GymEnvs, SeedOf, Snapshot, first_tick
 from fractile.spaces.task import Task
 from fractile.timestep import Leaves, Tick

@@ -5,8 +5,8 @@ from typing import Any
 
 import gymnasium
 
+from fractile.config.settings.run import RunSettings
 from fractile.envs.vector_env import VectorEnv
-from fractile.settings.run import RunSettings
 from fractile.spaces.task import Task
 
 Spaces = tuple[gymnasium.Space[Any], gymnasium.Space[Any]]

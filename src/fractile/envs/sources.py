@@ -7,6 +7,7 @@ from typing import Any
 
 import gymnasium
 
+from fractile.config.settings.run import RunSettings
 from fractile.envs.atari import AtariEnvs, atari_game
 from fractile.envs.gym_ids import check_takes, gym_factory
 from fractile.envs.host_source import HostSource
@@ -16,7 +17,6 @@ from fractile.envs.source import Source, Spaces
 from fractile.envs.vector_env import VectorEnv
 from fractile.envs.wrappers import wrapping
 from fractile.errors import FractileError
-from fractile.settings.run import RunSettings
 from fractile.spaces.observations import without_keys
 from fractile.spaces.task import Task
 

@@ -5,11 +5,11 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from fractile.config.settings.fields import Rule, checked_number
 from fractile.errors import FractileError, Location, import_extra, users_path, warn
-from fractile.outputs import replacing
 from fractile.policies.caveats import NOVEL, quantiles_with_caveats, risk_caveats, source_caveats
 from fractile.policies.policy import GivenRisk, Policy, record_of
-from fractile.settings.fields import Rule, checked_number
+from fractile.system.outputs import replacing
 
 if TYPE_CHECKING:
     from fractile.export.model import Port

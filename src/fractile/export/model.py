@@ -11,12 +11,12 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from fractile.config.part_names import without_checksum
 from fractile.errors import FractileError, printable
 from fractile.export.graph import OPSET, Graph, Value, carrier, onnx_type
 from fractile.export.tracing import translated
 from fractile.maths.risk import Risk
 from fractile.networks.architecture import Params
-from fractile.part_names import without_checksum
 from fractile.policies.calibration import calibration_of
 from fractile.policies.forecaster import AnyForecaster
 from fractile.policies.record import PolicyRecord

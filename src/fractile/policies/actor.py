@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from fractile.config.settings.fields import MAX_STEPS, Rule, checked_number
 from fractile.errors import FractileError
 from fractile.maths.risk import Risk
 from fractile.policies.caveats import (
@@ -20,7 +21,6 @@ from fractile.policies.caveats import (
 from fractile.policies.forecaster import TO_THE_END, Forecaster
 from fractile.policies.inputs import checked_levels, checked_mask, checked_stacks
 from fractile.policies.record import Episodes, PolicyRecord
-from fractile.settings.fields import MAX_STEPS, Rule, checked_number
 from fractile.timestep import Tick
 
 _REMEDY = "Run its training command again with a larger forecast_steps, which fits the forecaster anew."

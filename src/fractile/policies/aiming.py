@@ -7,8 +7,8 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from fractile.config.settings.risk import EpisodeRisk
 from fractile.networks.stock import BEYOND, Recent, Stock
-from fractile.settings.risk import EpisodeRisk
 
 _GRID = 64
 _MOST_SLACK = 0.02  # As a share of the returns' range.

@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from fractile.building.risks import NARROWING_KAPPA, kappa_of
+from fractile.config.building.risks import NARROWING_KAPPA, kappa_of
 from fractile.errors import warn
 from fractile.maths.risk import Risk
 from fractile.networks.heads import CategoricalHead, QuantileHead, TableHead

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from fractile.building.terms import build_metric
+from fractile.config.building.terms import build_metric
 from fractile.errors import FractileError, Location, users_path
 from fractile.maths.choice import normalized_variance
 from fractile.maths.metrics import Pairs

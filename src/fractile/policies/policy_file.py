@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors.numpy
 
+from fractile.config.settings.files import settings_text
+from fractile.config.settings.flat import Settings, cleaned
 from fractile.errors import FractileError
-from fractile.outputs import replacing
 from fractile.policies.forecaster import PREFIX, forecaster_arrays
 from fractile.policies.record import PolicyRecord
-from fractile.settings.files import settings_text
-from fractile.settings.flat import Settings, cleaned
 from fractile.spaces.task import Task
+from fractile.system.outputs import replacing
 
 FORMAT = 2  # As run folders count.
 _KEY, _WRAPPERS = "fractile", "wrappers."

@@ -14,26 +14,26 @@ from jaxtyping import Float
 from fractile.agents.actor import EpisodeState
 from fractile.agents.forward import Pass
 from fractile.agents.selectors import LearnedActor
-from fractile.building.layers import kappa_schedule
-from fractile.building.learners import build_actor
-from fractile.building.own_parts import Parts, reaches
-from fractile.building.risks import build_risk, kappa_of, warn_if_spread_is_understated
-from fractile.envs.fingerprints import Fingerprints
+from fractile.config.building.layers import kappa_schedule
+from fractile.config.building.learners import build_actor
+from fractile.config.building.own_parts import Parts, reaches
+from fractile.config.building.risks import build_risk, kappa_of, warn_if_spread_is_understated
+from fractile.config.settings.flat import Settings
+from fractile.config.settings.learner import LearnerSettings
+from fractile.config.settings.risk import EpisodeRisk, parse_episode_risk
+from fractile.config.settings.run import RunSettings
 from fractile.envs.wrappers import Statistics
 from fractile.errors import FractileError
-from fractile.kernels.process import check_not_forked
 from fractile.maths.atoms import Atoms
 from fractile.maths.choice import Mask, Scores
 from fractile.maths.risk import MEAN, Risk
 from fractile.networks.architecture import Params
 from fractile.networks.heads import Head, QuantileHead
+from fractile.offline.datasets.fingerprints import Fingerprints
 from fractile.policies.aiming import Aim, aim_for, filled
 from fractile.policies.forecaster import AnyForecaster, Forecaster, View, view_of
-from fractile.settings.flat import Settings
-from fractile.settings.learner import LearnerSettings
-from fractile.settings.risk import EpisodeRisk, parse_episode_risk
-from fractile.settings.run import RunSettings
 from fractile.spaces.task import Task
+from fractile.system.jax_process import check_not_forked
 from fractile.timestep import Inputs, Leaves, Played, Tick
 
 ROLES_IN_A_POLICY = (

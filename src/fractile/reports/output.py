@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from fractile.errors import FractileError, Location, users_path
-from fractile.outputs import writing
+from fractile.system.outputs import writing
 
 
 def checked_output(out: Location, suffixes: tuple[str, ...], read: Location | None = None) -> Path:

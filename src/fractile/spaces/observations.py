@@ -11,8 +11,8 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Bool
 
+from fractile.config.settings.fields import MAX_NESTING
 from fractile.errors import FractileError, quoted, suggestion
-from fractile.settings.fields import MAX_NESTING
 from fractile.spaces.values import CAST_ERRORS, is_exact, real_array
 from fractile.timestep import Leaves
 

@@ -10,23 +10,24 @@ from typing import Any
 
 import jax
 
+from fractile.config.presets.resolve import resumed_settings
 from fractile.envs.sources import JaxSource
 from fractile.errors import FractileError, FractileWarning
-from fractile.presets.resolve import resumed_settings
-from fractile.runs import memory
-from fractile.runs.compilation_cache import forget_if_damaged
-from fractile.runs.forecasts import needs_forecaster
-from fractile.runs.launch import launch
-from fractile.runs.plan import Plan, plan_run
-from fractile.runs.request import Request
-from fractile.runs.trainer import Trainer
-from fractile.storage.checkpoint import Checkpoint
-from fractile.storage.folder import RunFolder
-from fractile.storage.logs import Row, read_rows, warn_of_lost_rows
 from fractile.sweeps.grid import Cell
 from fractile.sweeps.progress_files import ProgressFile, ProgressFiles
 from fractile.sweeps.status import Needs, Status
 from fractile.sweeps.vectorized import train_together
+from fractile.system import ram
+from fractile.system.compilation_cache import forget_if_damaged
+from fractile.training import memory_budget
+from fractile.training.forecasts import needs_forecaster
+from fractile.training.launch import launch
+from fractile.training.plan import Plan, plan_run
+from fractile.training.request import Request
+from fractile.training.storage.checkpoint import Checkpoint
+from fractile.training.storage.folder import RunFolder
+from fractile.training.storage.logs import Row, read_rows, warn_of_lost_rows
+from fractile.training.trainer import Trainer
 
 
 def check(cells: list[Cell], progress_files: ProgressFiles) -> list[Status]:
@@ -102,10 +103,12 @@ def _checked(cell: Cell, progress_files: ProgressFiles, planned: dict[bool, Stat
 
 
 def _needs(plan: Plan) -> Needs:
-    available = memory.available_bytes()
-    beside_replay = max(available - memory.room_for_replay(plan.agent, plan.settings), 0)
+    available = ram.available_bytes()
+    beside_replay = max(available - memory_budget.room_for_replay(plan.agent, plan.settings), 0)
     compiled = isinstance(plan.source, JaxSource) and not plan.settings.run.dataset
-    return Needs(memory.replay_bytes(plan.agent) + beside_replay, available, compiled, jax.default_backend() != "cpu")
+    return Needs(
+        memory_budget.replay_bytes(plan.agent) + beside_replay, available, compiled, jax.default_backend() != "cpu"
+    )
 
 
 def _scores(rows: list[Row]) -> tuple[float | None, float | None]:

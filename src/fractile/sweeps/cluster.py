@@ -14,10 +14,10 @@ from unittest import mock
 from urllib.parse import urlsplit
 
 from fractile.errors import FractileError, import_extra, warn
-from fractile.runs.cards import share_cards
-from fractile.runs.compilation_cache import THREADS
 from fractile.sweeps.jobs import TICK_SECONDS, Job, Workers
 from fractile.sweeps.status import Status
+from fractile.system.compilation_cache import THREADS
+from fractile.system.gpus import share_cards
 
 RETRIES = 3
 _CONNECT_SECONDS = 5

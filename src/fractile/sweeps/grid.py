@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fractile.config.settings.fields import default_of
+from fractile.config.settings.files import read_toml
+from fractile.config.settings.flat import FIELDS, cleaned, setting_name
 from fractile.errors import FractileError
 from fractile.seeds import derived_seed
-from fractile.settings.fields import default_of
-from fractile.settings.files import read_toml
-from fractile.settings.flat import FIELDS, cleaned, setting_name
 
 MAX_CELLS = 10_000
 _MAX_NAME = 120

@@ -12,11 +12,11 @@ from collections import deque
 from collections.abc import Iterator
 from multiprocessing.connection import Connection, wait
 
-from fractile.runs.cards import VISIBLE, share_cards, visible_cards
-from fractile.runs.compilation_cache import THREADS, keep_compiled_code
-from fractile.runs.cores import usable_cores
 from fractile.sweeps.jobs import TICK_SECONDS, Job, Workers
 from fractile.sweeps.status import Status
+from fractile.system.compilation_cache import THREADS, keep_compiled_code
+from fractile.system.cores import usable_cores
+from fractile.system.gpus import VISIBLE, share_cards, visible_cards
 
 
 class Processes(Workers):

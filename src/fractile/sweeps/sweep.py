@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fractile.errors import FractileError, warn
-from fractile.runs.cores import core_count
 from fractile.sweeps.cluster import Cluster
 from fractile.sweeps.display import Display
 from fractile.sweeps.grid import MAX_CELLS, Cell
@@ -16,6 +15,7 @@ from fractile.sweeps.jobs import Job, Workers
 from fractile.sweeps.processes import Processes
 from fractile.sweeps.progress_files import ProgressFiles, new_progress_files
 from fractile.sweeps.status import Status
+from fractile.system.cores import core_count
 
 _MAX_NAMED_MISTAKES = 5
 

@@ -12,10 +12,10 @@ import numpy as np
 from fractile.agents.agent import AgentState, PureAgent
 from fractile.envs.jax_envs import JaxEnvs
 from fractile.kernels.xla_options import block_of_ticks
-from fractile.runs.compiled_loop import CompiledLoop, advanced
-from fractile.runs.progress import Progress
-from fractile.runs.signals import Signals
-from fractile.runs.trainer import Trainer
+from fractile.system.signals import Signals
+from fractile.training.loops.compiled_loop import CompiledLoop, advanced
+from fractile.training.progress import Progress
+from fractile.training.trainer import Trainer
 
 _CHUNK_SECONDS = 0.1  # A chunk grows until it takes this long.
 # The seeds share their counters, so that they share the decision to update, and no branch becomes a selection.

@@ -4,10 +4,9 @@ import contextlib
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from fractile.agent_spec import Agent
+from fractile.config.agent_spec import Agent
+from fractile.config.settings.learner import LOSSES_OF_TWO_LEARNERS
 from fractile.errors import FractileError
-from fractile.evaluating import EnvChoice
-from fractile.loading import load
 from fractile.maths.risk import MEAN
 from fractile.networks.implicit_heads import ProposedHead
 from fractile.policies.calibration import calibration_of
@@ -25,8 +24,9 @@ from fractile.reports.reading.records import Record
 from fractile.reports.statistics.calibration import SLACK, Calibration
 from fractile.reports.statistics.curves import EVALUATION, Line
 from fractile.seeds import derived_seed
-from fractile.settings.learner import LOSSES_OF_TWO_LEARNERS
-from fractile.storage.logs import metric_prefix
+from fractile.training.evaluation.evaluate import EnvChoice
+from fractile.training.storage.load import load
+from fractile.training.storage.logs import metric_prefix
 
 _SCENE_PIXELS = 300
 _LOSS_CAPTIONS = {

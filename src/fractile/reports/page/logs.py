@@ -4,19 +4,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fractile.config.settings.risk import EpisodeRisk
 from fractile.envs.action_names import action_names
 from fractile.errors import FractileError, printable
-from fractile.estimating import study_of
-from fractile.estimation.departures import Departure, changes, departures
-from fractile.estimation.result import Estimate, coverage, quantiles_of, verdict
+from fractile.offline.estimating import study_of
+from fractile.offline.estimation.departures import Departure, changes, departures
+from fractile.offline.estimation.result import Estimate, coverage, quantiles_of, verdict
 from fractile.policies.policy import Policy
 from fractile.reports.page.details import Play
 from fractile.reports.page.panels import Panel, svg_uri
 from fractile.reports.plots.style import number_text, styled_figure
 from fractile.reports.plots.trade import bin_edges, draw_returns, measure_text
 from fractile.reports.reading.records import Record
-from fractile.runs.objective import Returns, objective_of
-from fractile.settings.risk import EpisodeRisk
+from fractile.training.evaluation.objective import Returns, objective_of
 
 _LEVELS = (0.05, 0.5, 0.95)
 _MOST_CONSTANTS = 12

@@ -6,10 +6,9 @@ from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
+from fractile.config.settings.flat import cleaned
 from fractile.envs.sources import open_source, stored_env, stored_wrappers
 from fractile.errors import FractileError, Location, import_extra, printable, warn
-from fractile.evaluating import EnvChoice
-from fractile.outputs import replacing
 from fractile.reports.page.comparison import MAX_CHARTED_ENVIRONMENTS, Comparison, comparison
 from fractile.reports.page.details import Play, details
 from fractile.reports.page.logs import from_logs
@@ -17,7 +16,8 @@ from fractile.reports.page.trade import trade
 from fractile.reports.plots.style import COLOURS, counted, number_text
 from fractile.reports.reading.baselines import Baseline, Baselines
 from fractile.reports.reading.records import Record, by_environment, read_records, setting_text
-from fractile.settings.flat import cleaned
+from fractile.system.outputs import replacing
+from fractile.training.evaluation.evaluate import EnvChoice
 
 MAX_DETAILED_RUNS = 8
 

@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fractile.config.settings.risk import EpisodeRisk, parse_episode_risk
 from fractile.errors import FractileError
-from fractile.evaluating import protocol_for, source_for
 from fractile.policies.record import PolicyRecord
 from fractile.reports.page.details import Play
 from fractile.reports.page.panels import Panel, svg_uri
 from fractile.reports.plots.style import COLOURS, PANEL_INCHES, add_legend, number_text, styled_figure
 from fractile.reports.plots.trade import bin_edges, draw_frontier, draw_returns, measure_text
 from fractile.reports.reading.records import Record
-from fractile.runs.evaluation import scored
-from fractile.runs.objective import Estimate, Returns, mean_of, objective_of
-from fractile.runs.rollouts import moves
-from fractile.settings.risk import EpisodeRisk, parse_episode_risk
+from fractile.training.evaluation.evaluate import protocol_for, source_for
+from fractile.training.evaluation.objective import Estimate, Returns, mean_of, objective_of
+from fractile.training.evaluation.result import scored
+from fractile.training.evaluation.rollouts import moves
 
 _LEVELS = (0.05, 0.1, 0.25, 0.5, 1.0)
 _FEWEST, _MOST, _STEPS = 20, 2_000, 20_000  # Episodes of each policy, and the steps that set their number in between.

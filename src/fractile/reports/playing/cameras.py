@@ -14,10 +14,10 @@ from fractile.envs.source import Source
 from fractile.envs.vector_env import Actions, Flags, SeedOf, VectorEnv
 from fractile.envs.wrappers import Statistics
 from fractile.errors import FractileError, warn
-from fractile.evaluating import EnvChoice, source_for
 from fractile.policies.record import PolicyRecord
 from fractile.reports.playing.observation_pictures import observation_picture
 from fractile.timestep import Leaves, Played, Tick
+from fractile.training.evaluation.evaluate import EnvChoice, source_for
 
 _MODE = "rgb_array"
 

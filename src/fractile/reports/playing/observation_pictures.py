@@ -7,10 +7,10 @@ from matplotlib import colormaps, font_manager
 from matplotlib.colors import to_rgb
 from PIL import Image, ImageDraw, ImageFont
 
+from fractile.config.settings.run import CHANNELS_FIRST
 from fractile.networks.encoder import channel_axis
 from fractile.reports.plots.fonts import drawable
 from fractile.reports.plots.style import BLUE, COLOURS, GRID, INK, MUTED, number_text
-from fractile.settings.run import CHANNELS_FIRST
 from fractile.spaces.observations import Leaf, ObservationSpec
 from fractile.timestep import Leaves
 

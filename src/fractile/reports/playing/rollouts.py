@@ -9,12 +9,12 @@ from jaxtyping import Float
 
 from fractile.envs.source import Source
 from fractile.envs.vector_env import VectorEnv
-from fractile.evaluating import protocol_for
 from fractile.policies.record import PolicyRecord
 from fractile.reports.playing.forecasts import Forecast, Predictor, StateForecast
 from fractile.reports.statistics.calibration import Calibration, Episode
-from fractile.runs.rollouts import Move, Protocol, moves
 from fractile.timestep import Leaves, Played
+from fractile.training.evaluation.evaluate import protocol_for
+from fractile.training.evaluation.rollouts import Move, Protocol, moves
 
 MAX_EPISODE_STEPS = 2_000
 _MAX_EPISODES = 500

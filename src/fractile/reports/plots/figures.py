@@ -7,8 +7,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from fractile.config.settings.fields import Rule, checked_number
 from fractile.errors import FractileError, Location, suggestion, warn
-from fractile.evaluating import EnvChoice, protocol_for, source_for
 from fractile.networks.implicit_heads import ProposedHead
 from fractile.policies.inputs import checked_mask, checked_stacks
 from fractile.policies.policy import GivenRisk, Policy, record_of
@@ -23,8 +23,8 @@ from fractile.reports.plots.style import add_legend, styled_figure
 from fractile.reports.reading.baselines import Baselines
 from fractile.reports.reading.records import by_environment, groups_of, read_records
 from fractile.reports.statistics.curves import EVALUATION, MAX_LINES, lines_of
-from fractile.settings.fields import Rule, checked_number
-from fractile.training import Run
+from fractile.training.evaluation.evaluate import EnvChoice, protocol_for, source_for
+from fractile.training.train import Run
 
 _COLUMNS = 3
 _LEGEND_ROW_INCHES = 0.18

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
+from fractile.config.settings.risk import EpisodeRisk
 from fractile.reports.plots.style import BLUE, INK, MUTED, ORANGE, number_text
-from fractile.runs.objective import Estimate, Returns, objective_of
-from fractile.settings.risk import EpisodeRisk
+from fractile.training.evaluation.objective import Estimate, Returns, objective_of
 
 _BINS = 40
 

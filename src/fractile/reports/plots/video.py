@@ -10,15 +10,15 @@ import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
-from fractile.evaluating import EnvChoice
-from fractile.outputs import replacing
 from fractile.policies.record import PolicyRecord
 from fractile.reports.playing.cameras import RecordedEnv, fitted, rendering_source
 from fractile.reports.playing.forecasts import Predictor, StateForecast, return_label
 from fractile.reports.plots.distributions import DistributionChart, chart_height
 from fractile.reports.plots.fonts import drawable
 from fractile.reports.plots.style import MUTED, number_text, styled_figure
-from fractile.runs.rollouts import Protocol, moves
+from fractile.system.outputs import replacing
+from fractile.training.evaluation.evaluate import EnvChoice
+from fractile.training.evaluation.rollouts import Protocol, moves
 
 _DPI = 100
 _SCENE_WIDTH, _CHART_WIDTH, _HEADER_HEIGHT, _MARGIN = 320, 510, 34, 10  # In pixels.

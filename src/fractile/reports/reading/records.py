@@ -12,15 +12,15 @@ from typing import Any, TypeVar
 import numpy as np
 from jaxtyping import Float
 
+from fractile.config.part_names import without_checksum
+from fractile.config.settings.flat import FIELDS, Settings
 from fractile.errors import FractileError, Location, warn
-from fractile.part_names import without_checksum
 from fractile.policies.policy import record_of
-from fractile.runs.stopping import stop_by_settings
-from fractile.settings.flat import FIELDS, Settings
-from fractile.storage.checkpoint import Checkpoint
-from fractile.storage.folder import RunFolder
-from fractile.storage.logs import METRICS, Row, read_rows, warn_of_lost_rows
-from fractile.training import Run
+from fractile.training.stopping import stop_by_settings
+from fractile.training.storage.checkpoint import Checkpoint
+from fractile.training.storage.folder import RunFolder
+from fractile.training.storage.logs import METRICS, Row, read_rows, warn_of_lost_rows
+from fractile.training.train import Run
 
 MAX_RUNS = 2_000
 _MAX_DEPTH = 3

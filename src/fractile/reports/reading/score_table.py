@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fractile.errors import FractileError
-from fractile.tables.files import read_table
-from fractile.tables.numbers import Numerals
+from fractile.offline.tables.files import read_table
+from fractile.offline.tables.numbers import Numerals
 
 MAX_BYTES = 20_000_000
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from fractile.forecasting.conformal import pinball_losses
+from fractile.policies.forecasting.conformal import pinball_losses
 from fractile.reports.playing.forecasts import CHECKED_LEVELS
 
 # A state counts only if no more than this share of its discount lies beyond a truncation. It is also how near, as a

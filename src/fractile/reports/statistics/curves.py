@@ -10,7 +10,7 @@ from scipy.stats import trim_mean
 
 from fractile.reports.plots.style import COLOURS
 from fractile.reports.reading.records import Group, Record
-from fractile.storage.logs import metric_prefix
+from fractile.training.storage.logs import metric_prefix
 
 MAX_POINTS = 150
 MAX_LINES = len(COLOURS)

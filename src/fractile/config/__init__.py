@@ -1,0 +1,1 @@
+"""Settings, presets and recipes, and the one place where they become parts."""

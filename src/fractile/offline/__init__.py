@@ -1,0 +1,1 @@
+"""Offline RL: datasets, tables and off-policy estimates."""

@@ -1,0 +1,117 @@
+"""Whose worth is estimated: a trained policy's, a rule's, or a constant action's."""
+
+import abc
+import contextlib
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Int
+
+from fractile.config.settings.learner import LearnerSettings
+from fractile.errors import FractileError, warn
+from fractile.maths.risk import Risk
+from fractile.offline.datasets.dataset import Dataset
+from fractile.offline.datasets.fingerprints import Fingerprints
+from fractile.offline.estimation.bounds import Mean
+from fractile.offline.estimation.doubly_robust import Fit
+from fractile.offline.estimation.logs import Columns, EpisodeFlags, Logs
+from fractile.offline.estimation.relabelling import most_lanes, player_of, shadowed
+from fractile.offline.estimation.sample import Sample
+from fractile.offline.estimation.stitching import Distribution, replayed_returns, stitched_returns
+from fractile.policies.record import PolicyRecord
+from fractile.policies.rules import Rule
+from fractile.spaces.task import Task
+
+
+class Subject(abc.ABC):
+    name: str
+
+    @property
+    def gamma(self) -> float:
+        """For logs whose episodes do not terminate."""
+        return LearnerSettings().gamma
+
+    def task(self, data: Dataset) -> Task:
+        return data.task(())
+
+    def learned_from(self, data: Dataset, readable: EpisodeFlags) -> EpisodeFlags:
+        return np.zeros(data.episodes, bool)
+
+    @abc.abstractmethod
+    def shadowing(self, sample: Sample, logs: Logs) -> Logs:
+        """The logs, with its choices."""
+
+    def distribution(self, sample: Sample, seen: Columns, fit: Fit, mean: Mean) -> tuple[Distribution, float]:
+        """Also gives its mean."""
+        return stitched_returns(fit, mean), mean.value
+
+
+@dataclass(frozen=True, eq=False)
+class Trained(Subject):
+    policy: PolicyRecord
+    risk: Risk
+    name: str = "the policy"
+
+    @property
+    def gamma(self) -> float:
+        return self.policy.learner_settings.gamma
+
+    def task(self, data: Dataset) -> Task:
+        data.check_fits(self.policy.task, "the policy")
+        return replace(self.policy.task, masked=self.policy.task.masked or data.has_masks)
+
+    def learned_from(self, data: Dataset, readable: EpisodeFlags) -> EpisodeFlags:
+        """A saved policy, or a run of format 1, has no fingerprints. Its dataset gives them, if it is unchanged."""
+        policy, run, known = self.policy, self.policy.run, self.policy.fingerprints
+        if known is None and run.dataset:
+            with contextlib.suppress(FractileError):
+                if (own := Dataset(run.dataset)).slots(run.frame_stack) == policy.learner_settings.replay_capacity:
+                    known = Fingerprints.of(own, policy.task, run.held_out)
+            if known is None and Path(run.dataset) == Path(data.id):
+                return np.ones(data.episodes, bool)
+            if known is None:
+                warn(
+                    f"This policy has no record of the rows that it learned from, and {run.dataset} is gone or has "
+                    f"changed. The estimate holds only if {data.id} has none of those rows."
+                )
+        return np.zeros(data.episodes, bool) if known is None else known.found_in(data, self.task(data), readable)
+
+    def shadowing(self, sample: Sample, logs: Logs) -> Logs:
+        ticks, logged = sample.ticks(self.task(sample.data))
+        chosen, known = shadowed(self.policy, self.risk, ticks, logged)
+        first = 0 if logs.judged.all() else 1  # Its value holds the luck of the rows that it learned from.
+        return replace(logs, logged=logged, chosen=chosen).with_columns(Columns.of(known[:, first:]))
+
+    def distribution(self, sample: Sample, seen: Columns, fit: Fit, mean: Mean) -> tuple[Distribution, float]:
+        """With an episode's risk the tail is what matters, so it is not reweighted, and the mean comes to meet it."""
+        if not self.policy.episode_risk:
+            return super().distribution(sample, seen, fit, mean)
+        ticks, error = sample.ticks(self.task(sample.data))[0], mean.error(fit.logs.cluster)
+        found = replayed_returns(fit.logs, seen, partial(player_of, self.policy, self.risk, ticks), most_lanes(ticks))
+        return found, float(np.clip(found.returns.mean(), mean.value - error / 2, mean.value + error / 2))
+
+
+@dataclass(frozen=True, eq=False)
+class ByRule(Subject):
+    rule: Rule
+    name: str = "the rule"
+
+    def shadowing(self, sample: Sample, logs: Logs) -> Logs:
+        """The rule is asked in the logs' order, and never where an episode has ended."""
+        ticks, logged = sample.ticks(task := self.task(sample.data))
+        chosen, asked = np.zeros_like(logged), logs.is_reached
+        obs, mask = (tuple(leaf[asked] for leaf in ticks.obs), None if ticks.mask is None else ticks.mask[asked])
+        chosen[asked] = self.rule.numbers(task, sample.data.spaces[0], obs, mask)
+        return replace(logs, logged=logged, chosen=chosen)
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Subject):
+    logged: Int[np.ndarray, " tick"]
+    number: int
+    name: str
+
+    def shadowing(self, sample: Sample, logs: Logs) -> Logs:
+        return replace(logs, logged=self.logged, chosen=np.full_like(self.logged, self.number))

@@ -1,1 +1,0 @@
-"""The training loops, and the folder that they write."""

@@ -1,0 +1,47 @@
+"""Which evaluated policy is a learner's best.
+
+The highest of many noisy scores is mostly the luckiest. So a logged score only nominates a policy. It then plays
+further episodes, the same ones for every nominee, and those alone decide.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fractile.config.settings.run import RunSettings
+from fractile.policies.record import PolicyRecord
+from fractile.training.evaluation.result import Evaluation, judged
+
+_MOST_EPISODES = 10  # As a multiple of eval_episodes.
+_LEAST_STEPS = 500
+
+
+@dataclass(frozen=True)
+class Best:
+    policy: PolicyRecord
+    score: float
+    episodes: int = 0  # The further ones that `score` is from. 0: it is the logged score, which nothing has challenged.
+    max_steps: int = 0  # Where those episodes were cut short.
+
+
+def better_of(
+    holder: Best | None,
+    policy: PolicyRecord,
+    logged: Evaluation,
+    run: RunSettings,
+    max_steps: int,
+    play: Callable[[PolicyRecord, int], Evaluation],
+) -> Best:
+    """`play` gives a policy's score on the first so many of the further episodes. A tie goes to the later policy."""
+    if holder is None:
+        return Best(policy, judged(logged).value, 0, max_steps)
+    affordable = max(_LEAST_STEPS, run.eval_period_steps // 2) / max(1, float(np.mean(logged.lengths)))
+    episodes = int(np.clip(affordable, run.eval_episodes, _MOST_EPISODES * run.eval_episodes))
+    episodes = run.eval_episodes if max_steps < run.eval_max_steps else episodes
+    if not holder.episodes or holder.max_steps != max_steps:
+        holder = Best(holder.policy, judged(play(holder.policy, episodes)).value, episodes, max_steps)
+    if judged(logged).high < holder.score:
+        return holder
+    challenger = Best(policy, judged(play(policy, episodes)).value, episodes, max_steps)
+    return challenger if challenger.score >= holder.score else holder

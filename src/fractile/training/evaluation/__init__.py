@@ -1,0 +1,1 @@
+"""A policy's score over whole episodes."""

@@ -1,0 +1,58 @@
+"""Evaluation during a run, on environments and seeds of its own."""
+
+from collections.abc import Callable, Sequence
+from itertools import takewhile
+
+from fractile.config.settings.run import RunSettings
+from fractile.envs.source import Source
+from fractile.envs.vector_env import VectorEnv
+from fractile.policies.record import PolicyRecord
+from fractile.training.evaluation.result import Evaluation, scored
+from fractile.training.evaluation.rollouts import Protocol, moves
+from fractile.training.storage.logs import Row
+
+_SHORTEST_STRETCH = 50
+
+
+class Evaluator:
+    """`periodic` is false where the only environment is the one in training, which can be borrowed only at the end."""
+
+    def __init__(self, source: Source, settings: RunSettings, periodic: bool) -> None:
+        self.source, self._settings, self.periodic = source, settings, periodic
+        self._vector_env: VectorEnv | None = None
+
+    def step_limit(self, policy: PolicyRecord, rows: Sequence[Row], interrupted: Callable[[], bool]) -> int:
+        """Where no episode has ever ended, short stretches keep evaluation to `eval_share` of the run.
+
+        Before the first evaluation, one episode at full length shows whether they do end. `rows` end with the newest.
+        """
+        run, evaluated = self._settings, [row for row in rows if "eval/return" in row]
+        if not run.eval_share or any("train/return" in row for row in rows):
+            return run.eval_max_steps
+        if evaluated:
+            is_endless = all("eval/reward_per_step" in row for row in evaluated)
+        else:
+            is_endless = self.evaluated(policy, 1, run.seed, run.eval_max_steps, interrupted).cut_short > 0
+        period = min(run.eval_period_steps or run.steps, run.steps) if self.periodic else run.steps
+        # A policy that may be the best plays as long again.
+        affordable = max(_SHORTEST_STRETCH, int(run.eval_share * period / (2 * run.eval_episodes)))
+        return min(affordable, run.eval_max_steps) if is_endless else run.eval_max_steps
+
+    def evaluated(
+        self, policy: PolicyRecord, episodes: int, seed: int, max_steps: int, interrupted: Callable[[], bool]
+    ) -> Evaluation:
+        """Meaningless if it was interrupted."""
+        run, step = self._settings, policy.step
+        if self._vector_env is None:
+            self._vector_env = self.source.evaluation_env(run.eval_episodes, run)
+        protocol = Protocol(seed, policy.risk(), run.eval_epsilon, max_steps)
+        played = takewhile(lambda _: not interrupted(), moves(policy, self._vector_env, protocol, episodes))
+        try:
+            return scored(policy, played, episodes, run.info_keys)
+        except Exception as error:
+            error.add_note(f"This happened in the evaluation at step {step} of training.")
+            raise
+
+    def close(self) -> None:
+        if self._vector_env is not None:
+            self._vector_env.close()

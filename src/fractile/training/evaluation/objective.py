@@ -1,0 +1,48 @@
+"""A measure of whole episodes' returns, as some episodes estimate it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from scipy.special import ndtri, stdtrit
+
+from fractile.config.settings.fields import Rule, checked_number
+from fractile.config.settings.risk import EpisodeRisk
+
+Returns = Float[np.ndarray, " episode"]
+
+
+class Estimate(NamedTuple):
+    """With a 95% interval. One episode bounds nothing."""
+
+    value: float
+    low: float
+    high: float
+
+
+def mean_of(values: Returns) -> Estimate:
+    mean, count = float(np.mean(values)), len(values)
+    margin = float(stdtrit(count - 1, 0.975) * np.std(values, ddof=1)) / math.sqrt(count) if count > 1 else math.inf
+    return Estimate(mean, mean - margin, mean + margin)
+
+
+def cvar_of(returns: Returns, level: float) -> Estimate:
+    """CVaR is the mean of these terms (Rockafellar and Uryasev 2000), and the edge's own error is of second order."""
+    edge = np.quantile(returns, level, method="inverted_cdf")
+    return mean_of(edge + np.minimum(returns - edge, 0) / level)
+
+
+def checked_cvar(returns: Returns, level: object) -> float:
+    return cvar_of(returns, checked_number("The level of cvar", level, float, Rule("", 0, 1, positive=True))).value
+
+
+def chance_of(returns: Returns, goal: float) -> Estimate:
+    """With Wilson's interval. Rewards are float32, so a sum that misses the goal by their rounding has reached it."""
+    share, weight = float(np.mean(returns >= goal - 1e-6 * abs(goal))), float(ndtri(0.975)) ** 2 / len(returns)
+    middle, margin = share + weight / 2, math.sqrt(weight * share * (1 - share) + weight**2 / 4)
+    return Estimate(share, (middle - margin) / (1 + weight), (middle + margin) / (1 + weight))
+
+
+def objective_of(returns: Returns, risk: EpisodeRisk) -> Estimate:
+    return {"cvar": cvar_of, "reach": chance_of}[risk.name](returns, risk.level)

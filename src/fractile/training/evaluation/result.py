@@ -1,0 +1,80 @@
+"""What some episodes scored."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from fractile.envs.reading import logged_keys
+from fractile.policies.inputs import checked_levels
+from fractile.policies.record import PolicyRecord
+from fractile.timestep import Inputs
+from fractile.training.evaluation.objective import Estimate, checked_cvar, mean_of, objective_of
+from fractile.training.evaluation.rollouts import Move
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Undiscounted returns in the environment's own rewards. `cut_short` counts episodes that hit the step limit.
+
+    `infos` has each of `info_keys`, and `is_success`, as each episode ended, with NaN where it did not give one.
+    `objective` is the measure of a policy for the episode's risk, as (value, low, high), and else None.
+    """
+
+    returns: Float[np.ndarray, " episode"]
+    lengths: Int[np.ndarray, " episode"]
+    cut_short: int
+    _first: Inputs = field(repr=False)  # What the policy saw first, as a batch of one.
+    infos: dict[str, Float[np.ndarray, " episode"]] = field(default_factory=dict)
+    objective: Estimate | None = None
+
+    @property
+    def mean(self) -> float:
+        return float(np.mean(self.returns))
+
+    @property
+    def reward_per_step(self) -> float:
+        """The score of a task that has no end."""
+        return float(self.returns.sum() / max(1, self.lengths.sum()))
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """A 95% interval of the mean, by Student's t. One episode bounds nothing."""
+        return mean_of(self.returns)[1:]
+
+    def quantiles(self, levels: Sequence[float]) -> Float[np.ndarray, " level"]:
+        """Of the returns that really came, at levels from 0 to 1."""
+        return np.quantile(self.returns, checked_levels(levels))
+
+    def cvar(self, level: float) -> float:
+        """The mean of the worst share of the returns, such as 0.1. An episode on the edge counts in part."""
+        return checked_cvar(self.returns, level)
+
+    def info_means(self) -> dict[str, float]:
+        return {key: float(np.nanmean(values)) for key, values in self.infos.items() if not np.isnan(values).all()}
+
+
+def judged(result: Evaluation) -> Estimate:
+    """By what the policy was trained for."""
+    return result.objective or mean_of(result.returns)
+
+
+def scored(policy: PolicyRecord, played: Iterator[Move], episodes: int, info_keys: Sequence[str] = ()) -> Evaluation:
+    returns, lengths, cut_short, keys = np.zeros(episodes), np.zeros(episodes, int), 0, logged_keys(info_keys)
+    first = Inputs(())
+    discounted, gamma, risk = np.zeros(episodes), policy.learner_settings.gamma, policy.episode_risk
+    figures = np.full((episodes, len(keys)), np.nan)
+    for move in played:
+        if not first.obs:
+            first = jax.tree.map(lambda array: np.array(array[:1]), move.inputs)
+        live = move.episode[move.live]
+        returns[live] += move.tick.reward[move.live]
+        discounted[live] += move.tick.reward[move.live] * gamma ** lengths[live]
+        lengths[live] += move.tick.stepped[move.live]
+        cut_short += int(np.count_nonzero(move.last & ~move.tick.ended))
+        if move.tick.infos is not None:
+            figures[move.episode[move.last]] = move.tick.infos[move.last]
+    infos = {key: own for key, own in zip(keys, figures.T) if key in info_keys or not np.isnan(own).all()}
+    return Evaluation(returns, lengths, cut_short, first, infos, objective_of(discounted, risk) if risk else None)

@@ -1,0 +1,94 @@
+"""When training ends, each frozen policy plays, and a forecaster is fitted to that play."""
+
+import contextlib
+import math
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+
+from fractile.agents.agent import AgentState
+from fractile.config.settings.flat import Settings
+from fractile.config.settings.run import MIN_FORECAST_STEPS
+from fractile.envs.source import Source
+from fractile.errors import warn
+from fractile.networks.architecture import Params
+from fractile.policies.forecaster import PREFIX, Forecaster
+from fractile.policies.forecasting.fitting import fitted_forecaster
+from fractile.policies.forecasting.playing import play
+from fractile.policies.record import PolicyRecord
+from fractile.seeds import derived_seed
+from fractile.training.progress import Progress
+from fractile.training.storage.logs import Row
+
+_EPISODES_PER_ENV = 4  # More environments play faster, and leave more episodes unfinished.
+_ENDLESS_EPISODE_STEPS = 1_000
+_LEAST_STEPS_PER_ENV = 8
+
+
+class _Interrupted(Exception):
+    pass
+
+
+class _CannotFit(Exception):
+    pass
+
+
+def needs_forecaster(settings: Settings, step: int, arrays: Params) -> bool:
+    """`arrays` are those of the policy's forecaster, if it has one. Another forecast_steps fits it anew."""
+    is_fitted = arrays.get(f"{PREFIX}play.budget") == settings.run.forecast_steps
+    return not is_fitted and _budget(settings, step) >= MIN_FORECAST_STEPS // len(settings.learners)
+
+
+def fitted_forecasters(
+    policies: Sequence[PolicyRecord],
+    source: Source,
+    rows: Sequence[Row],
+    state: AgentState,
+    interrupted: Callable[[], bool],
+    progress: Progress,
+) -> dict[str, Forecaster]:
+    """By learner. Each follows from the checkpoint alone, so an interrupted fit starts again and ends the same."""
+
+    def pause() -> None:
+        if interrupted():
+            raise _Interrupted
+
+    length = next((row["train/length"] for row in reversed(rows) if "train/length" in row), math.inf)
+    rewards = np.concatenate([np.asarray(replay.columns["reward"]).ravel() for replay in state.replays.values()])
+    rewards = rewards[rewards != 0]  # Empty slots hold 0.
+    steps = sum(_budget(own.settings, own.step) for own in policies)
+    progress.note(f"Playing {steps:,} more steps, to fit the forecasts.")
+    try:
+        return {policy.learner: jax.device_put(_fitted(policy, source, length, rewards, pause)) for policy in policies}
+    except _CannotFit as reason:
+        warn(f"No forecaster was fitted, since {reason} The quantiles are the agent's own head's.")
+    except Exception as error:
+        if not interrupted():  # Otherwise the signal may have killed a process of the environment's own.
+            error.add_note("This happened after training, in the play for forecasts. forecast_steps = 0 leaves it out.")
+            raise
+    return {}
+
+
+def _budget(settings: Settings, step: int) -> int:
+    """The learners share forecast_steps, and a run that stopped early gets its part of them."""
+    run = settings.run
+    return run.forecast_steps * min(step, run.steps) // run.steps // len(settings.learners)
+
+
+def _fitted(
+    policy: PolicyRecord, source: Source, length: float, rewards: np.ndarray, pause: Callable[[], None]
+) -> Forecaster:
+    run, gamma, budget = policy.run, policy.learner_settings.gamma, _budget(policy.settings, policy.step)
+    seed = derived_seed(run.seed, "forecast", policy.learner)
+    usual = max(length, _LEAST_STEPS_PER_ENV) if length < math.inf else _ENDLESS_EPISODE_STEPS
+    lanes = source.fixed_lanes or int(np.clip(budget // (_EPISODES_PER_ENV * usual), 1, run.envs))
+    if budget < _LEAST_STEPS_PER_ENV * lanes:
+        raise _CannotFit(f"{budget:,} steps are too few for {lanes:,} environments. Raise forecast_steps.")
+    with contextlib.closing(source.vector_env(lanes, run)) as envs:
+        view, steps = play(policy, envs, budget, seed, pause)
+    if gamma == 1 and not steps.ended.any():
+        raise _CannotFit(f"no episode ended in {budget:,} steps, and at gamma = 1 a return needs an end.")
+    if not all(np.isfinite(array).all() for array in view):
+        raise _CannotFit("the policy's values are not finite.")
+    return fitted_forecaster(view, steps, gamma, rewards, run.forecast_steps, seed, pause)

@@ -1,0 +1,212 @@
+"""From what a user asked for to a trainer that is ready to go."""
+
+import contextlib
+from importlib.util import find_spec
+from typing import Any
+
+from fractile.agents.agent import AgentState, PureAgent
+from fractile.config.building.own_parts import Parts
+from fractile.config.settings.files import settings_lines
+from fractile.envs.no_env import NoEnvironment
+from fractile.envs.sources import JaxSource, open_source
+from fractile.errors import FractileError, printable, warn
+from fractile.kernels.xla_options import seldom_options, training_options
+from fractile.networks.architecture import Params
+from fractile.offline.datasets.dataset import Dataset, Unreadable
+from fractile.offline.datasets.fingerprints import Fingerprints
+from fractile.system import ram
+from fractile.system.jax_process import check_32_bits, check_not_forked
+from fractile.training import memory_budget
+from fractile.training.evaluation.evaluator import Evaluator
+from fractile.training.loops.compiled_functions import Programs
+from fractile.training.loops.compiled_loop import CompiledLoop
+from fractile.training.loops.dataset_loop import DatasetLoop
+from fractile.training.loops.host_loop import HostLoop
+from fractile.training.loops.loop import Loop
+from fractile.training.plan import Plan, plan_run
+from fractile.training.progress import Progress
+from fractile.training.request import Request
+from fractile.training.stopping import check_can_stop
+from fractile.training.storage.checkpoint import Checkpoint, first_difference, remove_uncommitted, stored_policy
+from fractile.training.storage.folder import RunFolder
+from fractile.training.storage.logs import warn_of_lost_rows
+from fractile.training.storage.state_files import restored_state
+from fractile.training.trainer import Trainer
+
+
+def launch(request: Request, progress: Progress, stack: contextlib.ExitStack) -> Trainer:
+    """Nothing is written until the whole request has been checked. What it opens is closed with `stack`."""
+    check_not_forked()
+    check_32_bits()
+    folder = None if request.out is None else RunFolder(request.out)
+    is_new = folder is not None and not _locked_if_there(folder, request.lock_wait_seconds, stack)
+    checkpoint = Checkpoint(folder) if folder and folder.has_checkpoint else None
+
+    # Open the environment, resolve the settings, and build the agent.
+    plan = plan_run(request, folder if checkpoint else None, stack)
+    agent, run = plan.agent, plan.settings.run
+    evaluator = stack.enter_context(contextlib.closing(_evaluator(plan, request.eval_env, stack)))
+    params = agent.initial_params(run.seed)
+    if run.init_from and not checkpoint:
+        params = _params_from(RunFolder.existing(run.init_from), plan, params)
+    fingerprints = _checked_fingerprints(plan, checkpoint) if checkpoint else _new_fingerprints(plan)
+
+    # Open the folder.
+    if folder and is_new:
+        stack.enter_context(folder.locked())
+        if folder.has_checkpoint:
+            raise FractileError(f"Another process has just trained in {folder.path}. Run the command again.")
+    _announce(plan, None if checkpoint else folder, progress)
+
+    # Start the loop, afresh or where it was.
+    programs = _programs(plan, request.parts)
+    state = agent.init(run.seed, params, programs.compiled(PureAgent.fresh))
+    loop = _loop(plan, programs, restored_state(agent, state, checkpoint) if checkpoint else state)
+    stack.callback(loop.close)
+    if checkpoint:
+        warn_of_lost_rows(checkpoint.folder, checkpoint)
+        _resume(loop, checkpoint, run.steps, progress)
+    else:
+        loop.start()
+    if folder:
+        with folder.writing():
+            if not checkpoint:
+                folder.write_identity(agent.task, request.parts, plan.settings)
+            folder.write_settings(plan.settings)
+            remove_uncommitted(folder)
+    playable = evaluator.source if isinstance(plan.source, NoEnvironment) else plan.source
+    return Trainer(plan.settings, loop, evaluator, playable, folder, checkpoint, request.parts, fingerprints)
+
+
+def dry_run(request: Request) -> str:
+    """The settings that the run would have, as TOML, with why each differs from the plain recipe. It writes nothing."""
+    folder = None if request.out is None else RunFolder(request.out)
+    with contextlib.ExitStack() as stack:
+        plan = plan_run(request, folder if folder and folder.has_checkpoint else None, stack)
+    values = plan.settings.flat()
+    plain = {name: value for name, value in values.items() if not plan.reasons.get(name)}
+    explained = [
+        f"# {printable(reason, 200)}\n" + settings_lines({name: values[name] for name in names})
+        for reason in dict.fromkeys(filter(None, plan.reasons.values()))
+        if (names := [name for name in values if plan.reasons.get(name) == reason])
+    ]
+    text = "\n".join([*explained, "# the plain recipe\n" + settings_lines(plain)] if plain else explained)
+    return f"# {plan.recipe_note}\n\n{text}" if plan.recipe_note else text
+
+
+def _locked_if_there(folder: RunFolder, wait_seconds: float, stack: contextlib.ExitStack) -> bool:
+    folder.check_writable()
+    if exists := folder.path.exists():
+        stack.enter_context(folder.locked(wait_seconds))
+    return exists
+
+
+def _new_fingerprints(plan: Plan) -> Fingerprints | None:
+    run = plan.settings.run
+    earlier = stored_policy(RunFolder.existing(run.init_from), "active").fingerprints if run.init_from else None
+    return Fingerprints.of(plan.dataset, plan.agent.task, run.held_out).after(earlier) if plan.dataset else earlier
+
+
+def _checked_fingerprints(plan: Plan, checkpoint: Checkpoint) -> Fingerprints | None:
+    """A run goes on from its own replay, so new rows under the old id would be ignored. The dataset may be gone."""
+    stored, name = checkpoint.fingerprints(), plan.settings.run.dataset
+    try:
+        is_replaced = stored and name and find_spec("minari") and not stored.are_of(Dataset(name), plan.agent.task)
+    except FractileError as error:  # Such as a category that the run never saw.
+        is_replaced = not isinstance(error, Unreadable)
+    if is_replaced:
+        raise FractileError(
+            f"The dataset {name} is no longer the one that the run in {checkpoint.folder.path} began on. To learn from "
+            "it, choose another out folder. To go on with the old rows, remove the new dataset or give it another id."
+        )
+    return stored
+
+
+def _announce(plan: Plan, unsaved: RunFolder | None, progress: Progress) -> None:
+    run = plan.settings.run
+    progress.note(
+        f"{run.agent} on {run.env or run.dataset or 'your environment'} for {run.steps:,} steps. "
+        f"The replay takes {ram.size_text(memory_budget.replay_bytes(plan.agent))}."
+    )
+    if plan.recipe_note:
+        progress.note(plan.recipe_note)
+    if unsaved and unsaved.has_begun:
+        progress.note(f"The run in {unsaved.path} stopped before its first checkpoint, so it starts again.")
+
+
+def _programs(plan: Plan, parts: Parts) -> Programs:
+    """XLA's options follow from the active learner alone, so that adding a passive one changes none of its bits."""
+    agent, active = plan.agent, plan.settings.learners["active"]
+    architecture = agent.learners["active"].architecture
+    rows = active.batch_size * memory_budget.rows_per_transition(architecture.skeleton.head, active)
+    work = rows * sum(array.size for array in architecture.shapes.values())
+    programs = Programs(agent, training_options(active.precision), seldom_options(work))
+    has_own_env = isinstance(plan.source, JaxSource) and not plan.source.game
+    return programs.of_run(plan.settings, parts, shared=not (parts or has_own_env))
+
+
+def _loop(plan: Plan, programs: Programs, state: AgentState) -> Loop:
+    run = plan.settings.run
+    if run.dataset:
+        return DatasetLoop(programs, state, plan.dataset, run.held_out)
+    if isinstance(plan.source, JaxSource):
+        return CompiledLoop(programs, state, plan.source.envs(run))
+    return HostLoop(programs, state, plan.source.vector_env(plan.agent.lanes, run), run.info_keys, run.overlap)
+
+
+def _resume(loop: Loop, checkpoint: Checkpoint, steps: int, progress: Progress) -> None:
+    finished = loop.steps >= steps
+    progress.note(
+        "This run is finished. Raise steps to extend it." if finished else f"Resuming at step {loop.steps:,}."
+    )
+    if statistics := checkpoint.optional("wrappers"):
+        loop.adopt(statistics)
+    if not loop.restore(checkpoint.read("episodes")):
+        if not finished:
+            warn(
+                f"The environment cannot be restored to step {loop.steps:,}, so the episodes under way count as "
+                "truncated there. The run goes on, but not exactly as if it had never stopped."
+            )
+        loop.start()
+
+
+def _evaluator(plan: Plan, eval_env: Any, stack: contextlib.ExitStack) -> Evaluator:
+    run = plan.settings.run
+    source = plan.source
+    if eval_env is not None:
+        source = stack.enter_context(
+            contextlib.closing(
+                open_source(eval_env, {}, run.wrappers if isinstance(eval_env, str) else (), not run.workers)
+            )
+        )
+        plan.agent.task.check_fits(source.task(run), "the environment in training", "eval_env")
+    shared = source.lone is not None and source.lone is plan.source.lone and not run.dataset
+    check_can_stop(run, periodic=not shared)
+    return Evaluator(source, run, periodic=not shared)
+
+
+def _params_from(folder: RunFolder, plan: Plan, fresh: dict[str, Params]) -> dict[str, Params]:
+    """The other run's weights and scales, for each learner that it has too."""
+    plan.agent.task.check_fits(folder.task(), "this environment", f"init_from ({folder.path})")
+    if folder.task().is_of_a_table and not plan.agent.task.is_of_a_table:
+        raise FractileError(
+            f"init_from ({folder.path}) learned from a table alone, so its network reads rows. Train on that dataset "
+            "again with this environment given too, and start from that run."
+        )
+    stored = folder.settings().learners
+    params = {name: stored_policy(folder, name)[0] for name in fresh if name in stored}
+    for name in params:
+        params[name] = arrays = _of_logs(fresh[name], True) | _of_logs(params[name], False)
+        theirs, ours = stored[name].reading, plan.settings.learners[name].reading
+        other_reading = [f"its {key} is {value}" for key, value in theirs.items() if ours.get(key) != value]
+        if difference := first_difference(arrays, fresh[name]) or ", ".join(other_reading):
+            raise FractileError(
+                f"The network of init_from ({folder.path}) is not this run's: {difference}. "
+                "Give the agent that its config.toml has, and no other network settings."
+            )
+    return fresh | params
+
+
+def _of_logs(params: Params, wanted: bool) -> Params:
+    """The arrays that describe a run's own dataset, or the others."""
+    return {name: array for name, array in params.items() if name.startswith(("behaviour.", "offset.")) == wanted}

@@ -1,0 +1,78 @@
+"""An agent's compiled functions. A process keeps its latest runs', for the next that differs only in numbers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from fractile.agents.agent import PureAgent
+from fractile.config.building.agents import build_agent
+from fractile.config.building.numbers import Numbers, numbers_of, structure_of, with_numbers
+from fractile.config.building.own_parts import Parts
+from fractile.config.settings.flat import Settings
+from fractile.errors import without_warnings
+from fractile.kernels.xla_options import Options
+from fractile.spaces.task import Task
+
+_KEPT = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Programs:
+    agent: PureAgent
+    options: Options
+    seldom_options: Options = field(default_factory=dict)
+    numbers: Numbers = field(default_factory=lambda: np.zeros(0, np.int32))
+    rebuilt: Callable[[Numbers], PureAgent] | None = None  # The agent, with these in place of its own numbers.
+    known: dict[Any, Any] = field(default_factory=dict)
+    device: jax.Device | None = None  # None: JAX's default.
+
+    def of_run(self, settings: Settings, parts: Parts, shared: bool) -> "Programs":
+        """A user's own code may change between runs without a sign, so a run that compiles any is not `shared`."""
+        key = structure_of(settings), self.agent.task.to_json(), self.agent.data, self.options, jax.config.values
+        return replace(
+            self,
+            numbers=jax.device_put(numbers_of(settings)),
+            rebuilt=partial(_rebuilt, settings, self.agent.task, parts),
+            known=_known(repr(key)) if shared else {},
+        )
+
+    def on(self, device: jax.Device) -> "Programs":
+        return replace(self, numbers=jax.device_put(np.asarray(self.numbers), device), device=device)
+
+    def kept(self, key: object, make: Callable[[], Any]) -> Any:
+        if key not in self.known:
+            self.known[key] = make()
+        return self.known[key]
+
+    def compiled(
+        self, function: Callable[..., Any], *fixed: Any, donated: int = 0, seldom: bool = False
+    ) -> Callable[..., Any]:
+        """`function(agent, *fixed, *arguments)`, as a function of the arguments. It may overwrite the first few."""
+        rebuilt, agent = self.rebuilt, self.agent
+
+        def program(numbers: Numbers, *arguments: Any) -> Any:
+            return function(rebuilt(numbers) if rebuilt else agent, *fixed, *arguments)
+
+        program.__name__ = function.__name__
+        jit = partial(
+            jax.jit,
+            program,
+            donate_argnums=range(1, 1 + donated),
+            out_shardings=self.numbers.sharding if self.device else None,  # type: ignore[union-attr]
+            compiler_options=self.seldom_options if seldom else self.options,
+        )
+        return partial(self.kept((function, self.device, *fixed), jit), self.numbers)
+
+
+@lru_cache(_KEPT)
+def _known(key: str) -> dict[Any, Any]:
+    return {}
+
+
+def _rebuilt(settings: Settings, task: Task, parts: Parts, numbers: Numbers) -> PureAgent:
+    with without_warnings():  # The first building has given them.
+        return build_agent(settings, task, parts, with_numbers(settings, numbers))

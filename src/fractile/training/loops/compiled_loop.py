@@ -1,0 +1,110 @@
+"""The loop for pure JAX environments. A whole chunk of ticks is one compiled call."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from fractile.agents.actor import EpisodeState
+from fractile.agents.agent import AgentState, PureAgent
+from fractile.envs.jax_envs import JaxEnvs, Seeds
+from fractile.envs.vector_env import Snapshot
+from fractile.kernels.xla_options import block_of_ticks
+from fractile.maths.randomness import Stream
+from fractile.networks.architecture import Tree, named_arrays, with_arrays
+from fractile.timestep import Played, Tick
+from fractile.training.loops.compiled_functions import Programs
+from fractile.training.loops.loop import Loop
+from fractile.training.storage.checkpoint import first_difference
+from fractile.training.storage.state_files import as_before, storable
+
+
+class Play(NamedTuple):
+    """The episodes under way."""
+
+    envs: Any
+    action: Played
+    episodes: EpisodeState
+
+
+Carry = tuple[AgentState, Play]
+
+
+def _as_stored(play: Play) -> dict[str, Any]:
+    return {"envs": play.envs, "action": play.action, **play.episodes._asdict()}
+
+
+class CompiledLoop(Loop):
+    def __init__(self, programs: Programs, state: AgentState, envs: JaxEnvs) -> None:
+        super().__init__(programs, state)
+        self.envs, self._advance = envs, programs.compiled(advanced, envs, block_of_ticks(), donated=2)
+
+    def start(self) -> None:
+        self.state, self.play = self.programs.compiled(_started, self.envs, donated=1, seldom=True)(self.state)
+
+    def advance(self, until_steps: int) -> None:
+        self.state, self.play = self._advance(self.state, self.play, np.int32(until_steps))
+
+    def snapshot(self) -> Snapshot:
+        return {name: np.array(storable(array)) for name, array in named_arrays(_as_stored(self.play)).items()}
+
+    def restore(self, snapshot: Snapshot) -> bool:
+        """Fails where the environment's state has another layout than it had."""
+        layout = _as_stored(jax.eval_shape(partial(_started, self.agent, self.envs), self.state)[1])
+        wanted = {name: jax.eval_shape(storable, like) for name, like in named_arrays(layout).items()}
+        if first_difference(snapshot, wanted):
+            return False
+        arrays = jax.tree.map(as_before, with_arrays(layout, jax.tree.map(jnp.array, snapshot)), layout)
+        self.play = Play(arrays.pop("envs"), arrays.pop("action"), EpisodeState(**arrays))
+        return True
+
+
+def _started(agent: PureAgent, envs: JaxEnvs, state: AgentState) -> tuple[AgentState, Play]:
+    games, tick = envs.reset(_seeds(agent, state), state.steps)
+    return _seen(agent, state, games, agent.start_episodes(), tick)
+
+
+def advanced(agent: PureAgent, envs: JaxEnvs, block: int, state: AgentState, play: Play, until_steps: Array) -> Carry:
+    """Where it can, it makes a `block` of ticks at a time, in loops whose lengths the compiler knows."""
+
+    def ticked(learn: Callable[[AgentState], AgentState], carry: Carry) -> Carry:
+        state, play = carry
+        state = state._replace(steps=state.steps + agent.envs)
+        games, tick = envs.step(play.envs, play.action, _seeds(agent, state), state.steps)
+        state, play = _seen(agent, state, games, play.episodes, tick)
+        return learn(state), play
+
+    carry = state, play
+    if block and (updates := agent.schedule.steady_updates(agent.envs)):
+        steadily = partial(ticked, partial(_repeated, updates, agent.update))
+
+        def fits(carry: Carry) -> Array:
+            return (carry[0].steps >= agent.schedule.warmup_steps) & (
+                carry[0].steps + block * agent.envs <= until_steps
+            )
+
+        carry = lax.while_loop(fits, partial(_repeated, block, steadily), carry)
+    return lax.while_loop(lambda carry: carry[0].steps < until_steps, partial(ticked, agent.catch_up), carry)
+
+
+def _repeated(count: int, change: Callable[[Tree], Tree], value: Tree) -> Tree:
+    return lax.fori_loop(0, count, lambda _, value: change(value), value)
+
+
+def _seen(
+    agent: PureAgent, state: AgentState, games: Any, episodes: EpisodeState, tick: Tick
+) -> tuple[AgentState, Play]:
+    params, stream = agent.acting_params(state), Stream(state.seed, state.steps)
+    last_action = agent.last_action(params, episodes, tick, stream) if agent.needs_last_actions else None
+    episodes, action = agent.act(params, episodes, tick, stream)
+    fault = state.fault.noted(state.steps, exploration=jnp.any(action == agent.task.actions.unknown))
+    return agent.observe(state._replace(fault=fault), tick, action, last_action), Play(games, action, episodes)
+
+
+def _seeds(agent: PureAgent, state: AgentState) -> Seeds:
+    # An odd stride gives every lane another seed.
+    return state.seed + jnp.arange(1, agent.lanes + 1, dtype=jnp.uint32) * jnp.uint32(0x9E3779B9)

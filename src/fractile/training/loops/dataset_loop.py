@@ -1,0 +1,99 @@
+"""The loop that learns from a dataset, without acting."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import jax
+import numpy as np
+from jax import Array, lax
+
+from fractile.agents.agent import HELD_OUT, AgentState, PureAgent
+from fractile.agents.learner import LearnerState
+from fractile.errors import without_warnings
+from fractile.networks.architecture import named_arrays
+from fractile.offline.datasets.dataset import Dataset, Episode
+from fractile.offline.datasets.held_out import split_ticks
+from fractile.timestep import Tick
+from fractile.training.loops.compiled_functions import Programs
+from fractile.training.loops.loop import Loop
+
+_DATASET_BLOCK = 256
+
+
+class DatasetLoop(Loop):
+    """Fills the replay once. Steps then only pace the updates."""
+
+    def __init__(self, programs: Programs, state: AgentState, dataset: Dataset | None, held_out: float = 0) -> None:
+        super().__init__(programs, state)
+        self._dataset, self._held_out, self._learn = dataset, held_out, programs.compiled(_learned, donated=1)
+
+    def start(self) -> None:
+        assert self._dataset is not None
+        for is_held_out in (False, True) if self._held_out else (False,):
+            store = self.programs.compiled(_stored, is_held_out, donated=1)
+            ticks = split_ticks(self._dataset, self.agent.task, self._held_out, is_held_out)
+            for block in _blocks(_with_closing_tick(ticks)):
+                # Waiting keeps blocks from piling up in memory.
+                self.state = jax.block_until_ready(store(self.state, *block))
+        learners = {name: self._with_ranges(name, own) for name, own in self.state.learners.items()}
+        self.state = self.state._replace(episode_stats=self.state.episode_stats.cleared(), learners=learners)
+
+    def _with_ranges(self, name: str, state: LearnerState) -> LearnerState:
+        """Those within which the learned steps took each action, where the network keeps any."""
+        network = self.agent.learners[name].architecture.bind(jax.device_get(state.params))
+        if not self._dataset or not (ranges := getattr(network.behaviour, "ranges", None)):
+            return state
+        steps = []
+        with without_warnings():
+            for tick, actions in split_ticks(self._dataset, self.agent.task, self._held_out, False):
+                kept = tuple(tick.obs[place] for place in ranges.places), actions, tick.mask
+                steps.append(jax.tree.map(lambda array, at=~tick.ended: array[at], kept))
+        fitted = ranges.fitted(*jax.tree.map(lambda *arrays: np.concatenate(arrays), *steps))
+        return state._replace(params=state.params | jax.device_put(named_arrays(fitted, "behaviour.ranges.")))
+
+    def advance(self, until_steps: int) -> None:
+        self.state = self._learn(self.state, np.int32(until_steps))
+
+
+def _learned(agent: PureAgent, state: AgentState, steps: Array) -> AgentState:
+    return agent.catch_up(state._replace(steps=steps))
+
+
+def _stored(agent: PureAgent, is_held_out: bool, state: AgentState, ticks: Tick, actions: Array) -> AgentState:
+    if is_held_out:
+        agent = replace(agent, feeds={HELD_OUT: next(iter(agent.feeds.values()))})
+
+    def store(state: AgentState, one: tuple[Tick, Array]) -> tuple[AgentState, None]:
+        return agent.observe(state, *one, None), None
+
+    return lax.scan(store, state, (ticks, actions))[0]
+
+
+def _with_closing_tick(episodes: Iterator[Episode]) -> Iterator[Episode]:
+    """The replay closes an episode, and fills in its Monte Carlo returns, when the next begins. So one more begins."""
+    for episode in episodes:
+        yield episode
+    yield _rows(episode, 0, 1)
+
+
+def _blocks(episodes: Iterator[Episode]) -> Iterator[Episode]:
+    """The same ticks in blocks of one length. Zeros fill the last: ticks in which nothing steps or restarts."""
+    parts, room = [], _DATASET_BLOCK
+    for episode in episodes:
+        first, length = 0, len(episode[1])
+        while first < length:
+            count = min(room, length - first)
+            parts.append(_rows(episode, first, first + count))
+            first, room = first + count, room - count
+            if not room:
+                yield _joined(parts)
+                parts, room = [], _DATASET_BLOCK
+    yield _joined([*parts, jax.tree.map(lambda array: np.zeros((room, *array.shape[1:]), array.dtype), episode)])
+
+
+def _rows(episode: Episode, first: int, end: int) -> Episode:
+    return jax.tree.map(lambda array: array[first:end], episode)
+
+
+def _joined(parts: list[Episode]) -> Episode:
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)

@@ -1,0 +1,99 @@
+"""`fractile.train`."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fractile.config.agent_spec import Agent
+from fractile.envs.reading import warn_of_absent_keys
+from fractile.errors import Location, warn
+from fractile.policies.policy import Policy
+from fractile.training.launch import launch
+from fractile.training.metrics import still_improving
+from fractile.training.progress import Progress, ProgressBar
+from fractile.training.request import Request
+from fractile.training.stopping import Callback, checked_callbacks
+from fractile.training.storage.logs import Row
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run that has ended or was stopped."""
+
+    policies: dict[str, Policy] = field(repr=False)  # By learner: "active" and, in a tandem run, "passive".
+    metrics: list[Row] = field(repr=False)  # The rows of the log.
+    settings: dict[str, Any] = field(repr=False)  # All of them, resolved.
+    steps: int
+    folder: Path | None
+    stopped: str = ""  # Why it ended before its last step, if it did.
+
+    @property
+    def policy(self) -> Policy:
+        return self.policies["active"]
+
+
+def train(
+    env: Any = None,
+    agent: Agent | str | None = None,
+    *,
+    out: Location | None = None,
+    config: Location | None = None,
+    eval_env: Any = None,
+    callback: Callback | Sequence[Callback] | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Run:
+    """Trains an agent. The same call on the same `out` resumes, and a larger `steps` extends the run.
+
+    Args:
+        env: A Gymnasium id, an environment, a vector environment, a pure JAX environment, or a function that
+            returns one. An id or a function lets fractile run several at once, which is faster. With
+            `dataset`, it may be left out.
+        agent: A name from `fractile agents`, or a `fractile.Agent` with parts of your own.
+        out: The run folder. Without it nothing is written.
+        config: A TOML file of settings. Keywords override it.
+        eval_env: Where to evaluate. Without it, an environment given as an object is evaluated only at the end.
+        callback: Called as `callback(metrics, policy)` at each row of the log, or a list of such. Returning True
+            stops the run, and any other value does not.
+        progress: Whether to show progress on standard error.
+        **settings: `steps`, `seed`, or any other that `fractile train --help` lists. A recipe gives the rest.
+    """
+    callbacks = checked_callbacks(callback)
+    request = Request.of(env, agent, settings, config, out, eval_env)
+    shown = ProgressBar() if progress else Progress()
+    run = train_as_requested(request, callbacks, shown)
+    for line in calibration_lines(run):
+        shown.note(line)
+    return run
+
+
+def calibration_lines(run: Run) -> list[str]:
+    checks = {name: policy.calibration for name, policy in run.policies.items()}
+    return [f"The {name} learner: " * (len(checks) > 1) + str(check) for name, check in checks.items() if check]
+
+
+def train_as_requested(request: Request, callbacks: Sequence[Callback], progress: Progress) -> Run:
+    with contextlib.ExitStack() as stack:
+        stack.callback(progress.close)
+        trainer = launch(request, progress, stack)
+        trainer.train(callbacks, progress)
+    if trainer.finished and still_improving(trainer.rows):
+        progress.note("The return was still rising when the run ended. A new run with more steps should do better.")
+    if any("train/return" in row or "eval/return" in row for row in trainer.rows):
+        warn_of_absent_keys(
+            request.given.get("info_keys", ()), {name.partition("/")[2] for row in trainer.rows for name in row}
+        )
+    if any("eval/cut_short" in row and "eval/reward_per_step" not in row for row in trainer.rows[-1:]):
+        warn(f"{trainer.rows[-1]['eval/cut_short']:.0f} episodes of the last evaluation were cut short.")
+    policies = {name: trainer.policy(name) for name in trainer.settings.learners}
+    folder = trainer.folder.path if trainer.folder else None
+    return Run(
+        policies,
+        trainer.rows,
+        trainer.settings.flat(),
+        trainer.loop.steps,
+        folder,
+        "" if trainer.finished else trainer.stopped,
+    )
