@@ -10,7 +10,7 @@ from fractile.envs.minatar import MinAtar
 
 LEVELS = np.arange(1, 20) / 20
 ENDLESS_STEPS = 1_000  # Of an episode that has no time limit, the steps that are judged.
-_LANES, _MOST_STATES = 50, 20_000
+_ENVS, _MOST_STATES = 50, 20_000
 
 
 class Sample(NamedTuple):
@@ -23,17 +23,19 @@ class Sample(NamedTuple):
 
 class Gym:
     def __init__(self, env_id, steps):
-        self.envs = [gymnasium.make(env_id, max_episode_steps=steps) for _ in range(_LANES)]
+        self.envs = [gymnasium.make(env_id, max_episode_steps=steps) for _ in range(_ENVS)]
         self.space = self.envs[0].action_space
 
     def reset(self, seed):
-        self.obs = np.array([env.reset(seed=seed + lane)[0] for lane, env in enumerate(self.envs)])
+        self.obs = np.array([env.reset(seed=seed + env_index)[0] for env_index, env in enumerate(self.envs)])
         return self.obs.copy()
 
     def step(self, actions, live):
-        rewards, ended = np.zeros(_LANES), np.zeros(_LANES, bool)
-        for lane in np.flatnonzero(live):
-            self.obs[lane], rewards[lane], ended[lane], *_ = self.envs[lane].step(actions[lane])
+        rewards, ended = np.zeros(_ENVS), np.zeros(_ENVS, bool)
+        for env_index in np.flatnonzero(live):
+            self.obs[env_index], rewards[env_index], ended[env_index], *_ = self.envs[env_index].step(
+                actions[env_index]
+            )
         return self.obs.copy(), rewards, ended
 
 
@@ -57,7 +59,7 @@ class Game:
 
     def _keys(self):
         self.key, key = jax.random.split(self.key)
-        return jax.random.split(key, _LANES)
+        return jax.random.split(key, _ENVS)
 
 
 def sample(policy, env_id, gamma, least_steps=50_000):
@@ -67,7 +69,7 @@ def sample(policy, env_id, gamma, least_steps=50_000):
     steps = judged + int(np.log(1e-4) / np.log(gamma))
     envs, rounds = (Game if is_game else Gym)(env_id, steps), []
     while sum(len(found.returns) for found in rounds) < least_steps or len(rounds) < 2:
-        obs, live, rows = envs.reset(10**6 + len(rounds) * _LANES), np.ones(_LANES, bool), []
+        obs, live, rows = envs.reset(10**6 + len(rounds) * _ENVS), np.ones(_ENVS, bool), []
         while live.any() and len(rows) < steps:
             actions = policy.act(obs)
             following, rewards, ended = envs.step(actions, live)

@@ -33,8 +33,8 @@ def train(env, folder, messages):
     from fractile.cli.main import main
 
     with messages.open("a") as file:
-        for stream in (sys.stdout, sys.stderr):
-            os.dup2(file.fileno(), stream.fileno())
+        for rng in (sys.stdout, sys.stderr):
+            os.dup2(file.fileno(), rng.fileno())
     sys.exit(main(["train", env, "--out", str(folder), *f"{COMMON} {RUNS[env]} {PERIODS}".split()]))
 
 

@@ -26,13 +26,13 @@ import psutil
 
 import fractile
 from fractile.errors import FractileWarning
-from fractile.timestep import Tick
+from fractile.timestep import VectorStep
 from fractile.training.launch import launch
 from fractile.training.progress import Progress
 from fractile.training.request import Request
 
-LANES = 16
-PONG = {"envs": LANES, "frame_stack": 4, "frame_size": 84, "prioritized": True, "steps": 10**7, "warmup_steps": 0}
+ENVS = 16
+PONG = {"envs": ENVS, "frame_stack": 4, "frame_size": 84, "prioritized": True, "steps": 10**7, "warmup_steps": 0}
 PONG |= {"batch_size": 32, "steps_per_update": 16, "torso": "nature", "hidden": [512], "quantiles": 32}
 LONG_RUNS = {
     "ALE/Pong-v5": {"steps": 50_000, "replay_capacity": 10_000, "filters": [4, 4], "steps_per_update": 256},
@@ -55,25 +55,25 @@ def launched(folder, slots, stack):
 
 def checksum(trainer):
     """Of the frames, but for the first rows, where a resumed run stores the first frames of its new games."""
-    return zlib.crc32(np.asarray(trainer.loop.state.replays["active"].columns["obs.0"])[20 * LANES :])
+    return zlib.crc32(np.asarray(trainer.loop.state.replays["active"].columns["obs.0"])[20 * ENVS :])
 
 
-def filled(agent, state, ticks):
+def filled(agent, state, vector_steps):
     def store(index, state):
-        frames = (index * 31 + jnp.arange(LANES * 84 * 84) % 251).astype(jnp.uint8).reshape(LANES, 84, 84)
-        yes, no, action = jnp.ones(LANES, bool), jnp.zeros(LANES, bool), jnp.zeros(LANES, jnp.int32)
-        tick = Tick(yes, jnp.zeros(LANES), no, no, (frames,), None, no, (frames,), None)
-        return agent.observe(state, tick, action, action)
+        frames = (index * 31 + jnp.arange(ENVS * 84 * 84) % 251).astype(jnp.uint8).reshape(ENVS, 84, 84)
+        yes, no, action = jnp.ones(ENVS, bool), jnp.zeros(ENVS, bool), jnp.zeros(ENVS, jnp.int32)
+        step = VectorStep(yes, jnp.zeros(ENVS), no, no, (frames,), None, no, (frames,), None)
+        return agent.observe(state, step, action, action)
 
-    return jax.lax.fori_loop(0, ticks, store, state)
+    return jax.lax.fori_loop(0, vector_steps, store, state)
 
 
 def fill_and_save(folder, slots):
     with contextlib.ExitStack() as stack:
         trainer = launched(folder, slots, stack)
         loop = trainer.loop
-        loop.state = jax.jit(filled, static_argnums=(0, 2), donate_argnums=1)(loop.agent, loop.state, slots // LANES)
-        loop.advance(10 * LANES)
+        loop.state = jax.jit(filled, static_argnums=(0, 2), donate_argnums=1)(loop.agent, loop.state, slots // ENVS)
+        loop.advance(10 * ENVS)
         jax.block_until_ready(loop.state)
         training = resident()
         trainer.save()
@@ -112,7 +112,7 @@ def main():
     parser.add_argument("--scratch", help="Where the checkpoints go for a while. It must be a disk, not memory.")
     arguments, passed = parser.parse_args(), True
     with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
-        without_replay = in_a_new_process(fill_and_save, Path(scratch), 10 * LANES)[0]
+        without_replay = in_a_new_process(fill_and_save, Path(scratch), 10 * ENVS)[0]
     for slots in arguments.slots:
         with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
             training, saving, saved = in_a_new_process(fill_and_save, Path(scratch), slots)

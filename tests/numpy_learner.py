@@ -39,14 +39,14 @@ class NumpyNetwork:
         return obs
 
     def readout(self, name, x, width, member=...):
-        def stream(kind):
+        def branch(kind):
             hidden = relu(self.dense(f"{name}.readout.{kind}.hidden", x, member))
             return self.dense(f"{name}.readout.{kind}.output", hidden, member).reshape(*x.shape[:-1], -1, width)
 
-        advantage = stream("advantage")
+        advantage = branch("advantage")
         if not self.settings.dueling:
             return advantage
-        return stream("value") + advantage - advantage.mean(axis=-2, keepdims=True)
+        return branch("value") + advantage - advantage.mean(axis=-2, keepdims=True)
 
     def at_levels(self, features, taus):
         frequencies = self.settings.first_cosine + np.arange(self.settings.cosines)

@@ -1,4 +1,4 @@
-"""A replay as plain lists, and ticks that both it and the real one are fed."""
+"""A replay as plain lists, and vector steps that both it and the real one are fed."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from fractile.spaces.task import Task
-from fractile.timestep import Tick
+from fractile.timestep import VectorStep
 
 ACTIONS = 5
 TASK = Task.of(
@@ -19,17 +19,17 @@ TASK = Task.of(
 
 class Event(NamedTuple):
     stepped: bool = True
-    cut: bool = False
+    terminal: bool = False
     ended: bool = False
     restarted: bool = False
 
 
 EVENTS = {
     "step": Event(),
-    "lose a life": Event(cut=True),
-    "terminate": Event(cut=True, ended=True, restarted=True),
+    "lose a life": Event(terminal=True),
+    "terminate": Event(terminal=True, ended=True, restarted=True),
     "truncate": Event(ended=True, restarted=True),
-    "terminate, restart later": Event(cut=True, ended=True),
+    "terminate, restart later": Event(terminal=True, ended=True),
     "truncate, restart later": Event(ended=True),
     "restart": Event(stepped=False, restarted=True),  # In the middle of an episode, this abandons it.
     "idle": Event(stepped=False),
@@ -72,22 +72,22 @@ class Transition(NamedTuple):
 class Oracle:
     def __init__(self, ring, window):
         self.rows, self.stacking, self.reader = ring.rows, ring.stacking, window
-        self.lanes, self.frames = [[] for _ in range(ring.lanes)], 0
+        self.num_envs, self.frames = [[] for _ in range(ring.num_envs)], 0
 
     def play(self, names, rewards):
-        """Takes one event and reward for each lane. Gives the tick, and the actions at its two observations."""
-        rows = [self._move(*move) for move in zip(self.lanes, names, rewards)]
+        """Takes one event and reward for each env. Gives the vector step, and the actions at its two observations."""
+        rows = [self._move(*move) for move in zip(self.num_envs, names, rewards)]
         stepped, cut, ended, restarted, reward, reached, current = map(np.array, zip(*rows))
         arrival, reward = (leaves_of(reached), mask_of(reached)), np.float32(reward)
-        tick = Tick(stepped, reward, cut, ended, *arrival, restarted, leaves_of(current), mask_of(current))
-        return tick, action_of(current), action_of(reached)
+        step = VectorStep(stepped, reward, cut, ended, *arrival, restarted, leaves_of(current), mask_of(current))
+        return step, action_of(current), action_of(reached)
 
     def _move(self, episodes, name, reward):
         event = EVENTS["restart" if not episodes or episodes[-1].ended else name]
         if event.stepped:
             episodes[-1].frames.append(self._new_frame())
             episodes[-1].rewards.append(np.clip(reward, -1, 1) if self.reader.clip_rewards else reward)
-            episodes[-1].cuts.append(event.cut)
+            episodes[-1].cuts.append(event.terminal)
             episodes[-1].ended = event.ended
         reached = episodes[-1].frames[-1] if episodes else 0
         if event.restarted:
@@ -99,9 +99,9 @@ class Oracle:
         return self.frames
 
     def transitions(self):
-        """By first frame. A lane keeps its newest frames, and the oldest of them serve only as history."""
+        """By first frame. An env keeps its newest frames, and the oldest of them serve only as history."""
         found = {}
-        for episodes in self.lanes:
+        for episodes in self.num_envs:
             frames = [(episode, step) for episode in episodes for step in range(len(episode.frames))]
             for episode, step in frames[-(self.rows - self.stacking.size + 1) :]:
                 if step < len(episode.rewards):

@@ -26,18 +26,20 @@ def trace_every_agent():
 
     from fractile.agents.probe import probe
     from fractile.maths.atoms import Atoms, backup
-    from fractile.maths.randomness import Stream
-    from fractile.timestep import Tick
+    from fractile.maths.randomness import KeySequence
+    from fractile.timestep import VectorStep
     from fractile.training.plan import plan_run
     from fractile.training.request import Request
 
     def everything(agent):
-        state, task, flags = agent.init(0, agent.initial_params(0)), agent.task, jax.numpy.ones(agent.lanes, bool)
-        obs = tuple(jax.numpy.zeros((agent.lanes, *leaf.shape), leaf.dtype) for leaf in task.observations.leaves)
-        mask = jax.numpy.ones((agent.lanes, task.actions.count), bool) if task.masked else None
-        tick = Tick(flags, 1.0 * flags, flags, flags, obs, mask, flags, obs, mask)
-        _, action = agent.act(agent.acting_params(state), agent.start_episodes(), tick, Stream(state.seed, state.steps))
-        return probe(agent, agent.update(agent.observe(state, tick, action, action)))
+        state, task, flags = agent.init(0, agent.initial_params(0)), agent.task, jax.numpy.ones(agent.num_envs, bool)
+        obs = tuple(jax.numpy.zeros((agent.num_envs, *leaf.shape), leaf.dtype) for leaf in task.observations.leaves)
+        mask = jax.numpy.ones((agent.num_envs, task.actions.count), bool) if task.masked else None
+        step = VectorStep(flags, 1.0 * flags, flags, flags, obs, mask, flags, obs, mask)
+        _, action = agent.act(
+            agent.acting_params(state), agent.start_episodes(), step, KeySequence(state.seed, state.steps)
+        )
+        return probe(agent, agent.update(agent.observe(state, step, action, action)))
 
     # Another case has the parts of these two. Tables would need their datasets.
     for env, settings in (case for name, case in CASES.items() if case[0] and name not in ("m-iqn", "ksme-iqn")):

@@ -12,12 +12,12 @@ from fractile.config.building.agents import build_agent
 from fractile.config.building.networks import build_architecture
 from fractile.config.settings.flat import LEARNER_FIELDS, PASSIVE, Settings, cleaned
 from fractile.config.settings.learner import LearnerSettings
-from fractile.maths.randomness import Stream
+from fractile.maths.randomness import KeySequence
 from fractile.replay.readers import Batch
 from fractile.spaces.task import Task
-from fractile.timestep import Tick
+from fractile.timestep import VectorStep
 
-STREAM = Stream(np.uint32(7), np.int32(3))
+STREAM = KeySequence(np.uint32(7), np.int32(3))
 CLOCK = Clock(STREAM, 0)
 # With these optimisers, an update subtracts the gradient itself.
 DESCENT = Agent(optimizer=optax.sgd(1.0))
@@ -58,15 +58,15 @@ def with_table(params, table):
 
 
 def episode(observations, rewards, ending, masks=None):
-    """One lane's ticks, stacked. `ending` is "terminated" or "truncated". The first observation then begins again."""
+    """One env's steps, stacked. `ending` is "terminated" or "truncated". The first observation then begins again."""
     observations, count = np.asarray(observations), len(rewards)
     stepped, ended = np.arange(count + 1) > 0, np.arange(count + 1) == count
     current = [*range(count), 0]
     masks = None if masks is None else np.array(masks, bool)[:, None]
-    return Tick(
+    return VectorStep(
         stepped=stepped[:, None],
         reward=np.array([0, *rewards], np.float32)[:, None],
-        cut=ended[:, None] & (ending == "terminated"),
+        terminal=ended[:, None] & (ending == "terminated"),
         ended=ended[:, None],
         next_obs=(observations[:, None],),
         next_mask=masks,
@@ -76,14 +76,14 @@ def episode(observations, rewards, ending, masks=None):
     )
 
 
-def observed(agent, state, ticks, actions):
-    """`actions` are those chosen at each tick's `next_obs`. It must be called under jit."""
+def observed(agent, state, vector_steps, actions):
+    """`actions` are those chosen at each vector step's `next_obs`. It must be called under jit."""
 
     def observe(state, one):
-        tick, action = one
-        return agent.observe(state, tick, action, action), None
+        step, action = one
+        return agent.observe(state, step, action, action), None
 
-    return jax.lax.scan(observe, state, (ticks, jax.numpy.asarray(actions)[:, None]))[0]
+    return jax.lax.scan(observe, state, (vector_steps, jax.numpy.asarray(actions)[:, None]))[0]
 
 
 def random_batch(inputs, actions, size=6, masked=False):

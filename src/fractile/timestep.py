@@ -6,21 +6,21 @@ import numpy as np
 
 # One array for each leaf of the observation space, NumPy's or JAX's.
 Leaves = tuple[Any, ...]
-UNKNOWN_ACTION = -1  # At an episode's last observation, where none was chosen.
-# One action for each lane or transition: its index, or in a factored space a vector from -1 to 1.
-Played = Any
+UNKNOWN_ACTION = -1  # Stored at an episode's last observation, where no action was chosen.
+# One action for each environment or transition: its index, or in a factored space a vector from -1 to 1.
+Action = Any
 
 
 class RecurrentInput(NamedTuple):
-    """What an episode's past gives a core. At its start the action is the unknown one, and the rest is 0."""
+    """A recurrent core's input from the previous step. At a reset the action is the unknown one, and the rest is 0."""
 
     state: Any
-    previous_action: Played
+    previous_action: Action
     previous_reward: Any
 
 
 class StockInput(NamedTuple):
-    """What a policy for the episode's risk knows of it so far."""
+    """The state augmentation for the risk of the whole episode."""
 
     surplus: Any  # The reward so far less a threshold, in the environment's rewards.
     steps: Any
@@ -33,7 +33,7 @@ class Inputs(NamedTuple):
     mask: Any = None
     recurrent: RecurrentInput | None = None
     stock: StockInput | None = None
-    action: Played | None = None  # For a critic to evaluate in place of the policy's own.
+    action: Action | None = None  # For a critic to evaluate in place of the policy's own.
 
 
 class TimeStep(NamedTuple):
@@ -46,33 +46,31 @@ class TimeStep(NamedTuple):
     mask: Any = None
 
 
-class Tick(NamedTuple):
-    """One move of several environments side by side, called lanes. Every array has the lanes first.
+class VectorStep(NamedTuple):
+    """One step of a vector environment. The first axis of every array is the env.
 
-    A lane may take a step, begin an episode, or do both in that order. That covers the first reset, every
-    autoreset mode, and an episode abandoned half-way. Masks are None in an environment that has none.
+    An environment may step, reset, or do both in that order. That covers the first reset, every autoreset mode, and an
+    episode abandoned half-way. Masks are None in an environment that has none.
     """
 
     stepped: Any
     reward: Any
-    cut: Any  # No value flows back across this step: the episode terminated, or a life was lost.
+    terminal: Any  # Do not bootstrap across this step: the episode terminated, or a life was lost.
     ended: Any  # The episode terminated or was truncated.
     next_obs: Leaves  # Where the step led. At an episode's end, this is its true last observation.
     next_mask: Any
     restarted: Any
-    obs: Leaves  # What to act on now: `next_obs`, unless the lane restarted.
+    obs: Leaves  # What to act on now: `next_obs`, unless the environment was reset.
     mask: Any
-    infos: Any = None  # (lane, key): the logged figures of the episodes that ended, and else NaN. None if none did.
-    misfit: Any = (
-        None  # Where a JAX environment's value did not fit its type: 1 + the leaf's index, or -1 for the mask.
-    )
+    infos: Any = None  # (env, key): `info` values of the episodes that ended, and else NaN. None if none did.
+    misfit: Any = None  # For a value that does not fit its dtype: 1 + the leaf's index, or -1 for the mask.
 
     @classmethod
-    def showing(cls, obs: Leaves, mask: Any, restarted: Any = None, reward: Any = None) -> "Tick":
-        """Only what an actor reads. `restarted` is None where no lane did."""
+    def showing(cls, obs: Leaves, mask: Any, restarted: Any = None, reward: Any = None) -> "VectorStep":
+        """A step with only the fields that an actor reads. `restarted` is None where no environment was reset."""
         return cls(None, reward, None, None, (), None, restarted, obs, mask)
 
 
-def choose_lanes(condition: Any, if_true: Any, if_false: Any, xp: Any = np) -> Any:
+def where_rows(condition: Any, if_true: Any, if_false: Any, xp: Any = np) -> Any:
     """`where` along the first axis. `xp` is NumPy or JAX's NumPy."""
     return xp.where(condition.reshape(-1, *[1] * (if_true.ndim - 1)), if_true, if_false)

@@ -11,7 +11,7 @@ from tiny_agents import agent_for, random_batch
 
 from fractile.agents.context import Clock
 from fractile.agents.exploration import ActorNoise
-from fractile.maths.randomness import Stream, normal
+from fractile.maths.randomness import KeySequence, normal
 from fractile.spaces.task import Task
 
 TASK = Task.of(spaces.Box(-1, 1, (3,)), spaces.Box(0, 5, (2,)))
@@ -21,7 +21,7 @@ BATCH = random_batch(3, 2)._replace(action=jnp.asarray(np.random.default_rng(0).
 
 def on_context(function, **settings):
     learner = agent_for(TASK, **SETTINGS | settings).learners["active"]
-    state, clock = learner.init(learner.architecture.init(0), {}), Clock(Stream(jnp.uint32(0), jnp.int32(0)), 0)
+    state, clock = learner.init(learner.architecture.init(0), {}), Clock(KeySequence(jnp.uint32(0), jnp.int32(0)), 0)
 
     def of(params):
         own = state._replace(params=params)
@@ -61,12 +61,12 @@ def test_each_loss_moves_its_own_weights_alone():
     }
 
 
-@pytest.mark.parametrize("lanes", [1, 2, 3, 4])
-def test_the_noise_is_held_in_a_quarter_of_the_steps_with_any_number_of_environments(lanes):
-    def played(tick):
-        stream = Stream(jnp.uint32(0), tick * lanes)
-        forward = SimpleNamespace(obs=(np.zeros(lanes),), stream=stream, mask=None, network=TASK)
-        return ActorNoise(2).in_warmup(forward, stream.key("explore"))
+@pytest.mark.parametrize("num_envs", [1, 2, 3, 4])
+def test_the_noise_is_held_in_a_quarter_of_the_steps_with_any_number_of_environments(num_envs):
+    def played(step):
+        rng = KeySequence(jnp.uint32(0), step * num_envs)
+        forward = SimpleNamespace(obs=(np.zeros(num_envs),), rng=rng, mask=None, network=TASK)
+        return ActorNoise(2).in_warmup(forward, rng.key("explore"))
 
-    pairs = np.array(jax.jit(jax.vmap(played))(jnp.arange(512))).reshape(256, 2, lanes, 2)
+    pairs = np.array(jax.jit(jax.vmap(played))(jnp.arange(512))).reshape(256, 2, num_envs, 2)
     assert np.mean(pairs[:, 0] == pairs[:, 1]) == 0.25

@@ -17,7 +17,7 @@ from fractile.agents.exploration import ActorNoise
 from fractile.errors import FractileError
 from fractile.maths.action_distribution import SquashedNormal
 from fractile.maths.atoms import Atoms
-from fractile.maths.randomness import Stream
+from fractile.maths.randomness import KeySequence
 from fractile.maths.truncation import pooled, truncated
 from fractile.spaces.factored_actions import FactoredActions
 from fractile.spaces.task import Task
@@ -46,11 +46,11 @@ def test_the_density_is_that_of_the_squashed_draw_and_stays_finite_at_the_bounds
     assert np.isfinite(SquashedNormal(100 * mean, 0 * mean).sample_and_log_prob(noise)[1])
 
 
-def test_every_fourth_lane_holds_its_noise_and_warm_up_is_even():
+def test_every_fourth_env_holds_its_noise_and_warm_up_is_even():
     def draws(step):
-        forward = SimpleNamespace(obs=(np.zeros(400),), stream=Stream(jnp.uint32(1), step))
+        forward = SimpleNamespace(obs=(np.zeros(400),), rng=KeySequence(jnp.uint32(1), step))
         forward.mask, forward.network = None, SimpleNamespace(actions=spec_of([0, 0], [1, 1]))
-        return ActorNoise(4).in_warmup(forward, forward.stream.key("a"))
+        return ActorNoise(4).in_warmup(forward, forward.rng.key("a"))
 
     actions = np.asarray(jax.vmap(draws)(400 * jnp.arange(5)))
     assert kstest(actions[1].ravel(), "uniform", (-1, 2)).pvalue > 0.01

@@ -7,22 +7,24 @@ from numpy_learner import NumpyNetwork, shaken
 from tiny_agents import STREAM, agent_for, tabular_task, vector_task, with_table
 
 from fractile.config.settings.learner import LearnerSettings
-from fractile.timestep import Tick
+from fractile.timestep import VectorStep
 
-LANES = 4_000
+ENVS = 4_000
 
 
 def actor(agent, params, obs, mask):
-    episodes, tick = agent.start_episodes(), Tick.showing((obs[:, 0],), mask)
-    act = jax.jit(lambda step, params: agent.act({"active": params}, episodes, tick, STREAM._replace(counter=step))[1])
+    episodes, vector_step = agent.start_episodes(), VectorStep.showing((obs[:, 0],), mask)
+    act = jax.jit(
+        lambda step, params: agent.act({"active": params}, episodes, vector_step, STREAM._replace(counter=step))[1]
+    )
     return lambda step: np.asarray(act(step, params))
 
 
 def test_play_is_random_in_warm_up_and_then_follows_epsilon_always_among_legal_actions():
     schedule = {"warmup_steps": 100, "epsilon_start": 0.8, "epsilon_end": 0.2, "epsilon_decay_steps": 1_000}
-    agent = agent_for(tabular_task(1, 3, masked=True), head="scalar", hidden=(), envs=LANES, **schedule)
-    mask = np.tile([True, False, True], (LANES, 1))
-    act = actor(agent, with_table({}, [[0, 9, 1]]), np.zeros((LANES, 1), np.int32), mask)
+    agent = agent_for(tabular_task(1, 3, masked=True), head="scalar", hidden=(), envs=ENVS, **schedule)
+    mask = np.tile([True, False, True], (ENVS, 1))
+    act = actor(agent, with_table({}, [[0, 9, 1]]), np.zeros((ENVS, 1), np.int32), mask)
     for step, epsilon in ((99, 1), (100, 0.8), (600, 0.5), (9_000, 0.2)):
         assert 1 not in act(step)
         assert_allclose(np.mean(act(step) == 0), epsilon / 2, atol=0.025)

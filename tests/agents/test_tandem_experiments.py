@@ -11,7 +11,7 @@ import fractile
 TASK = vector_task(3, 2)
 COMMON = {"head": "scalar", "hidden": (4, 5), "batch_size": 8, "replay_capacity": 16, "target_period_steps": 2}
 COMMON |= {"steps_per_update": 1, "warmup_steps": 0}
-TICKS = episode(np.random.default_rng(0).normal(size=(6, 3)).astype(np.float32), [1, -2, 0, 3, 1], "terminated")
+VECTOR_STEPS = episode(np.random.default_rng(0).normal(size=(6, 3)).astype(np.float32), [1, -2, 0, 3, 1], "terminated")
 ACTIONS = [0, 1, 1, 0, 1, 0]
 
 
@@ -27,7 +27,7 @@ def history(updates=4, parts=None, same_weights=False, **settings):
         return state, state.learners
 
     def run(params):
-        return jax.lax.scan(update, observed(agent, agent.init(0, params), TICKS, ACTIONS), length=updates)[1]
+        return jax.lax.scan(update, observed(agent, agent.init(0, params), VECTOR_STEPS, ACTIONS), length=updates)[1]
 
     return jax.device_get(jax.jit(run)(params))
 
@@ -80,31 +80,31 @@ def test_a_frozen_active_learner_stays_at_the_fork_while_the_passive_one_goes_on
 def test_frozen_data_ends_at_the_fork(after_fork, latest):
     agent = agent_for(TASK, **COMMON | {"batch_size": 64}, passive_agent="dqn", fork_step=2, after_fork=after_fork)
 
-    def observe(state, tick):
-        state = state._replace(steps=state.steps + tick.stepped.sum())
-        return agent.observe(state, tick, np.int32([0]), None), None
+    def observe(state, step):
+        state = state._replace(steps=state.steps + step.stepped.sum())
+        return agent.observe(state, step, np.int32([0]), None), None
 
-    def sampled(params, ticks):
-        return agent.sample("passive", jax.lax.scan(observe, agent.init(0, params), ticks)[0], STREAM)[0].obs[0]
+    def sampled(params, vector_steps):
+        return agent.sample("passive", jax.lax.scan(observe, agent.init(0, params), vector_steps)[0], STREAM)[0].obs[0]
 
-    ticks = episode(np.repeat(np.arange(6, dtype=np.float32), 3).reshape(6, 3), [0] * 5, "terminated")
-    assert set(np.asarray(jax.jit(sampled)(agent.initial_params(0), ticks)).ravel()) == set(range(latest + 1))
+    vector_steps = episode(np.repeat(np.arange(6, dtype=np.float32), 3).reshape(6, 3), [0] * 5, "terminated")
+    assert set(np.asarray(jax.jit(sampled)(agent.initial_params(0), vector_steps)).ravel()) == set(range(latest + 1))
 
 
 def test_the_passive_batch_mixes_a_longer_history_with_its_own_play():
     settings = COMMON | {"batch_size": 200, "replay_capacity": 4, "passive_replay_capacity": 16}
     agent = agent_for(TASK, passive_agent="dqn", passive_own_share=0.25, **settings)
-    lanes = [episode(TICKS.obs[0][:, 0], sign * np.arange(1, 6), "terminated") for sign in (1, -1)]
-    ticks = jax.tree.map(lambda *arrays: np.concatenate(arrays, axis=1), *lanes)
+    num_envs = [episode(VECTOR_STEPS.obs[0][:, 0], sign * np.arange(1, 6), "terminated") for sign in (1, -1)]
+    vector_steps = jax.tree.map(lambda *arrays: np.concatenate(arrays, axis=1), *num_envs)
 
-    def rewards(params, ticks):
-        def observe(state, tick):
-            return agent.observe(state, tick, np.int32([0, 0]), None), None
+    def rewards(params, vector_steps):
+        def observe(state, step):
+            return agent.observe(state, step, np.int32([0, 0]), None), None
 
-        state = jax.lax.scan(observe, agent.init(0, params), ticks)[0]
+        state = jax.lax.scan(observe, agent.init(0, params), vector_steps)[0]
         return [agent.sample(name, state, STREAM)[0].reward for name in ("active", "passive")]
 
-    active, passive = jax.device_get(jax.jit(rewards)(agent.initial_params(0), ticks))
+    active, passive = jax.device_get(jax.jit(rewards)(agent.initial_params(0), vector_steps))
     assert set(active) == {4, 5}
     assert set(passive) == {*range(-5, 0), *range(1, 6)}
     assert np.sum(passive < 0) == 50

@@ -29,13 +29,13 @@ def compiled_update(active_loss, passive_loss):
         spread = SPREAD if (active_loss if name == "active" else passive_loss) == "qr" else 0
         return with_table({}, np.array(rows)[:, :, None] + spread)
 
-    def update(ticks, actions):
+    def update(vector_steps, actions):
         state = agent.init(0, {name: tables(name, NOW[name], NEXT_ONLINE[name]) for name in LEARNERS})
         learners = {
             name: learner._replace(target=tables(name, [9] * 5, NEXT_TARGET[name]))
             for name, learner in state.learners.items()
         }
-        after = agent.update(observed(agent, state._replace(learners=learners), ticks, actions))
+        after = agent.update(observed(agent, state._replace(learners=learners), vector_steps, actions))
         weight = "head.readout.advantage.output.weight"
         return {name: after.learners[name].params[weight] - learners[name].params[weight] for name in LEARNERS}
 
@@ -44,10 +44,12 @@ def compiled_update(active_loss, passive_loss):
 
 def steps(loss, passive_loss=None, reward=0.25, next_action=4, ending="truncated", finished=True):
     """How each learner's values of state 0 move. The replay holds one transition, by action 0 to state 1."""
-    ticks = episode([0, 1], [reward], ending)
+    vector_steps = episode([0, 1], [reward], ending)
     if not finished:
-        ticks = ticks._replace(ended=ticks.ended & False, restarted=~ticks.stepped, obs=ticks.next_obs)
-    moved = jax.device_get(compiled_update(loss, passive_loss or loss)(ticks, np.int32([0, next_action])))
+        vector_steps = vector_steps._replace(
+            ended=vector_steps.ended & False, restarted=~vector_steps.stepped, obs=vector_steps.next_obs
+        )
+    moved = jax.device_get(compiled_update(loss, passive_loss or loss)(vector_steps, np.int32([0, next_action])))
     for table in moved.values():
         assert not table[1].any(), "A gradient reached the next state's values."
     return [moved[name][0] for name in LEARNERS]

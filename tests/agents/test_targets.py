@@ -1,4 +1,4 @@
-"""Worked targets, from ticks through the replay, on networks that are tables."""
+"""Worked targets, from vector steps through the replay, on networks that are tables."""
 
 import jax
 import numpy as np
@@ -28,8 +28,8 @@ def first_target(online, target, rewards=(0,), masks=None, ending="truncated", c
     learner = agent.learners["active"]
     tables = [with_table(learner.architecture.init(0), [table] * states) for table in (online, target)]
 
-    def targets(tables, ticks):
-        state = observed(agent, agent.init(0, {"active": tables[0]}), ticks, [0] * states)
+    def targets(tables, vector_steps):
+        state = observed(agent, agent.init(0, {"active": tables[0]}), vector_steps, [0] * states)
         batch, _ = agent.sample("active", state, STREAM)
         return batch.obs[0][:, 0], learner.target(learner.context(learner_state(learner, *tables), batch, clock))
 

@@ -15,12 +15,12 @@ def test_updates_and_target_copies_keep_their_periods_though_neither_divides_the
     sizes = {"head": "scalar", "hidden": (), "batch_size": 1, "replay_capacity": 32}
     agent = agent_for(tabular_task(1, 1), COUNTING, **pace, **sizes)
 
-    def tick(state, _):
+    def vector_step(state, _):
         state = agent.catch_up(state._replace(steps=state.steps + envs))
         learner, bias = state.learners["active"], "head.readout.advantage.output.bias"
         return state, (state.steps, learner.params[bias][0], learner.target[bias][0])
 
-    run = jax.jit(lambda params: jax.lax.scan(tick, agent.init(0, params), length=-(-10_125 // envs))[1])
+    run = jax.jit(lambda params: jax.lax.scan(step, agent.init(0, params), length=-(-10_125 // envs))[1])
     steps, made, copied = jax.device_get(run({"active": with_table({}, [[0]])}))
     assert not made[steps <= 105].any()
     assert made[-1] == updates

@@ -74,7 +74,7 @@ def one_update(masked=False, all_legal=False, **settings):
     params, target = (shaken(learner.architecture.init(0), seed) for seed in (1, 2))
 
     def update(params, target, batch, seed):
-        state, clock = learner_state(learner, params, target), CLOCK._replace(stream=STREAM._replace(seed=seed))
+        state, clock = learner_state(learner, params, target), CLOCK._replace(rng=STREAM._replace(seed=seed))
         context = learner.context(state, batch, clock)
         drawn = DRAWS if own.head == "implicit" else []
         draws = {(name, purpose): getattr(context, name).listed[0].levels(purpose) for name, purpose in drawn}
@@ -191,7 +191,7 @@ def test_noise_is_learned_and_drawn_apart_for_the_online_and_target_networks():
     params, batch = learner.architecture.init(0), random_batch(INPUTS, ACTIONS)
 
     def update(params, counter):
-        state, clock = learner.init(params, {}), CLOCK._replace(stream=STREAM._replace(counter=counter))
+        state, clock = learner.init(params, {}), CLOCK._replace(rng=STREAM._replace(counter=counter))
         context = learner.context(state, batch, clock)
         return context.online.means(), context.target.means(), learner.update(state, batch, clock)[0].params
 

@@ -41,7 +41,7 @@ def test_a_dataset_holds_just_what_the_environment_gave_and_was_given():
         terminated = truth["terminates"] and (truth is not played[-1] or not env.left)
         assert episode.terminations.tolist() == [False] * (len(episode) - 1) + [terminated]
         assert episode.truncations.tolist() == [False] * (len(episode) - 1) + [not terminated]
-    masks = [ticks.mask[:, 0] for ticks, _ in Dataset("lottery-v0").ticks(policy._record.task)]
+    masks = [vector_steps.mask[:, 0] for vector_steps, _ in Dataset("lottery-v0").vector_steps(policy._record.task)]
     np.testing.assert_array_equal(masks[0], np.reshape(played[0]["mask"], (-1, 4)))
 
 

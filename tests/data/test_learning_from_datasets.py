@@ -14,7 +14,7 @@ from fractile.config.settings.flat import Settings
 from fractile.errors import FractileError
 from fractile.offline.datasets.dataset import Dataset
 from fractile.spaces.task import Task
-from fractile.training.loops.compiled_functions import Programs
+from fractile.training.loops.compiled_functions import CompiledFunctions
 from fractile.training.loops.dataset_loop import DatasetLoop
 
 minari = pytest.importorskip("minari")
@@ -61,7 +61,7 @@ def stored_transitions(dataset, task, **values):
     """All that the replay can give, by observation."""
     values |= {"gamma": 0.5, "hidden": (4,), "batch_size": 8, "replay_capacity": dataset.slots(1)}
     agent = build_agent(Settings.from_flat(values), task, {})
-    loop = DatasetLoop(Programs(agent, {}), agent.init(0, agent.initial_params(0)), dataset)
+    loop = DatasetLoop(CompiledFunctions(agent, {}), agent.init(0, agent.initial_params(0)), dataset)
     loop.start()
     replay, window = agent.replays["active"], agent.learners["active"].reader
 
@@ -174,12 +174,12 @@ def overwrite(name, value):
 def test_damage_is_named(logs, damage, message):
     damage(logs)
     with pytest.raises(FractileError, match=message):
-        list(Dataset("logs-v0").ticks(Task.of(BOX, spaces.Discrete(5))))
+        list(Dataset("logs-v0").vector_steps(Task.of(BOX, spaces.Discrete(5))))
 
 
 def test_a_dataset_without_the_environments_masks_is_refused(logs):
     with pytest.raises(FractileError, match="record_infos=True"):
-        list(Dataset("logs-v0").ticks(Task.of(BOX, spaces.Discrete(5), gives_mask=True)))
+        list(Dataset("logs-v0").vector_steps(Task.of(BOX, spaces.Discrete(5), gives_mask=True)))
 
 
 def write_logs(observation_space, action_space, *episodes):
@@ -206,7 +206,7 @@ def test_logged_values_are_checked_as_live_ones_are(changes, message):
         spaces.Discrete(6), spaces.Discrete(2), {"observations": [0, 1, 2], "actions": np.array([0.0, 1.0])} | changes
     )
     with pytest.raises(FractileError, match=message):
-        list(Dataset("logs-v0").ticks(Task.of(spaces.Discrete(6), spaces.Discrete(2))))
+        list(Dataset("logs-v0").vector_steps(Task.of(spaces.Discrete(6), spaces.Discrete(2))))
 
 
 def test_further_keys_are_not_read_and_tuples_of_actions_and_masks_are():
@@ -216,8 +216,8 @@ def test_further_keys_are_not_read_and_tuples_of_actions_and_masks_are():
     write_logs(spaces.Dict({**seen, "mission": spaces.Text(9)}), actions, episode)
     dataset, task = Dataset("logs-v0"), Task.of(seen, actions, gives_mask=True)
     dataset.check_fits(task)
-    ((ticks, taken),) = dataset.ticks(task)
-    assert taken[:2, 0].tolist() == [1, 3] and ticks.mask[0, 0].tolist() == [False, True, False, True]
+    ((vector_steps, taken),) = dataset.vector_steps(task)
+    assert taken[:2, 0].tolist() == [1, 3] and vector_steps.mask[0, 0].tolist() == [False, True, False, True]
 
 
 def test_a_datasets_masks_limit_the_targets_though_the_environment_has_none(tmp_path):

@@ -26,8 +26,15 @@ def stored(observations, actions, truncations, action_space, copies=1):
 
 def test_a_truncation_within_an_episode_restarts_it():
     data = stored(np.arange(7), np.ones(6, int), [False, True, True, False, False, True], spaces.Discrete(2), copies=30)
-    ticks, actions = next(data.ticks(data.task(())))
-    columns = ticks.obs[0], ticks.restarted, ticks.stepped, ticks.ended, ticks.reward, actions
+    vector_steps, actions = next(data.vector_steps(data.task(())))
+    columns = (
+        vector_steps.obs[0],
+        vector_steps.restarted,
+        vector_steps.stepped,
+        vector_steps.ended,
+        vector_steps.reward,
+        actions,
+    )
     assert [column.ravel().astype(int).tolist() for column in columns] == [
         [0, 1, 3, 4, 5, 6],
         [1, 0, 1, 0, 0, 0],
@@ -45,8 +52,8 @@ def test_actions_a_little_outside_their_bounds_are_clipped_and_counted(furthest)
     data = stored(np.arange(4), np.float32([[1], [furthest], [2.5]]), [False] * 3, spaces.Box(-2, 2, (1,)))
     if furthest == -90:
         with pytest.raises(FractileError, match=r"is -90.*too far to clip"):
-            list(data.ticks(data.task(())))
+            list(data.vector_steps(data.task(())))
     else:
         with pytest.warns(FractileWarning, match="2 of 3 actions.*are clipped"):
-            ((_, actions),) = data.ticks(data.task(()))
+            ((_, actions),) = data.vector_steps(data.task(()))
         assert actions[:3].ravel().tolist() == [0.5, -1, 1]

@@ -12,7 +12,7 @@ import fractile
 from fractile.export.files import export
 from fractile.networks.coverage import Coverage
 from fractile.offline.datasets.dataset import Dataset
-from fractile.offline.datasets.held_out import split_ticks
+from fractile.offline.datasets.held_out import split_steps
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
 
@@ -139,12 +139,12 @@ def test_a_small_group_among_many_columns_never_gets_what_it_never_got():
 
 def test_one_long_episode_holds_out_its_last_steps_and_loses_none():
     data = Dataset(log_days(top_up(19), 400, 0.3))
-    ((whole, orders),) = data.ticks(task := data.task(()))
-    ((first, first_orders),), ((last, last_orders),) = (split_ticks(data, task, 0.25, own) for own in (False, True))
+    ((whole, orders),) = data.vector_steps(task := data.task(()))
+    ((first, first_orders),), ((last, last_orders),) = (split_steps(data, task, 0.25, own) for own in (False, True))
     assert (first.stepped.sum(), last.stepped.sum()) == (300, 100)
     assert np.array_equal(np.concatenate([first.reward[1:], last.reward[1:]]), whole.reward[1:])
     assert np.array_equal(np.concatenate([first_orders[:-1], last_orders]), orders)
-    assert not first.cut.any()
+    assert not first.terminal.any()
 
 
 def test_with_one_hot_features_the_leverage_is_one_over_the_visits():

@@ -38,11 +38,11 @@ SOURCES = {
 }
 
 
-def ticks_of(env, steps=2, lanes=2, **settings):
+def steps_of(env, steps=2, num_envs=2, **settings):
     with contextlib.ExitStack() as stack:
         source = stack.enter_context(contextlib.closing(open_source(env, {})))
         vector_env = stack.enter_context(contextlib.closing(source.vector_env(2, RunSettings(**settings))))
-        return [vector_env.reset(lambda *_: 0)] + [vector_env.step(np.full(lanes, 2)) for _ in range(steps)]
+        return [vector_env.reset(lambda *_: 0)] + [vector_env.step(np.full(num_envs, 2)) for _ in range(steps)]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
@@ -53,8 +53,8 @@ def test_a_mask_method_is_asked_in_every_state(source):
         if source == "async"
         else SOURCES.get(source, SOURCES["single"])(ByMethod)
     )
-    first, second, last = ticks_of(env, workers=source == "workers")
-    assert [tick.mask[0].tolist() for tick in (first, second)] == [[False, True, True], [True, False, True]]
+    first, second, last = steps_of(env, workers=source == "workers")
+    assert [step.mask[0].tolist() for step in (first, second)] == [[False, True, True], [True, False, True]]
     assert last.mask[0].tolist() == ([True, True, False] if source in ("NextStep", "async") else [False, True, True])
 
 
@@ -105,7 +105,7 @@ class Tensor:
     "reward", [np.array([0.5]), [[0.5]], jnp.float32(0.5), np.float16(0.5), Fraction(1, 2), Tensor()]
 )
 def test_a_reward_is_one_number_of_any_library(reward):
-    assert ticks_of(partial(Given, reward=reward), 1)[1].reward.tolist() == [0.5, 0.5]
+    assert steps_of(partial(Given, reward=reward), 1)[1].reward.tolist() == [0.5, 0.5]
 
 
 class Pure:
@@ -136,8 +136,8 @@ class Columns(VectorWrapper):
     "source", [lambda **given: partial(Given, **given), Columns, Pure], ids=["single", "vector", "jax"]
 )
 def test_every_source_treats_rewards_and_flags_alike(source):
-    tick = ticks_of(source(reward=[2], terminated=np.array([1])), 1)[1]
-    assert (tick.reward.tolist(), tick.cut.tolist()) == ([2, 2], [True, True])
+    step = steps_of(source(reward=[2], terminated=np.array([1])), 1)[1]
+    assert (step.reward.tolist(), step.terminal.tolist()) == ([2, 2], [True, True])
     for given, words in (
         ({"reward": [1.0, 2.0]}, "A reward must be one number"),
         ({"reward": 1j}, "A reward must be one number"),
@@ -145,7 +145,7 @@ def test_every_source_treats_rewards_and_flags_alike(source):
         ({"truncated": {"agent": False}}, "truncated must be true or false"),
     ):
         with pytest.raises(FractileError, match=words):
-            ticks_of(source(**given), 1)
+            steps_of(source(**given), 1)
 
 
 TINY = {
@@ -235,7 +235,7 @@ def test_composite_actions_reach_the_environment_in_its_own_form(space):
     assert gymnasium.vector.utils.batch_space(space, len(numbers)).contains(actions.actions(numbers))
     assert_array_equal(actions.numbers(actions.actions(numbers), len(numbers)), numbers)
     vector = wrapped_vector(partial(Given, attributes={"action_space": space}))
-    ticks_of(vector, 1)
+    steps_of(vector, 1)
     assert repr(vector.unwrapped.envs[0].taken[0]) == repr(actions.action(2))
 
 
@@ -243,11 +243,11 @@ def test_composite_actions_reach_the_environment_in_its_own_form(space):
 def test_an_episodes_last_info_gives_the_logged_figures(source):
     make = partial(Given, info={"is_success": True, "costs": {"fuel": np.float32(2)}, "note": "text"})
     env = SOURCES.get(source, SOURCES["single"])(make)
-    _, first, last = ticks_of(env, info_keys=("costs.fuel", "absent"), workers=2 * (source == "workers"))
+    _, first, last = steps_of(env, info_keys=("costs.fuel", "absent"), workers=2 * (source == "workers"))
     assert first.infos is None
     assert_array_equal(last.infos, [[2, np.nan, 1]] * 2)
     with pytest.raises(FractileError, match="info_keys has note"):
-        ticks_of(make, info_keys=("note",))
+        steps_of(make, info_keys=("note",))
 
 
 @pytest.mark.parametrize(
@@ -273,8 +273,8 @@ def test_actions_have_the_names_that_the_environment_or_the_user_gives(attribute
 def test_a_reset_that_an_async_vector_environment_still_owes_is_no_step():
     with contextlib.closing(AsyncVectorEnv([Given], shared_memory=False)) as env:
         for steps in (2, 3):
-            ticks = ticks_of(env, steps, lanes=1)[1:]
-            assert [tick.reward[0] for tick in ticks if tick.stepped[0]] == [1, 1]
+            vector_steps = steps_of(env, steps, num_envs=1)[1:]
+            assert [step.reward[0] for step in vector_steps if step.stepped[0]] == [1, 1]
 
 
 def test_a_reset_without_options_is_named_where_a_wrapper_would_pass_them():
@@ -282,9 +282,9 @@ def test_a_reset_without_options_is_named_where_a_wrapper_would_pass_them():
         def reset(self, seed=None):
             return super().reset()
 
-    assert len(ticks_of(HalfPorted)) == 3
+    assert len(steps_of(HalfPorted)) == 3
     with pytest.raises(FractileError, match="must take a seed and options"):
-        ticks_of(gymnasium.wrappers.TimeLimit(HalfPorted(), 9))
+        steps_of(gymnasium.wrappers.TimeLimit(HalfPorted(), 9))
 
 
 class Rig(Given):

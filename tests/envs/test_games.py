@@ -25,12 +25,12 @@ def test_a_lost_life_cuts_the_discount_and_the_game_goes_on():
     with breakout(life_loss_terminal=True) as vector_env:
         vector_env.reset(partial(derived_seed, 0))
         lives, cuts = [int(vector_env._lives[0])], 0
-        while not (tick := vector_env.step(np.array([FIRE]))).ended[0]:
-            assert not tick.restarted[0]
-            cuts += int(tick.cut[0])
+        while not (step := vector_env.step(np.array([FIRE]))).ended[0]:
+            assert not step.restarted[0]
+            cuts += int(step.terminal[0])
             lives.append(int(vector_env._lives[0]))
-        assert ([life for life, _ in itertools.groupby(lives)], cuts, tick.cut[0]) == ([5, 4, 3, 2, 1], 4, True)
-        while not vector_env.step(np.array([FIRE])).cut[0]:
+        assert ([life for life, _ in itertools.groupby(lives)], cuts, step.terminal[0]) == ([5, 4, 3, 2, 1], 4, True)
+        while not vector_env.step(np.array([FIRE])).terminal[0]:
             pass
         assert vector_env._lives[0] == 4
         vector_env.reset(partial(derived_seed, 0))
@@ -40,12 +40,12 @@ def test_a_lost_life_cuts_the_discount_and_the_game_goes_on():
 def test_the_frame_cap_truncates_and_keeps_the_last_frame():
     with breakout(max_episode_frames=80, noop_max=0, full_action_space=True, frame_size=42) as vector_env:
         first = vector_env.reset(partial(derived_seed, 0))
-        ticks = [vector_env.step(np.array([3])) for _ in range(20)]
+        vector_steps = [vector_env.step(np.array([3])) for _ in range(20)]
     assert (vector_env.task.actions.count, first.obs[0].shape, first.obs[0].dtype) == (18, (1, 42, 42), np.uint8)
-    assert [bool(tick.ended[0]) for tick in ticks] == [False] * 19 + [True]
-    assert not any(tick.cut[0] for tick in ticks)
-    assert not np.array_equal(ticks[-1].next_obs[0], first.obs[0])  # The paddle has moved.
-    assert np.array_equal(ticks[-1].obs[0], first.obs[0])
+    assert [bool(step.ended[0]) for step in vector_steps] == [False] * 19 + [True]
+    assert not any(step.terminal[0] for step in vector_steps)
+    assert not np.array_equal(vector_steps[-1].next_obs[0], first.obs[0])  # The paddle has moved.
+    assert np.array_equal(vector_steps[-1].obs[0], first.obs[0])
 
 
 @pytest.mark.parametrize(("game", "channels", "actions"), [("Breakout-v0", 4, 6), ("Breakout-v1", 4, 3)])

@@ -71,16 +71,18 @@ def test_sampled_stacks_are_the_ones_that_the_environment_showed(seed):
         Replay(Ring(task, Stacking(frames), 1, 16)),
         np.zeros(1, np.int32),
     )
-    ticks = [vector_env.reset(partial(derived_seed, seed))] + [
+    vector_steps = [vector_env.reset(partial(derived_seed, seed))] + [
         vector_env.step(zero)._replace(infos=None) for _ in range(6)
     ]
 
     @jax.jit
-    def sampled(ticks):
-        state, _ = jax.lax.scan(lambda state, tick: (replay.add(state, tick, zero, zero), None), replay.init(), ticks)
+    def sampled(vector_steps):
+        state, _ = jax.lax.scan(
+            lambda state, vector_step: (replay.add(state, vector_step, zero, zero), None), replay.init(), vector_steps
+        )
         return replay.batch(state, NStepReader(0.9), *replay.sample(state, jax.random.key(0), 64, 1.0))
 
-    batch = jax.device_get(sampled(jax.tree.map(lambda *arrays: np.stack(arrays), *ticks)))
+    batch = jax.device_get(sampled(jax.tree.map(lambda *arrays: np.stack(arrays), *vector_steps)))
 
     def found(stacks, row):
         return tuple(numbers(tuple(tuple(leaf[row, frame] for leaf in stacks) for frame in range(frames))))

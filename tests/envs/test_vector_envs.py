@@ -27,21 +27,23 @@ SEEDS = partial(derived_seed, 7)
 
 
 @contextlib.contextmanager
-def vector_env_of(env, lanes=1, **settings):
+def vector_env_of(env, num_envs=1, **settings):
     with (
         contextlib.closing(open_source(env, {})) as source,
-        contextlib.closing(source.vector_env(lanes, RunSettings(**settings))) as vector_env,
+        contextlib.closing(source.vector_env(num_envs, RunSettings(**settings))) as vector_env,
     ):
         yield vector_env
 
 
-def played(vector_env, count, tick=None):
+def played(vector_env, count, vector_step=None):
     """Takes the first legal action, or alternates where there are no masks."""
-    ticks = [tick or vector_env.reset(SEEDS)]
+    vector_steps = [vector_step or vector_env.reset(SEEDS)]
     for step in range(count):
-        mask = ticks[-1].mask
-        ticks.append(vector_env.step(np.full(vector_env.lanes, step % 2) if mask is None else mask.argmax(axis=1)))
-    return ticks
+        mask = vector_steps[-1].mask
+        vector_steps.append(
+            vector_env.step(np.full(vector_env.num_envs, step % 2) if mask is None else mask.argmax(axis=1))
+        )
+    return vector_steps
 
 
 def assert_same(ours, theirs):
@@ -58,12 +60,12 @@ def replay_of(task):
     return jax.jit(replay.init), jax.jit(replay.add), jax.jit(sampled)
 
 
-def stored(task, ticks):
+def stored(task, vector_steps):
     """The distinct transitions that a replay gives back, as (obs, next obs, discount, legal next action)."""
     init, add, sampled = replay_of(task)
     state, actions = init(), np.zeros(2, np.int32)
-    for tick in ticks:
-        state = add(state, tick, actions, actions)
+    for step in vector_steps:
+        state = add(state, step, actions, actions)
     batch = jax.device_get(sampled(state))
     parts = batch.obs[0].ravel(), batch.next_obs[0].ravel(), batch.discount, batch.next_mask.argmax(axis=1)
     return set(zip(*(part.tolist() for part in parts))), int(np.sum(state.cursor.transitions))
@@ -80,13 +82,13 @@ def test_every_autoreset_mode_stores_true_transitions_from_a_reused_buffer(kind,
         contextlib.closing(vector),
         vector_env_of(VectorWrapper(vector) if kind == "wrapped" else vector) as vector_env,
     ):
-        ticks = played(vector_env, 24)
-    transitions, count = stored(vector_env.task, ticks)
+        vector_steps = played(vector_env, 24)
+    transitions, count = stored(vector_env.task, vector_steps)
     assert transitions == {(obs, obs + 1, 0.5 if obs < 4 else 0, (obs + 1) % 2) for obs in range(5)}
-    steps = sum(int(tick.stepped.sum()) for tick in ticks)
+    steps = sum(int(step.stepped.sum()) for step in vector_steps)
     resets_take_a_step = mode == AutoresetMode.NEXT_STEP and kind != "sync"
     assert count == steps == (24 * 3 // 4 + 24 * 5 // 6 if resets_take_a_step else 48)
-    assert steps == sum(tick.reward.sum() for tick in ticks)
+    assert steps == sum(step.reward.sum() for step in vector_steps)
 
 
 def test_the_users_vector_environment_is_left_as_it_was():
@@ -100,11 +102,11 @@ def test_the_users_vector_environment_is_left_as_it_was():
 
 def test_a_native_vector_environment_plays_but_cannot_be_restored():
     with vector_env_of(gymnasium.make_vec("CartPole-v1", 3)) as vector_env:
-        ticks = played(vector_env, 150)
+        vector_steps = played(vector_env, 150)
         assert not vector_env.restore(vector_env.snapshot(), SEEDS)
-    assert any(tick.ended.any() for tick in ticks)
-    for before, tick in zip(ticks, ticks[1:]):  # noqa: RUF007
-        assert tick.restarted.tolist() == before.ended.tolist() == (~tick.stepped).tolist()
+    assert any(step.ended.any() for step in vector_steps)
+    for before, step in zip(vector_steps, vector_steps[1:]):  # noqa: RUF007
+        assert step.restarted.tolist() == before.ended.tolist() == (~step.stepped).tolist()
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Taxi-v4", "Blackjack-v1", "FrozenLake-v1"])
@@ -168,16 +170,16 @@ def test_a_step_that_breaks_the_contract_is_named(fault, message):
         played(vector_env, 2)
 
 
-def test_workers_give_the_same_ticks_and_snapshots_as_one_process():
+def test_workers_give_the_same_steps_and_snapshots_as_one_process():
     with vector_env_of("Taxi-v4", 3) as here, vector_env_of("Taxi-v4", 3, workers=2) as there:
-        ticks = played(here, 210)
-        assert_same(ticks, played(there, 210))
+        vector_steps = played(here, 210)
+        assert_same(vector_steps, played(there, 210))
         assert_same(here.snapshot(), there.snapshot())
         for process in there._processes:  # As a scheduler does before it ends a job.
             process.send_signal(signal.SIGTERM)
         played(there, 5)
         assert there.restore(here.snapshot(), SEEDS)
-        assert_same(played(here, 20, ticks[-1]), played(there, 20, ticks[-1]))
+        assert_same(played(here, 20, vector_steps[-1]), played(there, 20, vector_steps[-1]))
     assert [process.returncode for process in there._processes] == [0, 0]
 
 
@@ -219,7 +221,7 @@ def test_what_a_function_made_is_closed_and_nothing_is_made_in_vain():
 def test_a_function_that_makes_vector_environments_gives_each_bank_its_own():
     with contextlib.closing(open_source(lambda: SyncVectorEnv([Counter] * 2), {})) as source:
         one, other = (source.vector_env(2, RunSettings()) for _ in range(2))
-        assert (source.lone, source.fixed_lanes) == (None, 2)
+        assert (source.lone, source.fixed_num_envs) == (None, 2)
         assert not set(one.envs) & set(other.envs)
     assert all(env.closed for env in (*one.envs, *other.envs))
 
@@ -228,7 +230,7 @@ def test_a_function_that_always_returns_one_object_counts_as_that_object():
     env = Counter()
     source = open_source(lambda: gymnasium.Wrapper(env), {})
     source.close()
-    assert (source.lone, source.fixed_lanes, env.closed) == (env, 1, False)
+    assert (source.lone, source.fixed_num_envs, env.closed) == (env, 1, False)
 
 
 def test_arguments_reach_the_constructor_of_an_id_and_a_function():

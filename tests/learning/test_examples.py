@@ -85,8 +85,8 @@ class NormalHead(Head):
         self.layer = eqx.nn.Linear(features, 2 * actions, key=key)
 
     def atoms(self, features, levels):
-        mean, log_spread = jnp.split(jax.vmap(self.layer)(features)[:, :, None], 2, axis=1)
-        return Atoms.equal(mean + jnp.exp(log_spread) * norm.ppf((np.arange(32) + 0.5) / 32).reshape(1, 1, -1))
+        mean, log_std = jnp.split(jax.vmap(self.layer)(features)[:, :, None], 2, axis=1)
+        return Atoms.equal(mean + jnp.exp(log_std) * norm.ppf((np.arange(32) + 0.5) / 32).reshape(1, 1, -1))
 
     def losses(self, features, levels, action, target):
         own = self.atoms(features, levels).of(action)

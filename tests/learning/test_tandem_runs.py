@@ -7,11 +7,11 @@ from learning.tiny_runs import RANDOM_PLAY, annealed, differing, train, trainer_
 from learning.tiny_worlds import Corridor, Drought, Wander
 
 import fractile
-from fractile.maths.randomness import Stream
+from fractile.maths.randomness import KeySequence
 from fractile.networks.architecture import named_arrays
 
 PLACES = 6
-ENVS, FORK, END = 4, 128, 256  # One tick of all the environments makes one update.
+ENVS, FORK, END = 4, 128, 256  # One vector step of all the environments makes one update.
 
 
 def learners(loop):
@@ -62,8 +62,8 @@ def test_both_learners_are_saved_and_loaded(tandem, learner):
 
 
 def test_with_equal_weights_keys_and_settings_the_two_stay_equal(monkeypatch):
-    within = Stream.within
-    monkeypatch.setattr(Stream, "within", lambda stream, name: within(stream, name.replace("passive", "active")))
+    within = KeySequence.within
+    monkeypatch.setattr(KeySequence, "within", lambda rng, name: within(rng, name.replace("passive", "active")))
     with trainer_for(Wander(), "iqn", passive_agent="iqn", double=True) as trainer:
         loop = trainer.loop
         first, independent = learners(loop)
@@ -144,7 +144,9 @@ def test_own_data_teaches_the_passive_learner_what_the_active_one_never_tries():
         loop = trainer.loop
         loop.advance(600)
         active, passive = (trainer.policy(name).q_values(0) for name in ("active", "passive"))
-        sample = jax.vmap(lambda count: loop.agent.sample("passive", loop.state, Stream(loop.state.seed, count))[0])
+        sample = jax.vmap(
+            lambda count: loop.agent.sample("passive", loop.state, KeySequence(loop.state.seed, count))[0]
+        )
         actions = np.asarray(jax.jit(sample)(np.arange(256)).action)
     assert active.max() == pytest.approx(5, abs=0.1) and active.min() < 2.5
     assert passive == pytest.approx(5, abs=0.1)

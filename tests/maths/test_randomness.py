@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import ndtr
 
-from fractile.maths.randomness import Stream, normal, uniform
+from fractile.maths.randomness import KeySequence, normal, uniform
 
 
 @pytest.fixture(scope="module")
@@ -12,8 +12,8 @@ def draws():
     """Uniform draws with the axes (seed, counter, name, position), for neighbouring seeds and counters."""
 
     def draw(seed, counter):
-        stream = Stream(seed, counter)
-        keys = stream.key("a"), stream.key("b"), stream.within("scope").key("a")
+        rng = KeySequence(seed, counter)
+        keys = rng.key("a"), rng.key("b"), rng.within("scope").key("a")
         return jnp.stack([uniform(key, (64,)) for key in keys])
 
     every = jax.vmap(jax.vmap(draw, (None, 0)), (0, None))

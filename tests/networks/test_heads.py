@@ -10,7 +10,7 @@ from tiny_agents import architecture_for
 
 from fractile.config.settings.learner import LearnerSettings
 from fractile.kernels.cosine import cos_pi
-from fractile.maths.randomness import Stream
+from fractile.maths.randomness import KeySequence
 from fractile.timestep import Inputs
 
 SPACE = spaces.Box(-1, 1, (5,))
@@ -63,7 +63,7 @@ def test_the_polynomial_cosine():
 def levels_for(purpose, rows=500, **options):
     architecture = architecture_for(SPACE, head="implicit", stratified_levels=True, **SIZES, **options)
     head = architecture.bind(architecture.init(0)).head
-    return np.asarray(head.levels(np.zeros((rows, 6)), Stream(np.uint32(0), np.int32(0)).key(purpose), purpose))
+    return np.asarray(head.levels(np.zeros((rows, 6)), KeySequence(np.uint32(0), np.int32(0)).key(purpose), purpose))
 
 
 @pytest.mark.parametrize(("purpose", "count"), [("predict", 7), ("target", 3)])

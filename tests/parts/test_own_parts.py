@@ -27,12 +27,12 @@ from fractile import Agent, FractileError
 from fractile.config.building.risks import risk_from
 from fractile.errors import FractileWarning
 from fractile.parts import Atoms, Head, Loss, Risk, Sampler, quantile_loss, untrained
-from fractile.timestep import Inputs, Tick
+from fractile.timestep import Inputs, VectorStep
 
 TASK = vector_task(3, 2)
 SMALL = {"hidden": (4, 5), "quantiles": 3, "cosines": 2, "batch_size": 8, "replay_capacity": 16}
 SMALL |= {"steps_per_update": 1, "warmup_steps": 0}
-TICKS = episode(np.random.default_rng(0).normal(size=(6, 3)).astype(np.float32), [1, -2, 0, 3, 1], "terminated")
+VECTOR_STEPS = episode(np.random.default_rng(0).normal(size=(6, 3)).astype(np.float32), [1, -2, 0, 3, 1], "terminated")
 
 
 def updated(parts, updates=2, **settings):
@@ -40,7 +40,7 @@ def updated(parts, updates=2, **settings):
     agent = agent_for(TASK, parts, **SMALL | settings)
 
     def run(state):
-        state = observed(agent, state, TICKS, [0, 1, 1, 0, 1, 0])
+        state = observed(agent, state, VECTOR_STEPS, [0, 1, 1, 0, 1, 0])
         return jax.lax.fori_loop(0, updates, lambda _, state: agent.update(state), state)
 
     return jax.device_get(jax.jit(run)(agent.init(0, agent.initial_params(0))))
@@ -49,8 +49,8 @@ def updated(parts, updates=2, **settings):
 def traced(parts, **settings):
     agent = agent_for(TASK, parts, **SMALL | settings)
     state = jax.eval_shape(lambda: agent.init(0, agent.initial_params(0)))
-    tick = Tick.showing((np.zeros((1, 3), np.float32),), None)
-    jax.eval_shape(lambda state: agent.act(agent.acting_params(state), agent.start_episodes(), tick, STREAM), state)
+    step = VectorStep.showing((np.zeros((1, 3), np.float32),), None)
+    jax.eval_shape(lambda state: agent.act(agent.acting_params(state), agent.start_episodes(), step, STREAM), state)
     return jax.eval_shape(agent.update, state)
 
 
@@ -87,9 +87,9 @@ def test_a_target_update_is_told_how_many_updates_were_made():
 def test_boltzmann_exploration_plays_legal_actions_by_their_softmax_once_warm_up_is_over():
     parts = Agent(exploration=lambda forward, key, _: jax.random.categorical(key, forward.legal_scores()))
     agent = agent_for(tabular_task(1, 3, masked=True), parts, head="scalar", hidden=(), envs=4_000, warmup_steps=10)
-    tick = Tick.showing((np.zeros(4_000, np.int32),), np.tile([True, False, True], (4_000, 1)))
+    vector_step = VectorStep.showing((np.zeros(4_000, np.int32),), np.tile([True, False, True], (4_000, 1)))
     params = {"active": with_table({}, [[0, 9, np.log(4)]])}
-    act = jax.jit(lambda step: agent.act(params, agent.start_episodes(), tick, STREAM._replace(counter=step))[1])
+    act = jax.jit(lambda step: agent.act(params, agent.start_episodes(), vector_step, STREAM._replace(counter=step))[1])
     for step, shares in ((9, [0.5, 0, 0.5]), (10, [0.2, 0, 0.8])):
         assert_allclose(np.bincount(act(step)) / 4_000, shares, atol=0.025)
 

@@ -74,14 +74,17 @@ def test_empty_slots_are_never_drawn_and_do_not_spoil_the_importance_weights():
     ids=["largest so far", "exponent", "fixed", "not a number"],
 )
 def test_priorities_of_old_and_new_transitions(sampler, losses, expected):
-    replay, ticks = Replay(Ring(tabular_task(4, 2), Stacking(), 1, 8), sampler), episode(range(4), [0] * 3, "truncated")
+    replay, vector_steps = (
+        Replay(Ring(tabular_task(4, 2), Stacking(), 1, 8), sampler),
+        episode(range(4), [0] * 3, "truncated"),
+    )
 
-    def add(state, tick):
-        return replay.add(state, tick, np.int32([0]), np.int32([0])), None
+    def add(state, step):
+        return replay.add(state, step, np.int32([0]), np.int32([0])), None
 
     def run(losses):
-        state = jax.lax.scan(add, replay.init(), jax.tree.map(lambda array: array[:3], ticks))[0]
+        state = jax.lax.scan(add, replay.init(), jax.tree.map(lambda array: array[:3], vector_steps))[0]
         state = replay.reprioritized(state, np.int32([0, 1]), losses)
-        return add(state, jax.tree.map(lambda array: array[3], ticks))[0].sampler.tree[0]
+        return add(state, jax.tree.map(lambda array: array[3], vector_steps))[0].sampler.tree[0]
 
     assert_allclose(np.trim_zeros(np.asarray(jax.jit(run)(np.float32(losses)))), expected, rtol=1e-6)

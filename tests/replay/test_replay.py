@@ -1,4 +1,4 @@
-"""The replay against plain lists. After every tick, each sampler gives all the live transitions and no others."""
+"""The replay against plain lists. After every write, each sampler gives all the live transitions and no others."""
 
 from functools import cache
 from typing import NamedTuple
@@ -24,7 +24,7 @@ DRAWS = 600
 
 
 class Layout(NamedTuple):
-    lanes: int
+    num_envs: int
     capacity: int
     stack: int = 1
     padding: str = "repeat"
@@ -50,11 +50,11 @@ LAYOUTS = [
 @cache
 def compiled(layout):
     window = NStepReader(0.5, layout.n_step, layout.clip_rewards, "return")
-    ring = Ring(TASK, Stacking(layout.stack, layout.padding == "zeros"), layout.lanes, layout.capacity)
+    ring = Ring(TASK, Stacking(layout.stack, layout.padding == "zeros"), layout.num_envs, layout.capacity)
     replay = Replay(ring, Prioritized(0.5) if layout.prioritized else Uniform(), (window,))
 
-    def add_and_sample(state, seed, *tick):
-        state = replay.add(state, *tick)
+    def add_and_sample(state, seed, *step):
+        state = replay.add(state, *step)
         slots, weights = replay.sample(state, jax.random.key(seed), DRAWS, 1.0)
         held = replay.transitions(state).holds(jax.numpy.arange(-2, ring.slots + 2))
         return state, slots, replay.batch(state, window, slots, weights), held
@@ -63,18 +63,18 @@ def compiled(layout):
 
 
 def played(layout, script):
-    """Checks the replay after each row of (event, reward) for each lane. Yields each tick and the transitions."""
+    """Checks the replay after each row of (event, reward) for each env. Yields each vector step and the transitions."""
     ring, window, init, add_and_sample, reprioritized = compiled(layout)
     oracle, state, rng = Oracle(ring, window), init(), np.random.default_rng(0)
-    for index, row in enumerate([[("restart", 0)] * layout.lanes, *script]):
-        tick, *actions = oracle.play(*zip(*row))
-        state, slots, batch, held = add_and_sample(state, index, tick, *actions)
+    for index, row in enumerate([[("restart", 0)] * layout.num_envs, *script]):
+        step, *actions = oracle.play(*zip(*row))
+        state, slots, batch, held = add_and_sample(state, index, step, *actions)
         if expected := oracle.transitions():
             assert_matches(jax.device_get(batch), expected)
             assert set(np.flatnonzero(held) - 2) == set(slots.tolist())
             if layout.prioritized:
                 state = reprioritized(state, slots, rng.uniform(0.7, 1.4, DRAWS).astype(np.float32))
-        yield tick, expected
+        yield step, expected
 
 
 def assert_matches(batch, transitions):
@@ -108,12 +108,12 @@ def episodes(*lengths):
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids=lambda layout: "-".join(map(str, layout)))
 @settings(max_examples=12)
-@given(seed=st.integers(0, 2**32), calm=st.sampled_from([0.2, 0.6, 0.9]), ticks=st.integers(15, 45))
-def test_any_history_gives_the_oracles_transitions(layout, seed, calm, ticks):
-    rng, shape = np.random.default_rng(seed), (ticks, layout.lanes)
+@given(seed=st.integers(0, 2**32), calm=st.sampled_from([0.2, 0.6, 0.9]), vector_steps=st.integers(15, 45))
+def test_any_history_gives_the_oracles_transitions(layout, seed, calm, vector_steps):
+    rng, shape = np.random.default_rng(seed), (vector_steps, layout.num_envs)
     names = np.where(rng.random(shape) < calm, "step", rng.choice(list(EVENTS), shape))
     script = [list(zip(*row)) for row in zip(names, rng.integers(-3, 4, shape).tolist())]
-    assert len(list(played(layout, script))) == ticks + 1
+    assert len(list(played(layout, script))) == vector_steps + 1
 
 
 def test_a_truncated_step_bootstraps_from_the_true_last_observation():
@@ -135,9 +135,9 @@ def test_sampled_stacks_are_those_that_the_actor_saw(layout):
     settings = {"hidden": (), "frame_stack": layout.stack, "frame_padding": layout.padding}
     actor = agent_for(TASK, **settings).actors["active"]
     act, params, state, seen = jax.jit(actor.act), actor.architecture.init(0), actor.start(1), {}
-    for tick, transitions in played(layout, episodes(1, 2, 9)):
-        state, *_ = act(params, state, tick)
-        seen[tick.obs[0][0]] = state.stacks[0][0].tolist()
+    for step, transitions in played(layout, episodes(1, 2, 9)):
+        state, *_ = act(params, state, step)
+        seen[step.obs[0][0]] = state.stacks[0][0].tolist()
         assert all(transition.stack == seen[frame] for frame, transition in transitions.items())
     assert len(seen) == 13
 
@@ -155,7 +155,7 @@ def test_an_episode_longer_than_the_ring_gives_whole_returns_to_the_steps_that_r
     assert [(one.finished, one.full_return) for one in after.values()] == [(True, 2 - 0.5**n) for n in range(4, -1, -1)]
 
 
-def test_uniform_sampling_is_even_over_transitions_however_they_are_spread_over_lanes():
+def test_uniform_sampling_is_even_over_transitions_however_they_are_spread_over_envs():
     ring, window, init, add_and_sample, _ = compiled(ONE_STEP)
     oracle, state = Oracle(ring, window), init()
     for _ in range(13):

@@ -43,9 +43,9 @@ def compiled(name):
     replay, learner = agent.replays["active"], agent.learners["active"]
     network = learner.architecture.bind(agent.initial_params(0)["active"])
 
-    def add_and_read(state, tick, *actions):
-        held = replay.add(state, tick, *actions)
-        written = Recurrence("memory.active").written(network, replay.ring, held.columns, state.cursor, tick)
+    def add_and_read(state, step, *actions):
+        held = replay.add(state, step, *actions)
+        written = Recurrence("memory.active").written(network, replay.ring, held.columns, state.cursor, step)
         held = held._replace(columns=held.columns | written)
         slots = jnp.arange(replay.ring.slots)
         batch = replay.batch(held, learner.reader, slots, jnp.ones(len(slots)))
@@ -73,16 +73,19 @@ def expected_features(episode, step):
 @pytest.mark.parametrize("name", LAYOUTS)
 @settings(max_examples=8)
 @given(data=st.data())
-def test_no_state_or_gradient_crosses_a_start_a_lane_or_the_cursor(name, data):
+def test_no_state_or_gradient_crosses_a_start_an_env_or_the_cursor(name, data):
     replay, reader, add_and_read = compiled(name)
     move = st.tuples(st.sampled_from([*EVENTS, *["step"] * 6]), st.integers(1, 3))
-    script = data.draw(st.lists(st.tuples(*[move] * replay.ring.lanes), min_size=20, max_size=30))
+    script = data.draw(st.lists(st.tuples(*[move] * replay.ring.num_envs), min_size=20, max_size=30))
     oracle, state = Oracle(replay.ring, reader), replay.init()
-    for row in [[("restart", 0)] * replay.ring.lanes, *script]:
+    for row in [[("restart", 0)] * replay.ring.num_envs, *script]:
         state, *read = add_and_read(state, *oracle.play(*zip(*row)))
         (batch, (now, following), reach, holds), transitions = jax.device_get(read), oracle.transitions()
         places = {
-            frame: (own, step, lane) for lane in oracle.lanes for own in lane for step, frame in enumerate(own.frames)
+            frame: (own, step, env_index)
+            for env_index in oracle.num_envs
+            for own in env_index
+            for step, frame in enumerate(own.frames)
         }
         for rows in np.arange(len(now)).reshape(len(holds), -1)[holds]:
             frames = batch.obs[0][rows, -1].tolist()

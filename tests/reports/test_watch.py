@@ -79,10 +79,10 @@ def test_ataris_colour_screen_is_the_game_that_the_policy_plays(tmp_path):
     with contextlib.closing(
         RecordedEnv(policy._record, open_source("ALE/Breakout-v5", {}).vector_env(1, policy._record.run))
     ) as vector_env:
-        tick = vector_env.reset(lambda *_: 12_345)
+        step = vector_env.reset(lambda *_: 12_345)
         for _ in range(60):
-            seen.append(np.average(np.arange(5, 79) + 0.5, weights=tick.obs[0][0, 77, 5:79]) / 84)
-            tick = vector_env.step(generator.integers(2, 4, size=1))
+            seen.append(np.average(np.arange(5, 79) + 0.5, weights=step.obs[0][0, 77, 5:79]) / 84)
+            step = vector_env.step(generator.integers(2, 4, size=1))
             shown.append(np.average(np.arange(10, 150), weights=np.asarray(vector_env.picture)[191, 10:150, 0]) / 160)
     assert (vector_env.picture.size, vector_env.picture.mode) == ((160, 210), "RGB")
     assert np.ptp(seen) > 0.3

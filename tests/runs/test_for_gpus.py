@@ -24,9 +24,9 @@ from fractile.training.request import Request
 SETTINGS = TINY | {"envs": 4, "steps_per_update": 2, "warmup_steps": 10, "torso": "mlp", "log_period_steps": 0}
 
 
-def test_blocks_of_ticks_give_the_same_run(tmp_path, monkeypatch):
+def test_blocks_of_steps_give_the_same_run(tmp_path, monkeypatch):
     single = fractile.train(Lamp(), out=tmp_path / "single", **SETTINGS).folder
-    monkeypatch.setattr(compiled_loop, "block_of_ticks", lambda: 3)
+    monkeypatch.setattr(compiled_loop, "steps_per_block", lambda: 3)
     monkeypatch.setattr("fractile.training.trainer._CHUNK_SECONDS", 1e9)
     assert_same_arrays(single, fractile.train(Lamp(), out=tmp_path / "blocks", **SETTINGS).folder)
 
@@ -43,7 +43,7 @@ def test_a_gpus_update_has_no_loop_and_takes_no_sum_by_a_product():
 
 @pytest.fixture
 def driver(tmp_path, monkeypatch):
-    """Two cards, of which the second has 100 MiB free."""
+    """Two GPUs, of which the second has 100 MiB free."""
     script = 'case "$*" in *uuid*) printf "GPU-a\\nGPU-b\\n";; *GPU-b*) echo 100;; *) echo 80000;; esac'
     (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{script}\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
@@ -59,12 +59,12 @@ def test_the_memory_check_sees_what_other_processes_hold(driver, monkeypatch):
     assert ram.available_bytes() == 100 * 2**20 + 15
 
 
-def test_a_sweeps_workers_take_the_cards_in_turn(driver):
-    np.testing.assert_array_equal(Processes(3, 1)._cards, ["GPU-a", "GPU-b", "GPU-a"])
+def test_a_sweeps_workers_take_the_gpus_in_turn(driver):
+    np.testing.assert_array_equal(Processes(3, 1)._gpus, ["GPU-a", "GPU-b", "GPU-a"])
 
 
 @pytest.mark.parametrize(("on_gpu", "at_once"), [(True, 2), (False, 1)])
-def test_cells_in_the_hosts_memory_share_it_however_many_cards_there_are(driver, monkeypatch, on_gpu, at_once):
+def test_cells_in_the_hosts_memory_share_it_however_many_gpus_there_are(driver, monkeypatch, on_gpu, at_once):
     begun, alive = [], SimpleNamespace(is_alive=lambda: True)
     worker = SimpleNamespace(begin=begun.append, process=alive, connection=None)
     monkeypatch.setattr(processes, "_Worker", lambda *_: worker)

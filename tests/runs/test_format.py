@@ -59,7 +59,7 @@ def test_a_stored_run_resumes_and_extends(name, tmp_path):
     moves = [np.abs(after[key] - before[key]).max() for key in heads]
     assert 0 < max(moves) < 0.1
     old, new = (arrays["replay-active-0", "obs.1" if name == "depot" else "obs.0"] for arrays in (before, after))
-    assert np.any(old != new[: len(old)], axis=1).sum() <= 8  # Two steps in two lanes write at most so many slots.
+    assert np.any(old != new[: len(old)], axis=1).sum() <= 8  # Two steps in two envs write at most so many slots.
 
 
 @pytest.mark.parametrize("name", RUNS_OF_FORMAT_2)

@@ -38,7 +38,7 @@ def test_each_action_is_that_of_the_weights_at_its_step_or_one_update_before(ove
 
 
 def test_where_the_weights_choose_nothing_it_changes_nothing(tmp_path):
-    """So the mirrored ticks equal the plain ones, masks and frames included."""
+    """So the mirrored vector steps equal the plain ones, masks and frames included."""
     settings = TINY | {"epsilon_end": 1, "envs": 2, "steps_per_update": 6, "frame_stack": 2, "loss": "sarsa"}
     runs = [fractile.train("Taxi-v4", out=tmp_path / str(on), overlap=on, **settings).folder for on in (False, True)]
     assert_same_arrays(*runs, leaving_out=("episodes", "policy", "learner"))

@@ -73,7 +73,7 @@ def test_chunks_and_periods_change_nothing_and_nothing_compiles_again(whole, tmp
         if event.endswith("backend_compile_duration"):
             compiled.append(details)
 
-    monkeypatch.setattr(trainer, "_CHUNK_SECONDS", 1e-9)  # One tick a chunk.
+    monkeypatch.setattr(trainer, "_CHUNK_SECONDS", 1e-9)  # One vector step a chunk.
     periods = {"log_period_steps": 77, "eval_period_steps": 150, "checkpoint_period_steps": 130, "eval_episodes": 1}
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:

@@ -24,8 +24,8 @@ def test_lists_and_text_give_one_mask(cells, as_file):
     ROWS.assign(May=cells).to_csv("log.csv", index=False)
     imported = fractile.import_table("log.csv" if as_file else ROWS.assign(May=cells), "log-v0", allowed="may")
     assert list(imported.columns) == ["age"] and "never taken: 7" in str(imported)
-    ((tick, _),) = (data := Dataset("log-v0")).ticks(data.task(()))
-    assert tick.mask[:, 0].tolist() == [[1, 1, 0], [0, 0, 1], [0, 0, 1], [1, 0, 0], [1, 1, 1]]
+    ((step, _),) = (data := Dataset("log-v0")).vector_steps(data.task(()))
+    assert step.mask[:, 0].tolist() == [[1, 1, 0], [0, 0, 1], [0, 0, 1], [1, 0, 0], [1, 1, 1]]
 
 
 @pytest.mark.parametrize("cell", ["0|1", None, "0, 2"])

@@ -17,7 +17,7 @@ from fractile.agents.couplings import Coupling
 from fractile.agents.episode_stats import EpisodeStats
 from fractile.agents.faults import Fault
 from fractile.agents.learner import Learner, LearnerState
-from fractile.maths.randomness import Stream
+from fractile.maths.randomness import KeySequence
 from fractile.maths.schedules import Count, UpdateSchedule
 from fractile.networks.architecture import Params, Tree
 from fractile.replay.readers import Batch
@@ -25,9 +25,9 @@ from fractile.replay.replay import Replay, ReplayState
 from fractile.replay.ring import Slots
 from fractile.seeds import derived_seed
 from fractile.spaces.task import Task
-from fractile.timestep import Played, Tick
+from fractile.timestep import Action, VectorStep
 
-HELD_OUT = "held_out"  # The name of a replay that no learner learns from, and that the log's losses are checked on.
+HELD_OUT = "held_out"  # The replay that holds validation data. No learner trains on it.
 
 
 class AgentState(NamedTuple):
@@ -41,7 +41,7 @@ class AgentState(NamedTuple):
 
 
 class Feed(NamedTuple):
-    """Whose play a replay stores, and until when."""
+    """The actor whose experience a replay stores, and the last step that it stores."""
 
     actor: str
     last_step: int | None = None
@@ -59,13 +59,13 @@ class LearnerData(NamedTuple):
     """What a learner learns from."""
 
     shares: tuple[BatchShare, ...]
-    other: str | None = None  # A learner that its target and its loss terms can read.
-    repeats: int = 1  # Its updates for each of the agent's.
+    other: str | None = None  # A learner whose forward passes its target and loss terms can read.
+    repeats: int = 1  # Gradient steps for each update of the agent.
 
 
 @dataclass(frozen=True, eq=False)
 class PureAgent:
-    """Each actor plays `envs` lanes with the weights of the learner of its name. Only the first one's steps count."""
+    """Each actor steps `envs` environments with its learner's weights. Only the first actor's steps are counted."""
 
     task: Task
     envs: int
@@ -76,10 +76,10 @@ class PureAgent:
     replays: dict[str, Replay]
     feeds: dict[str, Feed]
     couplings: tuple[Coupling, ...] = ()
-    checks_slots: bool = False  # For a sampler that may give one where no transition starts.
+    checks_slots: bool = False  # Validate the sampled slots, as a user's sampler needs.
 
     @property
-    def lanes(self) -> int:
+    def num_envs(self) -> int:
         return self.envs * len(self.actors)
 
     @property
@@ -90,7 +90,7 @@ class PureAgent:
         return {name: learner.architecture.init(derived_seed(seed, name)) for name, learner in self.learners.items()}
 
     def init(self, seed: int, params: dict[str, Params], fresh: Callable[..., AgentState] | None = None) -> AgentState:
-        """`fresh` is the method of that name, where it is compiled already."""
+        """`fresh` is a compiled version of `self.fresh`, if the caller has one."""
         terms = {name: learner.terms.init(derived_seed(seed, name, "terms")) for name, learner in self.learners.items()}
         return (fresh or jax.jit(self.fresh))(np.uint32(derived_seed(seed)), params, terms)
 
@@ -100,35 +100,37 @@ class PureAgent:
         return AgentState(seed, zero, zero, learners, replays, EpisodeStats.empty(self.envs), Fault(zero, zero))
 
     def start_episodes(self) -> EpisodeState:
-        """For all the lanes. An actor with no stock leaves another's as it is."""
-        return max((actor.start(self.lanes) for actor in self.actors.values()), key=lambda own: bool(own.stock))
+        """The initial episode state of all environments. It has a stock if any actor needs one."""
+        return max((actor.start(self.num_envs) for actor in self.actors.values()), key=lambda own: bool(own.stock))
 
     def acting_params(self, state: AgentState) -> dict[str, Params]:
         return {name: state.learners[name].params for name in self.actors}
 
     def act(
-        self, params: dict[str, Params], episodes: EpisodeState, tick: Tick, stream: Stream
-    ) -> tuple[EpisodeState, Played]:
-        """The stream's counter is the step count."""
+        self, params: dict[str, Params], episodes: EpisodeState, step: VectorStep, rng: KeySequence
+    ) -> tuple[EpisodeState, Action]:
+        """The actions of all environments. The counter of `rng` is the step count."""
         played = []
         for name, actor in self.actors.items():
-            before, own = self._lanes_of(name, (episodes, tick))
-            after, _, action = actor.act(params[name], before, own, stream.within(name))
+            before, own = self._envs_of(name, (episodes, step))
+            after, _, action = actor.act(params[name], before, own, rng.within(name))
             played.append((after._replace(stock=after.stock or before.stock), action))
         return _joined(played)
 
-    def last_action(self, params: dict[str, Params], episodes: EpisodeState, tick: Tick, stream: Stream) -> Played:
-        """What would be played where the step led, even if an episode ended there. `episodes` is from before it."""
-        reached = Tick.showing(tick.next_obs, tick.next_mask, None, tick.reward)
-        return self.act(params, episodes, reached, stream.within("last"))[1]
+    def last_action(
+        self, params: dict[str, Params], episodes: EpisodeState, step: VectorStep, rng: KeySequence
+    ) -> Action:
+        """The policy's action at `next_obs`, even where the episode ended. `episodes` is from before the step."""
+        reached = VectorStep.showing(step.next_obs, step.next_mask, None, step.reward)
+        return self.act(params, episodes, reached, rng.within("last"))[1]
 
-    def observe(self, state: AgentState, tick: Tick, action: Played, last_action: Played | None) -> AgentState:
-        """Stores a tick, with the actions chosen at its observations. The loop counts the steps."""
+    def observe(self, state: AgentState, step: VectorStep, action: Action, last_action: Action | None) -> AgentState:
+        """Stores a vector step, with the actions chosen at its observations. The loop counts the steps."""
         if last_action is None:
             last_action = jnp.full_like(action, self.task.actions.unknown)
         replays = dict(state.replays)
         for name, feed in self.feeds.items():
-            own, *actions = self._lanes_of(feed.actor, (tick, action, last_action))
+            own, *actions = self._envs_of(feed.actor, (step, action, last_action))
             if feed.last_step is not None:
                 is_open = state.steps <= feed.last_step
                 own = own._replace(stepped=own.stepped & is_open, restarted=own.restarted & is_open)
@@ -137,52 +139,50 @@ class PureAgent:
             )
         return state._replace(
             replays=replays,
-            episode_stats=state.episode_stats.observed(self._lanes_of(next(iter(self.actors)), tick)),
-            fault=state.fault.checked(state.steps, self.task, tick),
+            episode_stats=state.episode_stats.observed(self._envs_of(next(iter(self.actors)), step)),
+            fault=state.fault.checked(state.steps, self.task, step),
         )
 
     def catch_up(self, state: AgentState) -> AgentState:
-        """Makes the updates that the step count calls for."""
+        """Runs the updates that are due at this step count."""
         due = self.schedule.updates_due(state.steps)
         return lax.while_loop(lambda state: state.updates < due, self.update, state)
 
     def update(self, state: AgentState) -> AgentState:
-        """Each learner first learns from the others as they were before any changed, and then makes its repeats."""
+        """One update of every learner, against the others' weights from before it, and then any extra ones."""
         for coupling in self.couplings:
             state = state._replace(learners=coupling.before_update(state.updates, state.learners))
         before = state
         for name in self.learners:
-            state = self._learn(name, 0, Stream(state.seed, state.updates), before, state)
+            state = self._learn(name, 0, KeySequence(state.seed, state.updates), before, state)
         for name, data in self.data.items():
             if data.repeats > 1:
                 state = lax.fori_loop(1, data.repeats, partial(self._repeat, name), state)
         return state._replace(updates=state.updates + 1)
 
-    def sample(self, name: str, state: AgentState, stream: Stream) -> tuple[Batch, list[tuple[Batch, Slots]]]:
-        """Also each share. The key does not depend on the learner, so the same shares give the same transitions."""
+    def sample(self, name: str, state: AgentState, rng: KeySequence) -> tuple[Batch, list[tuple[Batch, Slots]]]:
+        """A batch, and its part from each replay. Learners with the same replays and sizes get the same transitions."""
         shares, elapsed_steps = [], self.schedule.steps_after_warmup(state.updates)
         reader = self.learners[name].reader_for(state.learners[name])
         for share in self.data[name].shares:
-            replay, held, key = self.replays[share.replay], state.replays[share.replay], stream.key(share.replay)
+            replay, held, key = self.replays[share.replay], state.replays[share.replay], rng.key(share.replay)
             drawn, weights = replay.sample(held, key, reader.draws(share.size), elapsed_steps)
-            shares.append((replay.batch(held, reader, drawn, weights, stream.within(share.replay).key("n")), drawn))
+            shares.append((replay.batch(held, reader, drawn, weights, rng.within(share.replay).key("n")), drawn))
         return _joined([batch for batch, _ in shares]), shares
 
     def other_context(self, name: str, state: AgentState, batch: Batch, clock: Clock) -> Context | None:
         if (other := self.data[name].other) is None:
             return None
-        return self.learners[other].context(
-            state.learners[other], batch, clock._replace(stream=clock.stream.within("other"))
-        )
+        return self.learners[other].context(state.learners[other], batch, clock._replace(rng=clock.rng.within("other")))
 
     def _repeat(self, name: str, index: Array, state: AgentState) -> AgentState:
-        stream = Stream(state.seed, state.updates * self.data[name].repeats + index, "extra")
-        return self._learn(name, index, stream, state, state)
+        rng = KeySequence(state.seed, state.updates * self.data[name].repeats + index, "extra")
+        return self._learn(name, index, rng, state, state)
 
-    def _learn(self, name: str, repeat: Count, stream: Stream, before: AgentState, state: AgentState) -> AgentState:
+    def _learn(self, name: str, repeat: Count, rng: KeySequence, before: AgentState, state: AgentState) -> AgentState:
         data, updates, current = self.data[name], state.updates, state.learners[name]
-        batch, shares = self.sample(name, before, stream)
-        clock = Clock(stream.within(name), self.schedule.steps_after_warmup(updates), updates * data.repeats + repeat)
+        batch, shares = self.sample(name, before, rng)
+        clock = Clock(rng.within(name), self.schedule.steps_after_warmup(updates), updates * data.repeats + repeat)
         tied = {key: array for coupling in self.couplings for key, array in coupling.tied(name, state.learners).items()}
         other = self.other_context(name, before, batch, clock)
         learned, result = self.learners[name].update(current, batch, clock, other, tied)
@@ -206,15 +206,15 @@ class PureAgent:
         fault = fault.noted(state.steps, diverged=~result.finite)
         return state._replace(learners=state.learners | {name: learned}, replays=replays, fault=fault)
 
-    def _with_hooks(self, name: str, before: AgentState, held: ReplayState, tick: Tick) -> ReplayState:
+    def _with_hooks(self, name: str, before: AgentState, held: ReplayState, step: VectorStep) -> ReplayState:
         columns, cursor = dict(held.columns), before.replays[name].cursor
         for own, learner in self.learners.items():
             for hook in learner.hooks:
                 network = learner.architecture.bind(before.learners[own].params)
-                columns |= hook.written(network, self.replays[name].ring, columns, cursor, tick)
+                columns |= hook.written(network, self.replays[name].ring, columns, cursor, step)
         return held._replace(columns=columns)
 
-    def _lanes_of(self, actor: str, tree: Tree) -> Tree:
+    def _envs_of(self, actor: str, tree: Tree) -> Tree:
         start = self.envs * list(self.actors).index(actor)
         return jax.tree.map(partial(lax.slice_in_dim, start_index=start, limit_index=start + self.envs), tree)
 

@@ -11,18 +11,18 @@ from jaxtyping import Float
 
 from fractile.agents.forward import Pass
 from fractile.maths.atoms import Atoms, backup
-from fractile.maths.randomness import Stream
+from fractile.maths.randomness import KeySequence
 from fractile.maths.risk import Risk
 from fractile.maths.schedules import Count
 from fractile.replay.readers import Batch
 
 
 class Clock(NamedTuple):
-    """When a learner's update happens."""
+    """The random keys and the counters of one update."""
 
-    stream: Stream
+    rng: KeySequence
     elapsed_steps: Count  # Since warm-up ended.
-    updates: Count = 0  # That this learner has made before.
+    updates: Count = 0  # This learner's earlier updates.
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Context:
     other: "Context | None"  # Another learner on the same batch, held constant.
     _clock: Clock
     _target_rule: Callable[["Context"], Atoms]
-    _hook_results: tuple[Callable[[], Array] | None, ...] = ()  # Of the online network, from each hook's `attach`.
+    _hook_results: tuple[Callable[[], Array] | None, ...] = ()  # From `Hook.attach`, for the online network.
 
     @property
     def risk(self) -> Risk:
@@ -45,7 +45,7 @@ class Context:
 
     @property
     def reward_unit(self) -> Float[Array, ""]:
-        """What a reward or a value of 1 here is in the environment's rewards."""
+        """The reward scale: learned values times this are in the environment's units."""
         return self.online.network.scales.reward_unit()
 
     @property
@@ -60,7 +60,7 @@ class Context:
 
     def key(self, name: str) -> Array:
         """A random key, which differs for each name, update, learner and seed."""
-        return self._clock.stream.within("own").key(name)
+        return self._clock.rng.within("own").key(name)
 
     def backup(self, following: Atoms) -> Atoms:
         """The reward, plus the discount times atoms with the axes (batch, atom)."""

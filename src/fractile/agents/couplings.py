@@ -14,17 +14,17 @@ Learners = dict[str, LearnerState]
 
 
 class Coupling:
-    """`updates` counts the agent's updates before this one."""
+    """A link between learners. `updates` is the number of the agent's earlier updates."""
 
     def before_update(self, updates: Array, learners: Learners) -> Learners:
         return learners
 
     def tied(self, learner: str, learners: Learners) -> Params:
-        """The arrays that a learner takes over in its update. Those named before it have made theirs."""
+        """The arrays that a learner copies in its update. Earlier learners have already been updated."""
         return {}
 
     def kept(self, learner: str, updates: Array, before: LearnerState, after: LearnerState) -> LearnerState:
-        """What stands of a learner's update."""
+        """The learner's state after the update. A coupling may undo the update."""
         return after
 
 

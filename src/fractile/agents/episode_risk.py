@@ -14,7 +14,7 @@ from fractile.agents.hooks import Hook
 from fractile.maths.atoms import chosen
 from fractile.maths.choice import best_score
 from fractile.maths.loss import Loss
-from fractile.maths.randomness import Stream
+from fractile.maths.randomness import KeySequence
 from fractile.networks.network import Network
 from fractile.replay.readers import Batch
 from fractile.timestep import StockInput
@@ -28,13 +28,13 @@ class StockAugmentation(Hook):
         seen = batch.first_reward, returns, place.ended, (batch.obs, batch.mask), place.steps == 0
         return replace(network, stock=stock.observed(*seen))
 
-    def prepared(self, network: Network, batch: Batch, stream: Stream) -> Batch:
-        """At fresh thresholds. With no discount, a time limit is part of the task, so it ends the return too."""
+    def prepared(self, network: Network, batch: Batch, rng: KeySequence) -> Batch:
+        """Relabels the batch with new thresholds. With gamma = 1, a time limit counts as terminal."""
         stock = network.stock
         assert stock is not None and batch.place is not None
         gamma, (so_far, steps, next_steps, ended) = jnp.float32(stock.gamma), batch.place
-        now = stock.at(so_far - stock.thresholds(stream.key("stocks"), len(so_far)), steps, gamma**steps)
-        surplus = (now.surplus + batch.reward) / gamma ** (next_steps - steps)  # Not clipped, so that the two agree.
+        now = stock.at(so_far - stock.thresholds(rng.key("stocks"), len(so_far)), steps, gamma**steps)
+        surplus = (now.surplus + batch.reward) / gamma ** (next_steps - steps)  # Unclipped, as the final utility is.
         discount = jnp.where(ended, 0, batch.discount) if stock.gamma == 1 else batch.discount
         return batch._replace(
             stock=now, next_stock=StockInput(surplus, next_steps.astype(jnp.float32)), discount=discount
@@ -46,7 +46,7 @@ class UtilityDifference:
     """Fits each critic's expected utility to its own Bellman backup."""
 
     double: bool = False
-    weight: float = 50.0  # The torso must serve the choice of actions first, and a quantile loss is a sum of many.
+    weight: float = 50.0  # Large, so that it outweighs the quantile loss, which is a sum over many quantiles.
 
     def __call__(self, context: Context) -> dict[str, Loss]:
         batch, network, following = context.batch, context.online.network, context.target_next
@@ -60,7 +60,7 @@ class UtilityDifference:
             expected, outputs = critic.expected_utility, chosen(critic.utility_outputs, index)
             error = stop_gradient(chosen(expected, index) - target)
             best = best_score(expected, batch.mask) if expected.shape[1] > 1 else expected[:, 0]
-            # The error goes straight to the outputs, as in logistic regression. Through the link it would vanish.
+            # Apply the error to the logits, as in logistic regression. Through the link its gradient would vanish.
             losses = error**2 / 2 + error * (outputs - stop_gradient(outputs))
             total += stop_gradient(utility.importance(best)) * losses
         return {"worth": Loss(total, self.weight, td=True)}

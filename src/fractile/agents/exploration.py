@@ -1,4 +1,4 @@
-"""Exploration: from a network's pass on what the environments show to the actions played in training."""
+"""Exploration: from a forward pass to the actions that are played in training."""
 
 import abc
 from dataclasses import dataclass
@@ -13,23 +13,23 @@ from fractile.agents.selectors import LearnedActor
 from fractile.maths.choice import greedy, information_ratio
 from fractile.maths.randomness import held, normal, uniform
 from fractile.maths.schedules import Count, Linear
-from fractile.timestep import Played, choose_lanes
+from fractile.timestep import Action, where_rows
 
-_LANES_FOR_A_SLOW_ONE = 4
+_ENVS_PER_HELD_NOISE = 4
 _HOLDS_IN_A_TURN = 32
 
 
 class Exploration(abc.ABC):
     @abc.abstractmethod
-    def __call__(self, forward: Pass, key: Array, elapsed_steps: Count) -> Played:
+    def __call__(self, forward: Pass, key: Array, elapsed_steps: Count) -> Action:
         """A legal action for each environment. `elapsed_steps` counts from the end of warm-up."""
 
-    def in_warmup(self, forward: Pass, key: Array) -> Played:
+    def in_warmup(self, forward: Pass, key: Array) -> Action:
         """Uniform over the legal actions."""
         return _random(forward, key)[1]
 
     def metrics(self, elapsed_steps: Count) -> dict[str, Float[Array, ""]]:
-        """What the log says of it."""
+        """Values for the log."""
         return {}
 
 
@@ -37,9 +37,9 @@ class Exploration(abc.ABC):
 class EpsilonGreedy(Exploration):
     epsilon: Linear
 
-    def __call__(self, forward: Pass, key: Array, elapsed_steps: Count) -> Played:
+    def __call__(self, forward: Pass, key: Array, elapsed_steps: Count) -> Action:
         draws, random = _random(forward, key)
-        return choose_lanes(draws < self.epsilon(elapsed_steps), random, forward.best_action(), jnp)
+        return where_rows(draws < self.epsilon(elapsed_steps), random, forward.best_action(), jnp)
 
     def metrics(self, elapsed_steps: Count) -> dict[str, Float[Array, ""]]:
         return {"epsilon": self.epsilon(elapsed_steps)}
@@ -51,7 +51,7 @@ class InformationDirected(Exploration):
 
     confidence: float
 
-    def __call__(self, forward: Pass, key: Array, elapsed_steps: Count) -> Int[Array, " lane"]:
+    def __call__(self, forward: Pass, key: Array, elapsed_steps: Count) -> Int[Array, " env"]:
         variance = forward.atoms("choose").variance()
         return greedy(-information_ratio(forward.members, variance, forward.mask, self.confidence), forward.mask)
 
@@ -61,33 +61,33 @@ class InformationDirected(Exploration):
 
 @dataclass(frozen=True)
 class ActorNoise(Exploration):
-    """Draws from the learned actor, and in some lanes with noise that it holds for some steps.
+    """Samples from the learned actor. In a quarter of the environments the noise is held for several steps.
 
-    Fresh noise at each step cancels itself, and never reaches a far goal. Held noise alone topples a robot.
+    Independent noise averages out and never reaches a far goal, and held noise alone makes a robot fall.
     """
 
     held_steps: int
 
-    def __call__(self, forward: Pass, key: Array, elapsed_steps: Count) -> Played:
+    def __call__(self, forward: Pass, key: Array, elapsed_steps: Count) -> Action:
         actor = forward.network.selector
         assert isinstance(actor, LearnedActor)
         return actor.distribution(forward).sample(self._noise(forward, key, actor.actions.width)).action
 
-    def in_warmup(self, forward: Pass, key: Array) -> Played:
+    def in_warmup(self, forward: Pass, key: Array) -> Action:
         actions = forward.network.actions
         uniforms = (1 + lax.erf(self._noise(forward, key, actions.random_size) * 0.5**0.5)) / 2
         return actions.random(uniforms, forward.mask, jnp)
 
-    def _noise(self, forward: Pass, key: Array, width: int) -> Float[Array, "lane dimension"]:
-        """Lanes take turns where their number is no multiple of four, so a quarter of the steps hold it with any."""
-        assert forward.stream is not None
+    def _noise(self, forward: Pass, key: Array, width: int) -> Float[Array, "env dimension"]:
+        """The environments that hold their noise rotate, so the share is a quarter for any number of them."""
+        assert forward.rng is not None
         shape = len(forward.obs[0]), width
-        turn = forward.stream.counter // (shape[0] * self.held_steps * _HOLDS_IN_A_TURN)
-        is_slow = (np.arange(shape[0])[:, None] + turn * shape[0]) % _LANES_FOR_A_SLOW_ONE == 0
+        turn = forward.rng.counter // (shape[0] * self.held_steps * _HOLDS_IN_A_TURN)
+        is_slow = (np.arange(shape[0])[:, None] + turn * shape[0]) % _ENVS_PER_HELD_NOISE == 0
         return jnp.where(is_slow, normal(held(key, shape[0] * self.held_steps), shape), normal(key, shape))
 
 
-def _random(forward: Pass, key: Array) -> tuple[Float[Array, " lane"], Played]:
+def _random(forward: Pass, key: Array) -> tuple[Float[Array, " env"], Action]:
     """A uniform number and a random legal action for each environment."""
     actions = forward.network.actions
     uniforms = uniform(key, (len(forward.obs[0]), 1 + actions.random_size))

@@ -1,4 +1,4 @@
-"""The first thing that went wrong inside compiled code, kept until the host looks."""
+"""The first error inside compiled code, recorded there and raised later on the host."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from jaxtyping import Bool, Int
 from fractile.errors import FractileError
 from fractile.spaces.observations import Leaf
 from fractile.spaces.task import Task
-from fractile.timestep import Tick
+from fractile.timestep import VectorStep
 
 _MESSAGES = {
     "reward": "The environment paid a reward that is NaN or infinite at step {step}. Fix its rewards.",
@@ -29,7 +29,7 @@ _MESSAGES = {
 
 
 class Diverged(FractileError):
-    """Its message lacks the cause, which the trainer adds."""
+    """A loss that is not finite. The trainer adds the likely cause to the message."""
 
 
 def fault_error(kind: str, step: int | str, leaf: Leaf | None = None) -> FractileError:
@@ -37,7 +37,7 @@ def fault_error(kind: str, step: int | str, leaf: Leaf | None = None) -> Fractil
 
 
 class Fault(NamedTuple):
-    code: Int[Array, ""]  # 0 for none. Otherwise it holds the message's place and the index of the leaf at fault.
+    code: Int[Array, ""]  # 0 for no error. Otherwise it encodes the message and the observation's leaf.
     step: Int[Array, ""]
 
     def noted(self, step: Array, leaf: Array | int = 0, **happened: Bool[Array, ""]) -> "Fault":
@@ -46,21 +46,24 @@ class Fault(NamedTuple):
             code = jnp.where((code == 0) & flag, 1 + list(_MESSAGES).index(kind) + len(_MESSAGES) * leaf, code)
         return Fault(code, jnp.where(self.code == 0, step, self.step))
 
-    def checked(self, step: Array, task: Task, tick: Tick) -> "Fault":
-        """After a look at a tick."""
+    def checked(self, step: Array, task: Task, vector_step: VectorStep) -> "Fault":
+        """Records the first invalid reward, observation or mask in a vector step."""
         fault, moved = (
-            self.noted(step, reward=~jnp.all(jnp.isfinite(tick.reward))),
-            jnp.tile(tick.stepped | tick.restarted, 2),
+            self.noted(step, reward=~jnp.all(jnp.isfinite(vector_step.reward))),
+            jnp.tile(vector_step.stepped | vector_step.restarted, 2),
         )
-        if tick.misfit is not None:
-            fault = fault.noted(step, mask_values=tick.misfit.min() < 0)
-            fault = fault.noted(step, tick.misfit.max() - 1, misfit=tick.misfit.max() > 0)
-        for index, (leaf, *frames) in enumerate(zip(task.observations.leaves, tick.next_obs, tick.obs)):
+        if vector_step.misfit is not None:
+            fault = fault.noted(step, mask_values=vector_step.misfit.min() < 0)
+            fault = fault.noted(step, vector_step.misfit.max() - 1, misfit=vector_step.misfit.max() > 0)
+        for index, (leaf, *frames) in enumerate(zip(task.observations.leaves, vector_step.next_obs, vector_step.obs)):
             if (invalid := leaf.is_invalid(jnp.concatenate(frames), jnp)) is not None:
                 fault = fault.noted(step, index, observation=jnp.any(invalid & moved))
         if task.masked:
             fault = fault.noted(
-                step, mask=jnp.any(~tick.mask.any(axis=1) & (tick.restarted | (tick.stepped & ~tick.ended)))
+                step,
+                mask=jnp.any(
+                    ~vector_step.mask.any(axis=1) & (vector_step.restarted | (vector_step.stepped & ~vector_step.ended))
+                ),
             )
         return fault
 
@@ -70,13 +73,13 @@ class Fault(NamedTuple):
             raise fault_error(list(_MESSAGES)[place], int(self.step), task.observations.leaves[leaf])
 
 
-def check_lanes(task: Task, tick: Tick, live: Bool[np.ndarray, " lane"], step: str) -> None:
-    """The same checks on the host, of the lanes that are about to act."""
-    if tick.misfit is not None and (misfits := tick.misfit[live & (tick.misfit != 0)]).size:
+def check_step(task: Task, vector_step: VectorStep, live: Bool[np.ndarray, " env"], step: str) -> None:
+    """The checks of `Fault.checked` on the host, for the environments that are about to act."""
+    if vector_step.misfit is not None and (misfits := vector_step.misfit[live & (vector_step.misfit != 0)]).size:
         raise fault_error(
             "misfit" if misfits[0] > 0 else "mask_values", step, task.observations.leaves[max(misfits[0] - 1, 0)]
         )
-    if tick.mask is not None and (live & ~tick.mask.any(axis=1)).any():
+    if vector_step.mask is not None and (live & ~vector_step.mask.any(axis=1)).any():
         raise fault_error("mask", step)
-    if invalid := task.observations.first_invalid(tuple(leaf[live] for leaf in tick.obs)):
+    if invalid := task.observations.first_invalid(tuple(leaf[live] for leaf in vector_step.obs)):
         raise fault_error("observation", step, invalid)

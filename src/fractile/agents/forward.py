@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 
 from fractile.maths.atoms import Atoms, chosen
 from fractile.maths.choice import Mask, Scores, best_score, legal_only
-from fractile.maths.randomness import Stream
+from fractile.maths.randomness import KeySequence
 from fractile.maths.risk import Blended, Distortion, Risk
 from fractile.maths.truncation import pooled
 from fractile.maths.value_transform import Transform
@@ -20,14 +20,14 @@ from fractile.networks.heads import Head
 from fractile.networks.network import Network
 from fractile.networks.torsos import Features
 from fractile.networks.utility_head import UtilityHead
-from fractile.timestep import Inputs, Leaves, Played
+from fractile.timestep import Action, Inputs, Leaves
 
-_TIE_BREAK = 1e-3  # The mean's share in an episode's score. It decides where the threshold is safe or out of reach.
+_TIE_BREAK = 1e-3  # Weight of the mean beside the expected utility. It decides where the utility is flat.
 
 
 @dataclass(eq=False)
 class Pass:
-    """Values are in the learner's own units. With no stream it is deterministic, as a policy is.
+    """A forward pass. Values are in the learner's own units. Without `rng` it is deterministic, as a policy is.
 
     The action axis lists all actions. Where those are too many, it holds one: `evaluated_action`.
     """
@@ -35,9 +35,9 @@ class Pass:
     network: Network
     inputs: Inputs
     risk: Risk
-    stream: Stream | None
-    proposer: "Pass | None" = None  # The pass whose quantile levels this one uses, where that is another.
-    features_from: Callable[[], Features] | None = None  # Where they depend on the steps before.
+    rng: KeySequence | None
+    proposer: "Pass | None" = None  # The pass that supplies the quantile levels, if this one does not.
+    features_from: Callable[[], Features] | None = None  # Set for a recurrent network, which unrolls a sequence.
 
     @property
     def obs(self) -> Leaves:
@@ -64,12 +64,12 @@ class Pass:
 
     @cached_property
     def members(self) -> Float[Array, "member batch action"]:
-        """Of the ensemble that guides exploration."""
+        """The action values of each member of the exploration ensemble."""
         return self.network.members(self.obs, self.features)
 
     @cached_property
     def candidates(self) -> Mask:
-        """The legal actions. With a model of a dataset's behaviour, only those of them that it supports."""
+        """The mask of legal actions. With a dataset, only of those that its behaviour policy supports."""
         return self.candidates_within(self.mask)
 
     def candidates_within(self, mask: Mask) -> Mask:
@@ -77,7 +77,7 @@ class Pass:
         return mask if behaviour is None else behaviour.supported(self.obs, self.features, mask)
 
     @cached_property
-    def evaluated_action(self) -> Played:
+    def evaluated_action(self) -> Action:
         return self.best_action() if self.inputs.action is None else self.inputs.action
 
     @cached_property
@@ -90,8 +90,8 @@ class Pass:
         return None if self.network.offset is None else stop_gradient(self.network.offset.value(self.features))
 
     def key(self, name: str) -> Array:
-        assert self.stream is not None
-        return self.stream.key(name)
+        assert self.rng is not None
+        return self.rng.key(name)
 
     def atoms(self, purpose: str = "predict") -> Atoms:
         """Each action's return distribution, with the axes (batch, action, atom)."""
@@ -114,35 +114,35 @@ class Pass:
         return legal_only(self.scores(), self.network.actions.axis_mask(self.candidates))
 
     def best_of(self, values: Scores) -> Float[Array, " batch"]:
-        """The highest among the candidates."""
+        """The maximum of `values` over the candidate actions."""
         return best_score(values, self.network.actions.axis_mask(self.candidates))
 
-    def best_action(self) -> Played:
+    def best_action(self) -> Action:
         return self.network.selector.best_action(self)
 
-    def critics(self, action: Played) -> tuple[list["HeadPass"], Int[Array, " batch"]]:
+    def critics(self, action: Action) -> tuple[list["HeadPass"], Int[Array, " batch"]]:
         """Each critic's pass, and the index of these actions on its action axis."""
         return self.network.critic.at(self, action)
 
-    def atoms_of(self, action: Played, purpose: str = "predict") -> Atoms:
+    def atoms_of(self, action: Action, purpose: str = "predict") -> Atoms:
         """The return distribution of these actions, with the axes (batch, atom)."""
         critics, index = self.critics(action)
         return pooled([critic.atoms(purpose).of(index) for critic in critics])
 
-    def scores_of(self, action: Played) -> Float[Array, " batch"]:
+    def scores_of(self, action: Action) -> Float[Array, " batch"]:
         critics, index = self.critics(action)
         return _mean([chosen(critic.scores(), index) for critic in critics])
 
-    def expected_utility_of(self, action: Played) -> Float[Array, " batch"]:
+    def expected_utility_of(self, action: Action) -> Float[Array, " batch"]:
         critics, index = self.critics(action)
         return _mean([chosen(critic.expected_utility, index) for critic in critics])
 
-    def evaluating(self, action: Played) -> "Pass":
-        """A pass whose action axis holds these actions, among others or alone."""
+    def evaluating(self, action: Action) -> "Pass":
+        """The same pass, with these actions on its action axis."""
         return replace(self, inputs=self.inputs._replace(action=action), features_from=lambda: self.features)
 
     def in_rewards(self, values: Float[Array, "rows *rest"]) -> Float[Array, "rows *rest"]:
-        """Returns from these observations, from the learner's own units to the environment's."""
+        """Converts returns from the learner's own units to the environment's."""
         return self.shifted(values * self.network.scales.reward_unit(), 1)
 
     def atoms_in_rewards(self) -> Atoms:
@@ -159,23 +159,23 @@ class Pass:
         head: Head,
         utility: UtilityHead | None,
         features: Features,
-        stream: Stream | None,
+        rng: KeySequence | None,
         proposer: "HeadPass | None" = None,
         rows: int | None = None,
     ) -> "HeadPass":
-        """With `rows`, the features have a row for each action at each of so many observations."""
-        return HeadPass(self, head.through(self.transform), utility, features, stream, proposer, rows)
+        """With `rows`, `features` has one row for each pair of `rows` observations and all actions."""
+        return HeadPass(self, head.through(self.transform), utility, features, rng, proposer, rows)
 
 
 @dataclass(eq=False)
 class HeadPass:
-    """One critic's head on its features. They may be of only the first observations of the batch."""
+    """The forward pass of one critic's head. `features` may cover only the first rows of the batch."""
 
     forward: Pass
     head: Head
     utility: UtilityHead | None
     features: Features
-    stream: Stream | None
+    rng: KeySequence | None
     proposer: "HeadPass | None"
     rows: int | None
     _levels: dict[str, Any] = field(default_factory=dict, init=False)
@@ -183,10 +183,10 @@ class HeadPass:
     def levels(self, purpose: str) -> Any:
         if self.proposer is not None:
             return self.proposer.levels(purpose)
-        if self.stream is None:
+        if self.rng is None:
             return self.head.levels(self.features, None, "policy")
         if purpose not in self._levels:
-            self._levels[purpose] = self.head.levels(self.features, self.stream.key(purpose), purpose)
+            self._levels[purpose] = self.head.levels(self.features, self.rng.key(purpose), purpose)
         return self._levels[purpose]
 
     def atoms(self, purpose: str = "predict") -> Atoms:
@@ -215,7 +215,7 @@ class HeadPass:
 
     @cached_property
     def expected_utility(self) -> Scores:
-        """Of the episode's end, in the stock's unit."""
+        """Each action's expected utility of the whole episode's return, in the stock's unit."""
         stock, tracked, outputs = self.forward.network.stock, self.forward.inputs.stock, self.utility_outputs
         assert self.utility is not None and stock is not None and tracked is not None
         return self.utility.expected(outputs, tracked.surplus[: len(outputs)] / stock.unit())
@@ -228,13 +228,13 @@ class MemberPass(Pass):
     """One member of a pass's exploration ensemble, as a network that has one atom."""
 
     def __init__(self, whole: Pass, values: Scores) -> None:
-        super().__init__(whole.network, whole.inputs, whole.risk, whole.stream)
+        super().__init__(whole.network, whole.inputs, whole.risk, whole.rng)
         self.features, self._values = whole.features, values
 
     def atoms(self, purpose: str = "predict") -> Atoms:
         return Atoms.equal(self._values[:, :, None])
 
-    def atoms_of(self, action: Played, purpose: str = "predict") -> Atoms:
+    def atoms_of(self, action: Action, purpose: str = "predict") -> Atoms:
         return self.atoms().of(action)
 
     def means(self, purpose: str = "predict") -> Scores:

@@ -5,30 +5,30 @@ from collections.abc import Callable
 from jax import Array
 
 from fractile.agents.forward import Pass
-from fractile.maths.randomness import Stream
+from fractile.maths.randomness import KeySequence
 from fractile.networks.network import Network
 from fractile.replay.readers import Batch
 from fractile.replay.ring import Columns, Cursor, Ring
-from fractile.timestep import Tick
+from fractile.timestep import VectorStep
 
 
 class Hook:
     def observed(self, network: Network, batch: Batch) -> Network:
-        """With running statistics that have seen this batch."""
+        """The network, with its running statistics updated by this batch."""
         return network
 
-    def prepared(self, network: Network, batch: Batch, stream: Stream) -> Batch:
-        """The batch as the passes read it."""
+    def prepared(self, network: Network, batch: Batch, rng: KeySequence) -> Batch:
+        """The batch, with any further inputs that the forward passes need."""
         return batch
 
     def attach(self, now: Pass, following: Pass, batch: Batch) -> Callable[[], Array] | None:
-        """May give one network's two passes their features. What the result computes is passed to `updated`."""
+        """May supply the features of a network's two passes. The returned function's result goes to `updated`."""
         return None
 
     def updated(self, columns: Columns, batch: Batch, result: Array) -> Columns:
-        """The replay's columns that change once this batch from it has been learned from."""
+        """The replay columns to overwrite after an update on this batch."""
         return {}
 
-    def written(self, network: Network, ring: Ring, columns: Columns, before: Cursor, tick: Tick) -> Columns:
-        """The replay's columns that change once a tick has been stored."""
+    def written(self, network: Network, ring: Ring, columns: Columns, before: Cursor, step: VectorStep) -> Columns:
+        """The replay columns to overwrite after a vector step has been stored."""
         return {}

@@ -41,7 +41,7 @@ class LearnerState(NamedTuple):
 class UpdateResult(NamedTuple):
     priorities: Float[Array, " batch"]
     finite: Bool[Array, ""]
-    of_hooks: tuple[Array | None, ...]  # For each one's `updated`.
+    of_hooks: tuple[Array | None, ...]  # Passed to each hook's `updated`.
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ class Learner:
     optimizers: dict[Role, Optimizer]
     target_update: TargetUpdate | None  # None: the online network is its own target.
     td_weight: float = 1.0
-    # From the online passes, now and next, to those whose levels the target network's two passes use.
+    # Picks the online passes that supply the quantile levels of the target network's two passes, as in FQF.
     proposers: Callable[[Pass, Pass], tuple[Pass | None, Pass | None]] = lambda *_: (None, None)
     hooks: tuple[Hook, ...] = ()
     risk_ramp_steps: int = 0
@@ -69,14 +69,14 @@ class Learner:
         )
 
     def reader_for(self, state: LearnerState) -> NStepReader:
-        """A longer window would charge an action with the far penalty of a random one that followed it."""
+        """After an outlier penalty it uses 1-step returns: n-step ones would blame an action for later exploration."""
         return replace(self.reader, one_step=self.architecture.bind(state.params).scales.has_far_penalty())
 
     def update(
         self, state: LearnerState, batch: Batch, clock: Clock, other: Context | None = None, tied: Params | None = None
     ) -> tuple[LearnerState, UpdateResult]:
-        """One step of learning. `tied` holds arrays that the network takes over from another."""
-        # 1. Read the batch, and let the running scales see it.
+        """One gradient step. `tied` holds arrays that are copied from another learner."""
+        # 1. Update the running statistics with the batch.
         network = self.architecture.bind(state.params).observed(batch.obs, batch.first_reward)
         for hook in self.hooks:
             network = hook.observed(network, batch)
@@ -95,7 +95,7 @@ class Learner:
         differentiated = jax.value_and_grad(objective, has_aux=True)
         (loss, (features, target_atoms, priorities, of_hooks)), gradients = differentiated(self._weights(state))
 
-        # 3. Step the weights. Then the arrays that follow rules of their own catch up.
+        # 3. Step the weights, and then update the arrays that have no gradient.
         state = self._stepped(state, gradients, clock, loss, lambda weights: objective(weights)[0])
         network, usable = self.architecture.bind(state.params), self.target.usable(batch)
         params = named_arrays(network.after_update(features, target_atoms, usable, clock.elapsed_steps)) | (tied or {})
@@ -105,18 +105,18 @@ class Learner:
         return state._replace(params=params, target=target), UpdateResult(priorities, _is_finite(gradients), of_hooks)
 
     def context(self, state: LearnerState, batch: Batch, clock: Clock, other: Context | None = None) -> Context:
-        stream, bind = clock.stream, self.architecture.bind
-        online = with_noise(bind(state.params), stream.key("online noise"))
+        rng, bind = clock.rng, self.architecture.bind
+        online = with_noise(bind(state.params), rng.key("online noise"))
         online = online.with_heads(lambda head: head.at_step(clock.elapsed_steps))
-        target = with_noise(bind(stop_gradient(state.params | state.target)), stream.key("target noise"))
+        target = with_noise(bind(stop_gradient(state.params | state.target)), rng.key("target noise"))
         for hook in self.hooks:
-            batch = hook.prepared(online, batch, stream)
+            batch = hook.prepared(online, batch, rng)
         unit, risk = online.scales.reward_unit(), phased_in(self.risk, self.risk_ramp_steps, clock.elapsed_steps)
         batch = batch._replace(reward=batch.reward / unit, full_return=batch.full_return / unit)
 
         def passes_of(network: Network, name: str, *proposers: Pass | None) -> tuple[Pass, Pass]:
-            now = Pass(network, batch.inputs, risk, stream.within(name), proposers[0])
-            return now, Pass(network, batch.next_inputs, risk, stream.within(f"{name} next"), proposers[1])
+            now = Pass(network, batch.inputs, risk, rng.within(name), proposers[0])
+            return now, Pass(network, batch.next_inputs, risk, rng.within(f"{name} next"), proposers[1])
 
         onlines = passes_of(online, "online", None, None)
         targets = passes_of(target, "target", *self.proposers(*onlines))
@@ -139,7 +139,7 @@ class Learner:
     def _stepped(
         self, state: LearnerState, gradients: Weights, clock: Clock, loss: Array, loss_at: Callable[[Weights], Array]
     ) -> LearnerState:
-        gradients = materialize(gradients)  # All before any step, or each weight is copied for those that read it.
+        gradients = materialize(gradients)  # Finish all gradients first, or XLA copies each weight before its step.
         before, weights, states = self._weights(state), {}, {}
         for role, rule in self.optimizers.items():
             arrays = before[role], gradients[role], state.optimizers[role]
@@ -148,13 +148,13 @@ class Learner:
         return self._with_weights(state, weights)._replace(optimizers=states)
 
     def _followed(self, params: Params, target: Params, clock: Clock) -> Params:
-        """Whole numbers are left out, since they never change and cannot be averaged."""
+        """The target network's update. Integer arrays are constant, and are left out."""
         moving = {name: array for name, array in target.items() if jnp.issubdtype(array.dtype, jnp.inexact)}
         online = {name: params[name] for name in moving}
         return self.target_update(online, moving, clock.updates + 1) if self.target_update else {}
 
 
 def _is_finite(gradients: Weights) -> Bool[Array, ""]:
-    """An error that is not finite reaches the gradient of the biases, which are small enough to check every time."""
+    """Checks only the biases' gradients, which are small. Any NaN or infinity in the loss reaches them."""
     biases = [gradient.ravel() for gradient in jax.tree.leaves(gradients) if gradient.ndim <= 1]
     return jnp.all(jnp.isfinite(jnp.concatenate([jnp.zeros(1), *biases])))

@@ -35,7 +35,7 @@ def reduced(
             priorities += values
         total += td_weight * loss.weight * jnp.mean(weights * values) if loss.td else loss.weight * means[name]
     if usable is not None:
-        # At the top priority they would crowd the batches. At the lowest, they would not be back once they are usable.
+        # Give them the mean priority. The highest would crowd the batches, and the lowest would never be sampled.
         typical = jnp.where(usable.any(), priorities.sum() / jnp.maximum(usable.sum(), 1), 1)
         priorities = jnp.where(usable, priorities, typical)
     return Losses(means, total, priorities)

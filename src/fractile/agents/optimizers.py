@@ -32,7 +32,7 @@ class Optimizer:
         """`loss` and `loss_at` are for the optimisers that ask for them, such as a line search."""
         gradients = jax.tree.map(
             jnp.conj, gradients
-        )  # JAX's gradient of a complex weight is the conjugate of the way up.
+        )  # For complex weights, the direction of ascent is the conjugate of JAX's gradient.
         if is_on(self.max_gradient_norm):
             gradients, _ = optax.clip_by_global_norm(self.max_gradient_norm).update(gradients, optax.EmptyState())
         update = optax.with_extra_args_support(self.transformation).update

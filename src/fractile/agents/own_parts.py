@@ -23,7 +23,7 @@ from fractile.networks.architecture import Params
 from fractile.replay.readers import Batch
 from fractile.replay.ring import Slots
 from fractile.replay.samplers import Sampler, Transitions, Weights
-from fractile.timestep import Played
+from fractile.timestep import Action
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,11 +49,11 @@ class OwnTarget(Target):
 
 @dataclass(frozen=True, eq=False)
 class OwnExploration(Exploration):
-    """Gives the unknown action in place of an action that may not be played. The loops stop at that."""
+    """Replaces an illegal action by the unknown action, which makes the training loop raise an error."""
 
     rule: Any
 
-    def __call__(self, forward: Pass, key: Array, elapsed_steps: Count) -> Played:
+    def __call__(self, forward: Pass, key: Array, elapsed_steps: Count) -> Action:
         return _validated("An exploration", forward, self.rule(forward, key, elapsed_steps))
 
     def metrics(self, elapsed_steps: Count) -> dict[str, Float[Array, ""]]:
@@ -64,10 +64,10 @@ class OwnExploration(Exploration):
 class OwnSelector(Selector):
     rule: Selector
 
-    def best_action(self, forward: Pass) -> Played:
+    def best_action(self, forward: Pass) -> Action:
         return _validated("A selector's best_action", forward, self.rule.best_action(forward))
 
-    def sample(self, forward: Pass, key: Array) -> tuple[Played, Float[Array, " batch"] | None]:
+    def sample(self, forward: Pass, key: Array) -> tuple[Action, Float[Array, " batch"] | None]:
         drawn, batch = self.rule.sample(forward, key), len(forward.features)
         if not isinstance(drawn, tuple) or len(drawn) != 2 or _shapes(drawn[1]) not in (None, (batch,)):
             raise FractileError(
@@ -129,7 +129,7 @@ class OwnTargetUpdate:
         return {name: array.astype(target[name].dtype) for name, array in moved.items()}
 
 
-def _validated(part: str, forward: Pass, action: Any) -> Played:
+def _validated(part: str, forward: Pass, action: Any) -> Action:
     action = jnp.asarray(action)
     try:
         return forward.network.actions.validated(action, forward.mask, len(forward.obs[0]), jnp)

@@ -1,4 +1,4 @@
-"""What the log says about learning. It is measured on fresh batches, so that updates need not compute it."""
+"""Learning metrics for the log. They are computed on separate batches, so that updates stay fast."""
 
 from functools import partial
 
@@ -8,7 +8,7 @@ from jax import Array, lax
 from fractile.agents.agent import HELD_OUT, AgentState, PureAgent
 from fractile.agents.context import Clock, Context
 from fractile.maths.atoms import chosen
-from fractile.maths.randomness import Stream
+from fractile.maths.randomness import KeySequence
 from fractile.networks.architecture import Role
 from fractile.replay.replay import Replay, ReplayState
 
@@ -23,11 +23,11 @@ def probe(agent: PureAgent, state: AgentState) -> dict[str, Array]:
     first, actor = next(iter(agent.actors.items()))
 
     def measure(index: Array) -> dict[str, Array]:
-        stream = Stream(state.seed, state.updates * PROBE_BATCHES + index, "probe")
-        clock = Clock(stream, agent.schedule.steps_after_warmup(state.updates))
+        rng = KeySequence(state.seed, state.updates * PROBE_BATCHES + index, "probe")
+        clock = Clock(rng, agent.schedule.steps_after_warmup(state.updates))
         metrics = actor.exploration.metrics(state.steps - actor.warmup_steps) if actor.exploration else {}
         for name, learner in agent.learners.items():
-            batch, _ = agent.sample(name, state, stream)
+            batch, _ = agent.sample(name, state, rng)
             context = learner.context(
                 state.learners[name], batch, clock, agent.other_context(name, state, batch, clock)
             )
@@ -57,15 +57,15 @@ def _held_out(agent: PureAgent, state: AgentState, name: str) -> dict[str, Array
     learner, own, share = agent.learners[name], state.learners[name], agent.data[name].shares[0]
 
     def loss(replay: Replay, held: ReplayState, index: Array) -> dict[str, Array]:
-        stream = Stream(state.seed, index, HELD_OUT)
-        slots = replay.transitions(held).uniform(stream.key("slots"), learner.reader.draws(share.size))
-        batch = replay.batch(held, learner.reader, slots, jnp.ones(len(slots)), stream.key("n"))
-        if sequences := batch.sequences:  # No update refreshes the held-out episodes' states, so neither side has any.
+        rng = KeySequence(state.seed, index, HELD_OUT)
+        slots = replay.transitions(held).uniform(rng.key("slots"), learner.reader.draws(share.size))
+        batch = replay.batch(held, learner.reader, slots, jnp.ones(len(slots)), rng.key("n"))
+        if sequences := batch.sequences:  # Zero the stored recurrent states: the held-out ones are never refreshed.
             past = {
                 column: own.at[..., : -1 - agent.task.actions.width].set(0) for column, own in sequences.past.items()
             }
             batch = batch._replace(sequences=sequences._replace(past=past))
-        clock = Clock(stream, agent.schedule.steps_after_warmup(state.updates))
+        clock = Clock(rng, agent.schedule.steps_after_warmup(state.updates))
         context = learner.context(own, batch, clock, agent.other_context(name, state, batch, clock))
         squares, online = (context.target_atoms.mean() - _taken_value(context)) ** 2, context.online
         found = {"held_out/loss": jnp.mean(squares, where=learner.target.usable(batch))}

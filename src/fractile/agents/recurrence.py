@@ -1,4 +1,4 @@
-"""A network with memory, along the replay's sequences and as the replay fills."""
+"""Recurrent networks in training: unrolling sampled sequences, and storing recurrent states in the replay."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,12 +15,12 @@ from fractile.networks.torsos import Features
 from fractile.replay.readers import Batch, Sequences, stacks_at
 from fractile.replay.ring import Columns, Cursor, Ring, put, take
 from fractile.replay.sequences import refreshed
-from fractile.timestep import Inputs, Tick
+from fractile.timestep import Inputs, VectorStep
 
 
 @dataclass(frozen=True)
 class Recurrence(Hook):
-    column: str  # Of the replay, with each observation's packed recurrent input.
+    column: str  # The replay column that stores each step's recurrent input.
 
     def attach(self, now: Pass, following: Pass, batch: Batch) -> Callable[[], Array]:
         assert batch.sequences is not None
@@ -33,17 +33,17 @@ class Recurrence(Hook):
         assert batch.sequences is not None
         return {self.column: refreshed(columns[self.column], batch.sequences, result)}
 
-    def written(self, network: Network, ring: Ring, columns: Columns, before: Cursor, tick: Tick) -> Columns:
-        """Steps the core along each lane, so that a learner that does not act has its states too."""
+    def written(self, network: Network, ring: Ring, columns: Columns, before: Cursor, step: VectorStep) -> Columns:
+        """Advances the stored recurrent state by one step, so that a passive learner has states too."""
         if (column := columns.get(self.column)) is None or (memory := network.memory) is None:
             return {}
         left = ring.slot(before.position)
         state = network.stepped(Inputs(stacks_at(ring, columns, left), recurrent=memory.unpacked(take(column, left))))[
             0
         ]
-        reached = memory.packed(state, take(columns["action"], left), tick.reward)
-        column = put(column, ring.slot(before.position + 1, tick.stepped), reached)
-        restarts = ring.slot(before.position + tick.stepped + 1, tick.restarted)
+        reached = memory.packed(state, take(columns["action"], left), step.reward)
+        column = put(column, ring.slot(before.position + 1, step.stepped), reached)
+        restarts = ring.slot(before.position + step.stepped + 1, step.restarted)
         return {self.column: put(column, restarts, jnp.zeros_like(reached))}
 
 
@@ -56,7 +56,7 @@ class Unrolled:
     column: str
 
     def states(self) -> Float[Array, "sequence time state"]:
-        """Those that each step after the burn-in leaves for the next."""
+        """The recurrent state after each step that follows the burn-in."""
         return lax.stop_gradient(self._results[0][:-1].swapaxes(0, 1))
 
     def features_at(self, times: Int[Array, "sequence time"], inputs: Inputs) -> Callable[[], Features]:

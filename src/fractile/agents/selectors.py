@@ -20,24 +20,24 @@ from fractile.maths.schedules import is_on
 from fractile.networks.critics import ActionAsInput, Trunk
 from fractile.networks.dense import Dense
 from fractile.spaces.factored_actions import FactoredActions
-from fractile.timestep import Played
+from fractile.timestep import Action
 
 if TYPE_CHECKING:
     from fractile.agents.context import Context
     from fractile.agents.forward import Pass
 
 _LOG_STD_RANGE = -6, 2
-_CHOICE_ENTROPY = 0.25  # The target entropy of a choice, as a share of the most that it can have.
+_CHOICE_ENTROPY = 0.25  # The target entropy of a categorical component, as a share of its maximum.
 
 
 class Selector(eqx.Module):
     """A new selector needs only `best_action`. Its arrays are trained by its `losses`, and have no target copy."""
 
     @abc.abstractmethod
-    def best_action(self, forward: "Pass") -> Played:
+    def best_action(self, forward: "Pass") -> Action:
         """The policy's action at each observation. It must be deterministic, and among `forward.candidates`."""
 
-    def sample(self, forward: "Pass", key: Array) -> tuple[Played, Float[Array, " batch"] | None]:
+    def sample(self, forward: "Pass", key: Array) -> tuple[Action, Float[Array, " batch"] | None]:
         """The action that a target bootstraps from, and any bonus that is added to its value."""
         return self.best_action(forward), None
 
@@ -45,14 +45,14 @@ class Selector(eqx.Module):
         return {}
 
     def metrics(self, forward: "Pass") -> dict[str, Array]:
-        """What the log says of it."""
+        """Values for the log."""
         return {}
 
 
 class Greedy(Selector):
     """The candidate with the highest score, where all actions can be listed."""
 
-    def best_action(self, forward: "Pass") -> Played:
+    def best_action(self, forward: "Pass") -> Action:
         return greedy(forward.scores(), forward.candidates)
 
     def metrics(self, forward: "Pass") -> dict[str, Array]:
@@ -64,7 +64,7 @@ class LearnedActor(Selector):
 
     trunk: Trunk
     output: Dense
-    log_temperature: Any  # Of the entropy bonus, in rewards as learned.
+    log_temperature: Any  # The weight of the entropy bonus, in normalised rewards.
     actions: FactoredActions = eqx.field(static=True)
 
     @property
@@ -72,18 +72,18 @@ class LearnedActor(Selector):
         return stop_gradient(jnp.exp(self.log_temperature))
 
     def distribution(self, forward: "Pass", rows: int | None = None) -> ActionDistribution:
-        """By default at all the observations, or else at the first ones."""
+        """The action distribution at the first `rows` observations, or at all."""
         outputs, ordered = self.output(self.trunk(stop_gradient(forward.features[:rows]))), len(self.actions.ordered)
         (mean, spread, logits), (low, high) = jnp.split(outputs, [ordered, 2 * ordered], axis=1), _LOG_STD_RANGE
         squashed = SquashedNormal(mean, low + (high - low) * (1 + jnp.tanh(spread / 2 + 0.7)) / 2) if ordered else None
         mask = None if forward.candidates is None else forward.candidates[:rows]
         return ActionDistribution(self.actions, squashed, logits if logits.size else None, mask)
 
-    def best_action(self, forward: "Pass") -> Played:
+    def best_action(self, forward: "Pass") -> Action:
         action, behaviour = self.distribution(forward).mode(), forward.network.behaviour
         return action if behaviour is None else behaviour.within_support(forward.features, action)
 
-    def sample(self, forward: "Pass", key: Array) -> tuple[Played, Float[Array, " batch"]]:
+    def sample(self, forward: "Pass", key: Array) -> tuple[Action, Float[Array, " batch"]]:
         action, log_prob, _ = self.draw(self.distribution(forward), key, len(forward.features))
         return action, -self.temperature * log_prob
 
@@ -103,9 +103,9 @@ class ActorObjective:
     actions (Fujimoto and Gu 2021). Its weight follows the values' spread, which an offset in the rewards leaves alone.
     """
 
-    share: float  # Of the batch.
+    share: float  # The share of each batch that the actor trains on.
     entropy: float  # The target for each ordered component.
-    by_lowest: bool  # Critics with one atom each show their uncertainty only by disagreeing.
+    by_lowest: bool  # Take the minimum over critics, as SAC does, in place of the mean.
     cloning: float = 0.0
 
     def __call__(self, context: "Context") -> dict[str, Loss]:
@@ -135,7 +135,7 @@ class ActorObjective:
 
 def _distance_from_logs(context: "Context", distribution: ActionDistribution, rows: int) -> Array:
     online, actions, logged = context.online, distribution.actions, context.batch.action[:rows]
-    if online.network.behaviour is not None:  # It also masks the choices.
+    if online.network.behaviour is not None:  # Categorical components are masked to the support instead.
         return online.network.behaviour.distance_from_support(online.features[:rows], distribution.mode())
     distances = [actions.ordered_of(distribution.mode() - logged) ** 2]
     if distribution.logits is not None:

@@ -23,7 +23,7 @@ LossTerm = Callable[[Context], dict[str, Loss]]
 
 
 def temporal_difference(context: Context) -> dict[str, Loss]:
-    """Each critic fits the one target. Beside an ensemble it leaves the torso alone (Nikolov et al. 2019)."""
+    """The TD loss of each critic. With an exploration ensemble it does not train the torso (Nikolov et al. 2019)."""
     (critics, index), each = context.online.critics(context.batch.action), []
     for critic in critics:
         features = critic.features if context.online.network.ensemble is None else stop_gradient(critic.features)
@@ -84,7 +84,7 @@ class Conservative:
 
 
 def behaviour_cloning(context: Context) -> dict[str, Loss]:
-    """The importance weights undo a sampler's preferences, which are not the behaviour's."""
+    """Trains the behaviour model. The importance weights undo the bias of prioritised sampling."""
     online, batch = context.online, context.batch
     assert online.network.behaviour is not None
     losses = online.network.behaviour.negative_log_likelihood(online.features, batch.action, batch.mask)
@@ -108,7 +108,7 @@ class Representation:
 
     def __call__(self, context: Context) -> dict[str, Loss]:
         batch, following = context.batch, context.target_next.features
-        # Each window has its own length. Unless terminals count, one that is cut goes on as if it were whole.
+        # Each n-step return has its own length. Unless terminals count, one that hit a terminal gets the full length.
         own = batch.discount if self.terminals else jnp.where(batch.discount > 0, batch.discount, self.discount)
         discount = jnp.minimum(own[:, None], own[None, :])
         immediate = self.metric.immediate(jnp.abs(batch.reward[:, None] - batch.reward[None, :]))

@@ -12,7 +12,7 @@ from fractile.cli import agents, bench, collect, estimate, evaluate, export, imp
 from fractile.cli.parser import Parser
 from fractile.errors import FractileError, FractileWarning
 from fractile.system.compilation_cache import forget_if_damaged, keep_compiled_code
-from fractile.system.gpus import share_cards
+from fractile.system.gpus import share_gpus
 from fractile.system.signals import repeating_lost_interrupts
 
 # Each has `NAME`, `HELP`, `add_arguments(parser)` and `run(arguments)`, which may return an exit status.
@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = parser.parse_command(sys.argv[1:] if argv is None else argv, [command.NAME for command in COMMANDS])
         keep_compiled_code()
-        share_cards()
+        share_gpus()
         with warnings.catch_warnings(), repeating_lost_interrupts():
             _show_warnings_plainly()
             status = arguments.command.run(arguments) or 0

@@ -31,12 +31,12 @@ class AtariEnvs(GymVectorEnv):
     """Gives single grey frames and whole games. Stacking, clipping and lost lives are the learner's business, since
     ALE would hide the score and restart the game."""
 
-    def __init__(self, game: str, lanes: int, settings: RunSettings) -> None:
+    def __init__(self, game: str, num_envs: int, settings: RunSettings) -> None:
         self.options = {
             "game": game,
-            "num_envs": lanes,
+            "num_envs": num_envs,
             # A cluster's task has fewer cores than ALE would see.
-            "num_threads": settings.workers or min(lanes, int(os.environ.get("PJRT_NPROC", "0"))),
+            "num_threads": settings.workers or min(num_envs, int(os.environ.get("PJRT_NPROC", "0"))),
             "frameskip": FRAMES_PER_STEP,
             "max_num_frames_per_episode": settings.max_episode_frames,
             "repeat_action_probability": settings.sticky_actions,
@@ -60,7 +60,7 @@ class AtariEnvs(GymVectorEnv):
         self.env.close()
 
     def _seed(self, seed_of: SeedOf) -> Any:
-        return np.array([seed_of(lane, 0) >> 1 for lane in range(self.lanes)], np.int32)
+        return np.array([seed_of(env_index, 0) >> 1 for env_index in range(self.num_envs)], np.int32)
 
     def _leaves(self, obs: Any, batch: tuple[int, ...]) -> Leaves:
         return (obs[..., 0, :, :],)

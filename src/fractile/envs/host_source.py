@@ -29,7 +29,7 @@ class HostSource(Source):
     def __init__(self, env: Any, make: Callable[[], Any] | None, owned: Sequence[Any] = (), shortage: str = "") -> None:
         self._env, self._make, self.lone = env, make, None if make else env.unwrapped
         self._spares, self._lent = list(owned), list[Any]()
-        self.fixed_lanes = env.num_envs if _is_vector(env) else None if make else 1
+        self.fixed_num_envs = env.num_envs if _is_vector(env) else None if make else 1
         self._task = cache(self._inspected)
         try:
             self._spaces, self._first = _spaces_of(env), _first_reset(env)
@@ -45,7 +45,7 @@ class HostSource(Source):
     def task(self, settings: RunSettings) -> Task:
         return self._task(settings.ignore_obs)
 
-    def vector_env(self, lanes: int, settings: RunSettings) -> VectorEnv:
+    def vector_env(self, num_envs: int, settings: RunSettings) -> VectorEnv:
         env, task, reading = self._env, self.task(settings), (settings.life_loss_terminal, settings.info_keys)
         if type(env) is AsyncVectorEnv and autoreset_mode(env) == AutoresetMode.SAME_STEP:
             # Its workers reset before they send the last observation, which is lost if its buffer is reused.
@@ -59,8 +59,8 @@ class HostSource(Source):
         if self._make is None:
             return SerialEnvs([env], task, *reading, owned=False)
         if settings.workers:
-            return WorkerEnvs([self._make] * lanes, task, settings.workers, *reading)
-        return SerialEnvs([self._another() for _ in range(lanes)], task, *reading)
+            return WorkerEnvs([self._make] * num_envs, task, settings.workers, *reading)
+        return SerialEnvs([self._another() for _ in range(num_envs)], task, *reading)
 
     def close(self) -> None:
         for envs in (self._spares, self._lent):

@@ -10,19 +10,19 @@ from jax import Array
 from jaxtyping import UInt32
 
 from fractile.envs.action_names import with_offered_names
-from fractile.envs.vector_env import Actions, Flags, SeedOf, VectorEnv, first_tick
+from fractile.envs.vector_env import Actions, Flags, SeedOf, VectorEnv, reset_step
 from fractile.errors import FractileError
-from fractile.maths.randomness import Stream
+from fractile.maths.randomness import KeySequence
 from fractile.spaces.observations import without_keys
 from fractile.spaces.task import Task
 from fractile.spaces.values import checked_flags, checked_rewards, is_exact
-from fractile.timestep import Leaves, Played, Tick, TimeStep, choose_lanes
+from fractile.timestep import Action, Leaves, TimeStep, VectorStep, where_rows
 
-Seeds = UInt32[Array, " lane"]
+Seeds = UInt32[Array, " env"]
 
 
 class JaxEnvs:
-    """Pure functions. Each lane's keys follow from its seed and a counter."""
+    """Pure functions. Each environment's keys follow from its seed and a counter."""
 
     def __init__(self, env: Any, ignore_obs: Sequence[str] = ()) -> None:
         self._env = env
@@ -31,18 +31,18 @@ class JaxEnvs:
         self.task = with_offered_names(self.task, env)
         self.compiled_reset, self.compiled_step = jax.jit(self.reset), jax.jit(self.step)
 
-    def reset(self, seeds: Seeds, counter: Array) -> tuple[Any, Tick]:
+    def reset(self, seeds: Seeds, counter: Array) -> tuple[Any, VectorStep]:
         states, obs, mask, misfit = self._reset(seeds, counter)
         # A state may start with a Python 0 where steps give floats, and a compiled loop needs one type throughout.
         actions = jnp.zeros((len(seeds), *self.task.actions.number_shape), self.task.actions.number_type)
         later, _ = jax.eval_shape(self.step, states, actions, seeds, counter)
-        return jax.tree.map(lambda first, like: first.astype(like.dtype), states, later), first_tick(
+        return jax.tree.map(lambda first, like: first.astype(like.dtype), states, later), reset_step(
             obs, mask, jnp
         )._replace(misfit=misfit)
 
-    def step(self, states: Any, actions: Played, seeds: Seeds, counter: Array) -> tuple[Any, Tick]:
+    def step(self, states: Any, actions: Action, seeds: Seeds, counter: Array) -> tuple[Any, VectorStep]:
         def step_one(state: Any, action: Array, seed: Array) -> Any:
-            action, key = self.task.actions.actions(action, jnp), Stream(seed, counter).key("step")
+            action, key = self.task.actions.actions(action, jnp), KeySequence(seed, counter).key("step")
             state, result = _checked("step", self._env.step(state, action, key))
             flags = (checked_flags(name, getattr(result, name), xp=jnp) for name in ("terminated", "truncated"))
             return (state, *self._view(result)), checked_rewards(result.reward, xp=jnp), *flags
@@ -50,13 +50,13 @@ class JaxEnvs:
         reached, reward, terminated, truncated = jax.vmap(step_one)(states, actions, seeds)
         ended = terminated | truncated
         fresh = self._reset(seeds, counter)
-        states, obs, mask, misfit = jax.tree.map(lambda new, old: choose_lanes(ended, new, old, jnp), fresh, reached)
-        tick = Tick(jnp.ones_like(ended), reward, terminated, ended, reached[1], reached[2], ended, obs, mask)
-        return states, tick._replace(misfit=jnp.where(reached[3] == 0, misfit, reached[3]))
+        states, obs, mask, misfit = jax.tree.map(lambda new, old: where_rows(ended, new, old, jnp), fresh, reached)
+        step = VectorStep(jnp.ones_like(ended), reward, terminated, ended, reached[1], reached[2], ended, obs, mask)
+        return states, step._replace(misfit=jnp.where(reached[3] == 0, misfit, reached[3]))
 
     def _reset(self, seeds: Seeds, counter: Array) -> tuple[Any, Leaves, Any, Array]:
         def reset_one(seed: Array) -> Any:
-            state, result = self._env.reset(Stream(seed, counter).key("reset"))
+            state, result = self._env.reset(KeySequence(seed, counter).key("reset"))
             return state, *self._view(result)
 
         return jax.vmap(reset_one)(seeds)
@@ -83,17 +83,20 @@ def _checked(method: str, result: Any) -> tuple[Any, TimeStep]:
 class JaxVectorEnv(VectorEnv):
     """Steps them from the host, for evaluation."""
 
-    def __init__(self, envs: JaxEnvs, lanes: int) -> None:
-        self.task, self.lanes = envs.task, lanes
+    def __init__(self, envs: JaxEnvs, num_envs: int) -> None:
+        self.task, self.num_envs = envs.task, num_envs
         self._reset, self._step = envs.compiled_reset, envs.compiled_step
 
-    def reset(self, seed_of: SeedOf) -> Tick:
-        self._seeds, self._counter = np.array([seed_of(lane, 0) for lane in range(self.lanes)], np.uint32), 0
-        self._states, tick = self._reset(self._seeds, np.int32(0))
-        return jax.tree.map(np.asarray, tick)
+    def reset(self, seed_of: SeedOf) -> VectorStep:
+        self._seeds, self._counter = (
+            np.array([seed_of(env_index, 0) for env_index in range(self.num_envs)], np.uint32),
+            0,
+        )
+        self._states, step = self._reset(self._seeds, np.int32(0))
+        return jax.tree.map(np.asarray, step)
 
-    def step(self, actions: Actions, live: Flags | None = None) -> Tick:
+    def step(self, actions: Actions, live: Flags | None = None) -> VectorStep:
         self._counter += 1
         actions = actions.astype(self.task.actions.number_type)
-        self._states, tick = self._step(self._states, actions, self._seeds, np.int32(self._counter))
-        return jax.tree.map(np.asarray, tick)
+        self._states, step = self._step(self._states, actions, self._seeds, np.int32(self._counter))
+        return jax.tree.map(np.asarray, step)

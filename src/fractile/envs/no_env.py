@@ -21,5 +21,5 @@ class NoEnvironment(Source):
     def spaces(self, settings: RunSettings) -> Spaces:
         raise FractileError(NOTHING_TO_PLAY)
 
-    def vector_env(self, lanes: int, settings: RunSettings) -> VectorEnv:
+    def vector_env(self, num_envs: int, settings: RunSettings) -> VectorEnv:
         raise FractileError(NOTHING_TO_PLAY)

@@ -31,10 +31,10 @@ def mask_in(info: Mapping[str, Any]) -> Any:
     return info.get(MASK_KEY, info.get(MASK_METHOD))
 
 
-def ending_figures(by_lane: Sequence[np.ndarray | None]) -> Float[np.ndarray, "lane key"]:
-    """NaN stands for the lanes that have none. At least one has."""
-    absent = np.full_like(next(own for own in by_lane if own is not None), np.nan)
-    return np.array([absent if own is None else own for own in by_lane])
+def ending_figures(by_env: Sequence[np.ndarray | None]) -> Float[np.ndarray, "env key"]:
+    """The `info` values of the episodes that ended, with NaN for the other environments."""
+    absent = np.full_like(next(own for own in by_env if own is not None), np.nan)
+    return np.array([absent if own is None else own for own in by_env])
 
 
 class Reader:
@@ -74,7 +74,7 @@ class Reader:
         return legal
 
     def figures(self, info: Mapping[str, Any]) -> Float[np.ndarray, " key"]:
-        """The numbers to log from an episode's last `info`, with NaN for those that it lacks."""
+        """The numbers to log from an episode's last `info`, with NaN for missing keys."""
         figures = []
         for key in logged_keys(self._info_keys):
             value: Any = info
@@ -105,9 +105,9 @@ class Reader:
 
 
 def _is_flattened(rows: Float[np.ndarray, "row number"]) -> bool:
-    """Whether float32 merges half of some number's distinct values, where those are large or all close together.
+    """Whether casting to float32 merges half of some input's distinct values, because they are large or close.
 
-    A number that only settles towards a limit is neither.
+    An input that only converges to a limit is neither.
     """
     with np.errstate(all="ignore"):
         ordered, size = np.sort(rows, axis=0), np.abs(rows).max(axis=0)

@@ -19,7 +19,7 @@ _REWARD = struct.Struct("<d")
 _BOOLEANS = (bool, np.bool_)
 
 
-class Lane:
+class ReplayableEnv:
     """`obs` and `mask` are always those to act on. `fingerprint` is a checksum of the episode so far."""
 
     def __init__(self, env: gymnasium.Env[Any, Any], reader: Reader, life_loss_terminal: bool) -> None:
@@ -34,7 +34,7 @@ class Lane:
 
     @property
     def actions(self) -> np.ndarray:
-        """Those of the episode so far."""
+        """The actions of the episode so far."""
         return np.array(self._record).reshape(-1, *self._spec.number_shape)
 
     def reset(self, seed: int) -> None:
@@ -48,7 +48,7 @@ class Lane:
         self._see(obs, info, 0.0, ended=False)
 
     def step(self, action: Any) -> tuple[float, bool, bool]:
-        """The reward, whether the discount is cut, and whether the episode ended."""
+        """Returns the reward, whether the step is terminal, and whether the episode ended."""
         own = self._spec.action(action)
         result = self._random.call(self.env.step, own) if self._random.is_needed else self.env.step(own)
         if not (isinstance(result, tuple | list) and len(result) == 5 and isinstance(result[4], dict)):

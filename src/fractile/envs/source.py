@@ -14,24 +14,24 @@ Spaces = tuple[gymnasium.Space[Any], gymnasium.Space[Any]]
 
 class Source(abc.ABC):
     game = ""  # "atari" or "minatar".
-    fixed_lanes: int | None = None  # Set where there are this many lanes, however many are asked for.
+    fixed_num_envs: int | None = None  # Set where the number of environments cannot be chosen.
     lone: Any = None  # The user's own object, unwrapped, where training and evaluation must share it.
-    evaluation_lanes = 10
-    shortage = ""  # Why there is only one, where a second could not be made.
+    max_eval_envs = 10
+    shortage = ""  # Why a second copy could not be made.
     notes: tuple[str, ...] = ()  # What the user should know before training on it.
 
     @abc.abstractmethod
     def spaces(self, settings: RunSettings) -> Spaces:
-        """Of one environment's observations and actions."""
+        """The observation and action spaces of a single environment."""
 
     @abc.abstractmethod
     def task(self, settings: RunSettings) -> Task: ...
 
     @abc.abstractmethod
-    def vector_env(self, lanes: int, settings: RunSettings) -> VectorEnv: ...
+    def vector_env(self, num_envs: int, settings: RunSettings) -> VectorEnv: ...
 
     def evaluation_env(self, episodes: int, settings: RunSettings) -> VectorEnv:
-        return self.vector_env(min(episodes, self.evaluation_lanes), settings)
+        return self.vector_env(min(episodes, self.max_eval_envs), settings)
 
     def close(self) -> None:  # noqa: B027
         pass

@@ -35,14 +35,14 @@ class AtariSource(Source):
     def task(self, settings: RunSettings) -> Task:
         return Task.of(*self.spaces(settings))
 
-    def vector_env(self, lanes: int, settings: RunSettings) -> VectorEnv:
-        return AtariEnvs(self._game, lanes, settings)
+    def vector_env(self, num_envs: int, settings: RunSettings) -> VectorEnv:
+        return AtariEnvs(self._game, num_envs, settings)
 
 
 class JaxSource(Source):
     """`make` gives the environment for a chance of sticky actions."""
 
-    evaluation_lanes = 100
+    max_eval_envs = 100
 
     def __init__(self, make: Callable[[float], Any], game: str = "") -> None:
         self.game, self._make = game, make
@@ -58,8 +58,8 @@ class JaxSource(Source):
     def task(self, settings: RunSettings) -> Task:
         return self.envs(settings).task
 
-    def vector_env(self, lanes: int, settings: RunSettings) -> VectorEnv:
-        return JaxVectorEnv(self.envs(settings), lanes)
+    def vector_env(self, num_envs: int, settings: RunSettings) -> VectorEnv:
+        return JaxVectorEnv(self.envs(settings), num_envs)
 
 
 def open_source(env: Any, kwargs: dict[str, Any], wrappers: Sequence[str] = (), copies: bool = True) -> Source:

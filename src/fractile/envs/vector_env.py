@@ -10,27 +10,27 @@ from jaxtyping import Bool, Num
 
 from fractile.envs.wrappers import Statistics, adopt_statistics, running_statistics
 from fractile.spaces.task import Task
-from fractile.timestep import Leaves, Tick
+from fractile.timestep import Leaves, VectorStep
 
-SeedOf = Callable[[int, int], int]  # From a lane and the number of episodes that it has begun before.
+SeedOf = Callable[[int, int], int]  # A seed, from an environment's index and its count of earlier episodes.
 Snapshot = dict[str, np.ndarray]
-Actions = Num[np.ndarray, "lane *dimension"]
-Flags = Bool[np.ndarray, " lane"]
+Actions = Num[np.ndarray, "env *dimension"]
+Flags = Bool[np.ndarray, " env"]
 
 
 class VectorEnv(abc.ABC):
-    """Actions are in the form that `timestep.Played` describes. The arrays of a tick belong to the caller."""
+    """Actions are in the form that `timestep.Action` describes. The returned arrays belong to the caller."""
 
     task: Task
-    lanes: int
+    num_envs: int
 
     @abc.abstractmethod
-    def reset(self, seed_of: SeedOf) -> Tick:
-        """Begins an episode in every lane."""
+    def reset(self, seed_of: SeedOf) -> VectorStep:
+        """Begins an episode in every environment."""
 
     @abc.abstractmethod
-    def step(self, actions: Actions, live: Flags | None = None) -> Tick:
-        """With `live`, the caller plays one episode a lane, and ignores the other lanes. They need not move."""
+    def step(self, actions: Actions, live: Flags | None = None) -> VectorStep:
+        """With `live`, the caller ignores the other environments, so they need not step."""
 
     def snapshot(self) -> Snapshot:
         return {}
@@ -40,21 +40,21 @@ class VectorEnv(abc.ABC):
         return False
 
     def statistics(self) -> Statistics:
-        """What the first lane's wrappers have learned of its observations and rewards."""
+        """The running statistics of the first environment's normalising wrappers."""
         return {}
 
     def adopt(self, statistics: Statistics, frozen: bool) -> None:  # noqa: B027
-        """Gives every lane's wrappers those statistics. Frozen ones last until `close`."""
+        """Sets those statistics in every environment. Frozen ones last until `close`."""
 
     def close(self) -> None:  # noqa: B027
         pass
 
 
 class GymEnvs(VectorEnv):
-    """Those that are Gymnasium's objects in this process."""
+    """Gymnasium environments in this process."""
 
-    def __init__(self, task: Task, lanes: int, envs: Sequence[Any]) -> None:
-        self.task, self.lanes, self.envs = task, lanes, envs
+    def __init__(self, task: Task, num_envs: int, envs: Sequence[Any]) -> None:
+        self.task, self.num_envs, self.envs = task, num_envs, envs
         self._on_close = contextlib.ExitStack()
 
     def statistics(self) -> Statistics:
@@ -70,6 +70,6 @@ class GymEnvs(VectorEnv):
         self._on_close.close()
 
 
-def first_tick(obs: Leaves, mask: Any, xp: Any = np) -> Tick:
+def reset_step(obs: Leaves, mask: Any, xp: Any = np) -> VectorStep:
     no = xp.zeros(len(obs[0]), bool)
-    return Tick(no, xp.zeros(len(no), "float32"), no, no, obs, mask, ~no, obs, mask)
+    return VectorStep(no, xp.zeros(len(no), "float32"), no, no, obs, mask, ~no, obs, mask)

@@ -23,11 +23,11 @@ from fractile.envs.vector_env import Actions, Flags, SeedOf, Snapshot, VectorEnv
 from fractile.envs.wrappers import Statistics
 from fractile.errors import FractileError
 from fractile.spaces.task import Task
-from fractile.timestep import Tick
+from fractile.timestep import VectorStep
 
 
 class WorkerEnvs(VectorEnv):
-    """Gives the same ticks and snapshots as one `SerialEnvs`, whatever the number of workers."""
+    """Gives the same vector steps and snapshots as one `SerialEnvs`, whatever the number of workers."""
 
     def __init__(
         self,
@@ -37,8 +37,8 @@ class WorkerEnvs(VectorEnv):
         life_loss_terminal: bool,
         info_keys: Sequence[str] = (),
     ) -> None:
-        self.task, self.lanes = task, len(makers)
-        parts = np.array_split(np.arange(self.lanes), min(workers, self.lanes))
+        self.task, self.num_envs = task, len(makers)
+        parts = np.array_split(np.arange(self.num_envs), min(workers, self.num_envs))
         self._parts = [slice(int(part[0]), int(part[-1]) + 1) for part in parts]
         try:
             cloudpickle.dumps(makers)
@@ -46,7 +46,7 @@ class WorkerEnvs(VectorEnv):
             raise FractileError(f"The environment cannot be sent to a worker: {error}. Set workers = 0.") from None
         options: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         options["env"] = os.environ | {"PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)}
-        options["env"]["JAX_PLATFORMS"] = "cpu"  # An environment that uses JAX would take the learner's card.
+        options["env"]["JAX_PLATFORMS"] = "cpu"  # An environment that uses JAX would take the learner's GPU.
         # In a session of its own a worker misses Ctrl-C, so it is still there when the run saves.
         options |= {"start_new_session": True, "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)}
         command = [sys.executable, "-P", "-m", __name__]  # -P: the current folder may be a stranger's run.
@@ -57,13 +57,17 @@ class WorkerEnvs(VectorEnv):
             self.close()
             raise
 
-    def reset(self, seed_of: SeedOf) -> Tick:
+    def reset(self, seed_of: SeedOf) -> VectorStep:
         return _joined(self._ask("reset", [(_shifted(seed_of, part.start),) for part in self._parts]))
 
-    def step(self, actions: Actions, live: Flags | None = None) -> Tick:
-        ticks = self._ask("step", [(actions[part], None if live is None else live[part]) for part in self._parts])
-        infos = [own for tick in ticks for own in ([None] * len(tick.ended) if tick.infos is None else tick.infos)]
-        joined = _joined([tick._replace(infos=None) for tick in ticks])
+    def step(self, actions: Actions, live: Flags | None = None) -> VectorStep:
+        vector_steps = self._ask(
+            "step", [(actions[part], None if live is None else live[part]) for part in self._parts]
+        )
+        infos = [
+            own for step in vector_steps for own in ([None] * len(step.ended) if step.infos is None else step.infos)
+        ]
+        joined = _joined([step._replace(infos=None) for step in vector_steps])
         return joined._replace(infos=ending_figures(infos)) if joined.ended.any() else joined
 
     def statistics(self) -> Statistics:
@@ -107,14 +111,14 @@ class WorkerEnvs(VectorEnv):
         return answers
 
 
-def _shifted(seed_of: SeedOf, first_lane: int) -> SeedOf:
-    return lambda lane, episode: seed_of(first_lane + lane, episode)
+def _shifted(seed_of: SeedOf, first_env: int) -> SeedOf:
+    return lambda env_index, episode: seed_of(first_env + env_index, episode)
 
 
 def _joined(parts: Sequence[Any]) -> Any:
     if isinstance(parts[0], tuple):
         fields = [_joined(field) for field in zip(*parts)]
-        return Tick(*fields) if isinstance(parts[0], Tick) else tuple(fields)
+        return VectorStep(*fields) if isinstance(parts[0], VectorStep) else tuple(fields)
     return None if parts[0] is None else np.concatenate(parts)
 
 

@@ -56,7 +56,7 @@ def members_have(env: Any, name: str) -> bool:
 
 
 def running_statistics(env: Any) -> Statistics:
-    """Of an environment or a vector environment. For the members of one, those of the first."""
+    """The statistics of the normalising wrappers. For a vector environment's members, those of the first."""
     kept = {name: _kept(env, name) for name in KEEPERS}
     return {f"{name}.{part}": np.array(getattr(own[0], part)) for name, own in kept.items() if own for part in _MOMENTS}
 
@@ -67,7 +67,7 @@ class _Frozen(RunningMeanStd):
 
 
 def adopt_statistics(env: Any, statistics: Statistics, frozen: bool) -> Callable[[], None]:
-    """Gives the function that puts the environment's own back. A wrapper that the user has frozen keeps its own."""
+    """Sets the wrappers' statistics, and returns a function that undoes it. A wrapper that the user froze is left."""
     former = {}
     if frozen and "obs_rms.mean" in statistics and not _kept(env, "obs_rms"):
         warn(

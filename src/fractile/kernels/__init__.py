@@ -1,1 +1,1 @@
-"""Forms that are tuned for a processor, each beside its plain twin. `docs/speed.md` has what they gain."""
+"""Faster implementations, each beside a plain reference one. `docs/speed.md` has what they gain."""

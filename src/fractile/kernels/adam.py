@@ -1,4 +1,4 @@
-"""Adam's scaling of the gradients. Its plain twin is `optax.scale_by_adam`."""
+"""Adam's scaling of the gradients. The reference is `optax.scale_by_adam`."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Clipping by two selections. Its plain twin is `jnp.clip`."""
+"""Clipping by two selections. The reference is `jnp.clip`."""
 
 import jax.numpy as jnp
 from jax import Array

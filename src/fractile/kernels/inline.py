@@ -12,7 +12,7 @@ _ALIGNMENT = 64  # In bytes. XLA copies an array that starts anywhere else.
 
 @cache
 def inline_device() -> jax.Device:
-    """JAX does not promise to keep that function. Without it, play waits for each update, and is the same."""
+    """A synchronous CPU device. The function is not public API, and without it acting waits for each update."""
     try:
         from jaxlib.xla_client import make_cpu_client
 
@@ -23,7 +23,7 @@ def inline_device() -> jax.Device:
 
 
 def mirrored(arrays: Tree) -> tuple[Tree, Tree]:
-    """A copy to write to between calls, and the same memory to pass to them, which then costs no transfer."""
+    """Returns NumPy copies to write to, and JAX arrays that share their memory, so that a call needs no transfer."""
     written = jax.tree.map(_aligned, arrays)
     return written, jax.tree.map(_on_device, written)
 
@@ -36,6 +36,6 @@ def _aligned(array: np.ndarray) -> np.ndarray:
 
 
 def _on_device(array: np.ndarray) -> jax.Array | np.ndarray:
-    """Where JAX has made a copy after all, the array itself is passed, which is slower and as right."""
+    """If JAX made a copy after all, the NumPy array is passed instead, which is only slower."""
     there = jax.device_put(array, inline_device(), may_alias=True)
     return there if there.unsafe_buffer_pointer() == array.ctypes.data else array

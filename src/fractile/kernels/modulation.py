@@ -12,7 +12,8 @@ from fractile.kernels.control import materialize
 Features = Float[Array, "batch feature"]
 Embedded = Float[Array, "#batch level feature"]
 Modulated = Float[Array, "batch level feature"]
-_WAYS = 8  # Of a cache. A sum over more rows than this, whole pages apart, evicts each line before its next use.
+# The associativity of a CPU cache. Summing more page-aligned rows than this evicts each line before its reuse.
+_WAYS = 8
 
 
 def plain_modulated(features: Features, embedded: Embedded) -> Modulated:

@@ -21,7 +21,7 @@ def product(
 
 
 def transposed(array: Array, *axes: int) -> Array:
-    """Really moves the numbers. XLA would fold this into a product, which then runs at half the speed or less."""
+    """A physical transpose. XLA would fold it into a product, which then runs at half the speed or less."""
     result = jnp.transpose(materialize(array), axes or None)
     return materialize(result.ravel()).reshape(result.shape)  # Flat, or XLA would only relabel the axes.
 
@@ -66,14 +66,14 @@ def _forward(x: Matrix, weight: Matrix, precision: str) -> tuple[Matrix, tuple[M
 
 
 def _backward(precision: str, saved: tuple[Matrix, Matrix], outer: Matrix) -> tuple[Matrix, Matrix]:
-    """Each gradient is the product that transposes the fewest numbers. Weights are read across where they lie."""
+    """Computes each gradient by the product that transposes the fewest numbers."""
     (x, weight), dot = saved, partial(plain_product, precision=precision)
     (rows, inputs), outputs = x.shape, weight.shape[1]
     if rows * (inputs + outputs) < inputs * outputs:
         by_x = transposed(dot(weight, transposed(outer)))
     else:
         by_x = dot(outer, weight.T)
-    if min(inputs, outputs) >= 512:  # A product this wide hides the cost of reading its operand across.
+    if min(inputs, outputs) >= 512:  # At this width a strided read costs little.
         return by_x, dot(x.T, outer)
     if outputs * (rows + inputs) < rows * inputs:
         return by_x, transposed(dot(transposed(outer), x))

@@ -30,12 +30,12 @@ def seldom_options(work: int) -> Options:
 
 
 def _those_known(options: Options) -> Options:
-    """Options come and go between releases. Without one, training is slower, and as right."""
+    """Drops the options that this release of XLA lacks. Training is then only slower."""
     return options if _known(*options.items()) else dict(filter(_known, options.items()))
 
 
-def block_of_ticks() -> int:
-    """A GPU returns to the host at each turn of a loop of unknown length. A CPU would only compile a tick twice."""
+def steps_per_block() -> int:
+    """A GPU syncs with the host at each turn of a dynamic loop, so it runs static blocks. A CPU needs none."""
     return 0 if jax.default_backend() == "cpu" else 32
 
 

@@ -26,16 +26,18 @@ class SquashedNormal(NamedTuple):
         return jnp.tanh(self.mean)
 
     def sample_and_log_prob(self, noise: Vectors) -> tuple[Vectors, Float[Array, " batch"]]:
-        """From standard normal noise."""
+        """A reparameterised sample, from standard normal noise."""
         free = self.mean + jnp.exp(self.log_std) * noise
-        log_slope = 2 * (math.log(2) - free - jax.nn.softplus(-2 * free))  # Finite where tanh has reached 1.
+        # log(1 - tanh^2), in a form that stays finite.
+        log_slope = 2 * (math.log(2) - free - jax.nn.softplus(-2 * free))
         log_prob = -(noise**2 + math.log(2 * math.pi)) / 2 - self.log_std - log_slope
         return jnp.tanh(free), log_prob.sum(axis=1)
 
 
 class Sample(NamedTuple):
     action: Vectors
-    log_prob: Float[Array, " batch"]  # For the choices it is their mean one, which is minus their entropy.
+    # Categorical components add their expected log-probability, which is minus their entropy.
+    log_prob: Float[Array, " batch"]
     encoded: Float[Array, "batch input"]  # Its gradient passes straight through a choice to its probabilities.
 
 
@@ -53,7 +55,7 @@ class ActionDistribution:
         return jax.nn.log_softmax(masked_logits(self.actions, self.logits, self.mask))
 
     def mode(self) -> Vectors:
-        """With the median of each ordered component."""
+        """The likeliest value of each categorical component, and the median of each ordered one."""
         indices = None if self.logits is None else masked_logits(self.actions, self.logits, self.mask).argmax(axis=2)
         return self.actions.assembled(self.normal and self.normal.median(), indices, jnp)
 

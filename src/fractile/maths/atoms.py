@@ -35,7 +35,7 @@ class Atoms(NamedTuple):
         return Atoms(*lax.sort((self.values, self.probabilities), dimension=self.values.ndim - 1, num_keys=1))
 
     def outermost_levels(self) -> Float[Array, "*batch 2"]:
-        """Where the lowest and the highest atom stand. `quantiles` is flat beyond them."""
+        """The quantile levels of the lowest and the highest atom. `quantiles` is flat beyond them."""
         probabilities = self.sorted().probabilities
         return jnp.stack([probabilities[..., 0] / 2, 1 - probabilities[..., -1] / 2], axis=-1)
 

@@ -46,7 +46,7 @@ def information_ratio(
     ensemble: Float[Array, "member batch action"], variance: Scores, mask: Mask, confidence: float = 0.1
 ) -> Scores:
     """Squared regret per unit of information, which information-directed sampling minimises (Nikolov et al. 2019)."""
-    mean, doubt = ensemble.mean(axis=0), ensemble.std(axis=0)
-    regret = best_score(mean + confidence * doubt, mask)[:, None] - (mean - confidence * doubt)
+    mean, std = ensemble.mean(axis=0), ensemble.std(axis=0)
+    regret = best_score(mean + confidence * std, mask)[:, None] - (mean - confidence * std)
     noise = jnp.maximum(0.25, normalized_variance(variance, mask))
-    return regret**2 / (jnp.log1p(doubt**2 / noise) + 1e-5)
+    return regret**2 / (jnp.log1p(std**2 / noise) + 1e-5)

@@ -12,7 +12,7 @@ Ends = Float[Array, "2"]
 # Each update closes these shares of an end's distance to the targets. Targets off the grid are cut, and spare room
 # only costs resolution, so an end moves out fast and in slowly.
 _OUTWARD, _INWARD = 0.05, 0.001
-_NEGLIGIBLE = 0.1  # Of an even share of the probability. A softmax leaves a little on every atom.
+_NEGLIGIBLE = 0.1  # As a share of a uniform probability. A softmax leaves some mass on every atom.
 
 
 def even_grid(ends: Ends, atoms: int) -> Float[Array, " atom"]:

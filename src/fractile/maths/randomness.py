@@ -1,4 +1,4 @@
-"""Random streams that depend on nothing but the seed, a name and a counter.
+"""Random keys that depend only on the seed, a name and a counter.
 
 The keys are JAX's own, for users' parts and environments. Built-in parts draw from them by an integer hash, which XLA
 fuses into whatever reads it. Each draw from `jax.random` is a loop of 60 operations that takes 0.2 s to compile.
@@ -17,14 +17,14 @@ from fractile.kernels.control import materialize
 from fractile.seeds import derived_seed
 
 
-class Stream(NamedTuple):
+class KeySequence(NamedTuple):
     """Gives a key for each name. Distinct keys give independent draws, so they need no splitting."""
 
     seed: UInt32[Array, ""]
     counter: Int[Array, ""]
     scope: str = ""
 
-    def within(self, name: str) -> "Stream":
+    def within(self, name: str) -> "KeySequence":
         return self._replace(scope=f"{self.scope}/{name}")
 
     def key(self, name: str) -> Array:
@@ -57,6 +57,6 @@ def normal(key: Array, shape: tuple[int, ...]) -> Float[Array, "*shape"]:
 
 
 def held(key: Array, period: int) -> Array:
-    """The same key for so many counts in a row. So noise can last, and need no state."""
+    """A key that changes only every `period` counts, which gives temporally correlated noise with no state."""
     seed, counter = jax.random.key_data(key)
     return jax.random.wrap_key_data(jnp.stack([~seed, counter // period]), impl="threefry2x32")

@@ -14,11 +14,11 @@ Threshold = Float[Array, ""] | float
 
 
 def _width(kappa: Threshold) -> Float[Array, ""]:
-    return jnp.maximum(kappa, 1e-20)  # So narrow a parabola leaves the absolute error.
+    return jnp.maximum(kappa, 1e-20)  # Huber's loss with so small a kappa is the absolute error.
 
 
 def _held(error: Float[Array, "*shape"], width: Threshold) -> Float[Array, "*shape"]:
-    """The slope of Huber's loss."""
+    """The derivative of Huber's loss."""
     return quick_clip(error, -width, width)
 
 

@@ -1,4 +1,4 @@
-"""Risk measures: what an action's return distribution is worth."""
+"""Risk measures: from an action's return distribution to a score."""
 
 import abc
 import math
@@ -155,7 +155,7 @@ class Tabulated(Distortion):
 
 @dataclass(frozen=True, eq=False)
 class Blended(Risk):
-    """A share of a measure, and the rest of the mean."""
+    """A weighted average of a risk measure and the mean."""
 
     measure: Risk
     share: Float[Array, ""]

@@ -13,7 +13,7 @@ Count = Int[Array, ""] | int  # Of steps or updates.
 
 
 def is_on(number: Array | float) -> bool:
-    """Whether a weight or a length is other than 0. One that compiled code takes as an input always is."""
+    """Whether a weight or a length is nonzero. A traced value always counts as nonzero."""
     return isinstance(number, Array) or number != 0
 
 
@@ -51,7 +51,7 @@ class UpdateSchedule:
         return _scaled((steps - self.warmup_steps) * (steps > self.warmup_steps), updates, span)
 
     def steady_updates(self, steps: int) -> int:
-        """Those that so many further steps always call for, after warm-up. 0 where that varies."""
+        """The number of updates in every so many steps after warm-up, or 0 if it is not constant."""
         span, updates = self._ratio
         return 0 if steps % span else steps // span * updates
 

@@ -11,7 +11,7 @@ from fractile.maths.atoms import Atoms
 
 
 def pooled(distributions: Sequence[Atoms]) -> Atoms:
-    """Their even mixture."""
+    """The uniform mixture of the critics' distributions."""
     if len(distributions) == 1:
         return distributions[0]
     values, probabilities = (jnp.concatenate(arrays, axis=-1) for arrays in zip(*distributions))

@@ -1,7 +1,7 @@
-"""What an episode's end is worth, by its surplus: the return less a threshold (Bäuerle and Ott 2011).
+"""Utilities of an episode's surplus: its return less a threshold (Bäuerle and Ott 2011).
 
-A network learns the expected worth through a link that is flat where the outcome is certain. Its errors vanish there,
-so that the mean can break the tie.
+A network learns the expected utility through a link function that saturates where the outcome is certain. Its errors
+vanish there, so the mean can break the tie.
 """
 
 import abc
@@ -12,64 +12,65 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-Worth = Float[Array, "*shape"]
+Utilities = Float[Array, "*shape"]
 
 
 class Utility(abc.ABC):
-    exact_share: float  # Of training's thresholds, those that should equal a return that has occurred.
+    exact_share: float  # The share of training thresholds that equal an observed return.
 
-    def importance(self, worth: Float[Array, " batch"]) -> Float[Array, " batch"]:
-        """What an error counts for, at states whose best actions have this worth."""
-        return jnp.ones_like(worth)
-
-    @abc.abstractmethod
-    def of(self, surplus: Worth) -> Worth: ...
+    def importance(self, utility: Float[Array, " batch"]) -> Float[Array, " batch"]:
+        """The loss weight of each state, from its best action's expected utility."""
+        return jnp.ones_like(utility)
 
     @abc.abstractmethod
-    def expected(self, outputs: Worth, stock: Float[Array, "*#shape"]) -> Worth:
-        """From a network's outputs, which it rises with, and the surplus so far."""
+    def of(self, surplus: Utilities) -> Utilities: ...
 
     @abc.abstractmethod
-    def scaled(self, worth: Worth, factor: Float[Array, "*#shape"]) -> Worth:
-        """The worth, were the surplus so many times as large."""
+    def expected(self, outputs: Utilities, stock: Float[Array, "*#shape"]) -> Utilities:
+        """The link function: the expected utility, from a network's outputs and the surplus so far."""
+
+    @abc.abstractmethod
+    def scaled(self, utility: Utilities, factor: Float[Array, "*#shape"]) -> Utilities:
+        """The expected utility if the surplus were multiplied by `factor`, as a discount does."""
 
 
 @dataclass(frozen=True)
 class Shortfall(Utility):
-    """CVaR at a level is the highest threshold plus this worth over the level (Rockafellar and Uryasev 2000).
+    """min(surplus, 0). CVaR is the maximum of threshold + E[utility] / level (Rockafellar and Uryasev 2000).
 
-    That threshold is one of the returns. The worth has a kink there, which a network rounds off unless it trains on it.
+    The best threshold is one of the returns. The expected utility has a kink there, which a network smooths over unless
+    it trains on that threshold.
     """
 
     exact_share: float = 0.6
     sharpness: float = 1.5
 
-    def importance(self, worth: Float[Array, " batch"]) -> Float[Array, " batch"]:
-        """An error counts over the level, and a low level has a small shortfall. So errors count relatively."""
-        return 20 * (weights := 1 / (0.05 - worth)) / weights.mean()
+    def importance(self, utility: Float[Array, " batch"]) -> Float[Array, " batch"]:
+        """CVaR divides by the level, and a low level has a small shortfall, so errors are weighted relatively."""
+        return 20 * (weights := 1 / (0.05 - utility)) / weights.mean()
 
-    def of(self, surplus: Worth) -> Worth:
+    def of(self, surplus: Utilities) -> Utilities:
         return jnp.minimum(surplus, 0)
 
-    def expected(self, outputs: Worth, stock: Float[Array, "*#shape"]) -> Worth:
+    def expected(self, outputs: Utilities, stock: Float[Array, "*#shape"]) -> Utilities:
         return -jax.nn.softplus(-self.sharpness * (stock + outputs)) / self.sharpness
 
-    def scaled(self, worth: Worth, factor: Float[Array, "*#shape"]) -> Worth:
-        return worth * factor
+    def scaled(self, utility: Utilities, factor: Float[Array, "*#shape"]) -> Utilities:
+        return utility * factor
 
 
 @dataclass(frozen=True)
 class Reach(Utility):
-    """The chance of a goal. It jumps at each return, so thresholds keep between them."""
+    """The probability of reaching a goal. It jumps at each return, so training thresholds avoid the returns."""
 
     exact_share: float = 0.0
     sharpness: float = 4.0
 
-    def of(self, surplus: Worth) -> Worth:
+    def of(self, surplus: Utilities) -> Utilities:
         return (surplus >= 0).astype(jnp.float32)
 
-    def expected(self, outputs: Worth, stock: Float[Array, "*#shape"]) -> Worth:
+    def expected(self, outputs: Utilities, stock: Float[Array, "*#shape"]) -> Utilities:
         return jax.nn.sigmoid(self.sharpness * (stock + outputs))
 
-    def scaled(self, worth: Worth, factor: Float[Array, "*#shape"]) -> Worth:
-        return worth
+    def scaled(self, utility: Utilities, factor: Float[Array, "*#shape"]) -> Utilities:
+        return utility

@@ -29,7 +29,7 @@ class Identity(NamedTuple):
 
 
 class ValueTransform(NamedTuple):
-    """The last slope is the scale of all rewards, the far ones too. A steeper one would blur the far values."""
+    """`slope` is that of the outer linear part: the scale of all rewards, outliers included."""
 
     low: Any
     high: Any
@@ -44,7 +44,7 @@ class ValueTransform(NamedTuple):
         return within + sign * (_WIDTH * jnp.log(1 + bend / _WIDTH) + rest / self.slope)
 
     def mean_error(self, outputs: Float[Array, "batch atom"], mean: Float[Array, " batch"]) -> Float[Array, " batch"]:
-        """Of the returns' own mean, since compressed returns would miss a rare loss. It is scaled to about 1."""
+        """The error of the uncompressed mean, scaled to about 1. The compressed mean would miss a rare large loss."""
         error = stop_gradient((mean - self.expanded(outputs).mean(axis=1)) / self.slope)
         return error - (outputs - stop_gradient(outputs)).mean(axis=1)
 

@@ -20,18 +20,18 @@ from fractile.spaces.observations import ObservationSpec
 from fractile.timestep import Leaves
 
 _MOST_ENTRIES = 65_536  # Actions times inputs. Each is compared at every choice.
-_BY_CHANCE = 0.01  # That any bound is set where the action was just not drawn.
+_BY_CHANCE = 0.01  # The chance that any bound is set only because the action happened not to be sampled there.
 _BLOCK = 2_048
 _UNBOUNDED = np.finfo(np.float32).max
 
 
 class ActionRanges(eqx.Module):
-    """Of the latest frame, unscaled and with one-hot categories. Images have none."""
+    """Bounds on the latest frame's unscaled inputs, with categories one-hot. Images have none."""
 
     low: Any
     high: Any
     encoder: Encoder = eqx.field(static=True)
-    places: tuple[int, ...] = eqx.field(static=True)  # Of its leaves, among the observation's.
+    places: tuple[int, ...] = eqx.field(static=True)  # The indices of the observation's leaves that have bounds.
 
     @classmethod
     def unbounded(cls, encoder: Encoder, actions: int) -> "ActionRanges | None":
@@ -49,7 +49,7 @@ class ActionRanges(eqx.Module):
     def fitted(
         self, obs: Leaves, actions: Int[np.ndarray, " step"], legal: Bool[np.ndarray, "step action"] | None
     ) -> "ActionRanges":
-        """From the steps' leaves at `places`. A bound is set where the action was to be expected beyond it."""
+        """Fits bounds to the logged steps. One is set only where the action was expected beyond it, and never came."""
         encode, count = jax.jit(lambda stacks: self._inputs(stacks)), len(self.low)
         legal = np.broadcast_to(True, (len(actions), count)) if legal is None else legal
         low, high = self.high.copy(), self.low.copy()
@@ -74,7 +74,7 @@ class ActionRanges(eqx.Module):
 
 
 def _encoded(encode: Callable[[Leaves], Array], obs: Leaves) -> Iterator[tuple[slice, Float[np.ndarray, "row input"]]]:
-    """Blocks are filled up to one size, which compiles once."""
+    """Pads each block to one size, so that it compiles once."""
     for start in range(0, count := len(obs[0]), _BLOCK):
         rows = np.minimum(np.arange(start, start + _BLOCK), count - 1)
         inputs = np.asarray(encode(tuple(leaf[rows, None] for leaf in obs)))

@@ -22,13 +22,13 @@ from fractile.networks.critics import Trunk
 from fractile.networks.dense import Dense
 from fractile.networks.torsos import Features
 from fractile.spaces.factored_actions import FactoredActions
-from fractile.timestep import Leaves, Played
+from fractile.timestep import Action, Leaves
 
 _LEAST_STD = 0.004  # Of actions from -1 to 1. A rule that never varied would otherwise have an infinite density.
-_MOST_STD = 2  # As a multiple of the typical one. A wider one is more often the model's misfit than the logs' variety.
+_MOST_STD = 2  # As a multiple of the typical std. A wider fit is usually the model's error.
 _STD_RATE = 0.05
-_LEAST_VISITS = 4  # Of an action, in states like this one.
-_LEAST_SHARE = 0.003  # The model's own errors reach about this far.
+_LEAST_VISITS = 4  # The pseudo-count that a rare action needs in a state.
+_LEAST_SHARE = 0.003  # Smaller probabilities are within the model's error.
 
 
 class Behaviour(eqx.Module):
@@ -42,10 +42,10 @@ class Behaviour(eqx.Module):
         return self.output(self.trunk(features))
 
     @abc.abstractmethod
-    def negative_log_likelihood(self, features: Features, action: Played, mask: Mask) -> Float[Array, " batch"]: ...
+    def negative_log_likelihood(self, features: Features, action: Action, mask: Mask) -> Float[Array, " batch"]: ...
 
-    def errors(self, features: Features, action: Played, mask: Mask) -> Float[Array, " batch"]:
-        """They are 0 where it is sure and right."""
+    def errors(self, features: Features, action: Action, mask: Mask) -> Float[Array, " batch"]:
+        """The model's error on each logged action: 0 for a confident and correct prediction."""
         return self.negative_log_likelihood(features, action, mask)
 
     @abc.abstractmethod
@@ -53,14 +53,14 @@ class Behaviour(eqx.Module):
 
     @abc.abstractmethod
     def supported(self, stacks: Leaves, features: Features, mask: Mask) -> Mask:
-        """Of the discrete choices. They are among the legal ones, so there is always one."""
+        """The mask of supported discrete actions. It always keeps at least one legal action."""
 
-    def distance_from_support(self, features: Features, action: Played) -> Float[Array, " batch"]:
-        """Of the ordered components, in standard deviations. The gradient reaches the action alone."""
+    def distance_from_support(self, features: Features, action: Action) -> Float[Array, " batch"]:
+        """How far the ordered components lie outside the support, in stds. Only the action gets a gradient."""
         return jnp.zeros(len(action))
 
-    def within_support(self, features: Features, action: Played) -> Played:
-        """With the ordered components drawn towards the logged mean until they are supported."""
+    def within_support(self, features: Features, action: Action) -> Action:
+        """Moves the ordered components towards the logged mean until they are supported."""
         return action
 
 
@@ -76,7 +76,7 @@ class DiscreteBehaviour(Behaviour):
     def observed(self, features: Features) -> Behaviour:
         return replace(self, coverage=self.coverage.observed(features))
 
-    def negative_log_likelihood(self, features: Features, action: Played, mask: Mask) -> Float[Array, " batch"]:
+    def negative_log_likelihood(self, features: Features, action: Action, mask: Mask) -> Float[Array, " batch"]:
         logits = self.outputs(features)
         return soft_maximum(logits, mask) - chosen(logits, action)
 
@@ -101,7 +101,7 @@ class FactoredBehaviour(Behaviour):
         return replace(self, typical_log_std=self.typical_log_std + _STD_RATE * change)
 
     def negative_log_likelihood(self, features: Features, action: Vectors, mask: Mask) -> Float[Array, " batch"]:
-        """Weighted by the variance, or the states that it fits well would starve the others (Seitzer et al. 2022)."""
+        """Beta-NLL: weighted by the variance, so that well-fitted states do not dominate (Seitzer et al. 2022)."""
         (mean, std), ordered = self._moments(features), self.actions.ordered_of(action)
         of_ordered = stop_gradient(std**2) * (((ordered - mean) / std) ** 2 / 2 + jnp.log(std))
         return jnp.concatenate([of_ordered, *self._of_choices(features, action, mask)], axis=1).sum(axis=1)
@@ -143,7 +143,7 @@ class FactoredBehaviour(Behaviour):
         return masked_logits(self.actions, self.outputs(features)[:, -self.actions.mask_size :], mask)
 
     def _of_choices(self, features: Features, action: Vectors, mask: Mask) -> list[Float[Array, "batch choice"]]:
-        """Their negative log-likelihoods, where there are any."""
+        """The negative log-likelihoods of the categorical components, if there are any."""
         if (indices := self.actions.indices(action, jnp)) is None:
             return []
         return [-jnp.take_along_axis(jax.nn.log_softmax(self._logits(features, mask)), indices[..., None], 2)[..., 0]]

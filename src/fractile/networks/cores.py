@@ -42,7 +42,7 @@ class Core(eqx.Module):
 
 
 class Gru(Core):
-    """Its units start with memories from one step to many (Tallec and Ollivier 2018). Else a far cue is lost."""
+    """A GRU with chrono initialisation (Tallec and Ollivier 2018), without which it forgets a distant cue."""
 
     drive: Dense
     weight: Any

@@ -13,7 +13,7 @@ from jaxtyping import Float
 from fractile.networks.torsos import Features
 
 _MOST_FEATURES = 128
-_BATCHES = 32  # That the second moment remembers. The features move as the network learns.
+_BATCHES = 32  # The window of the running second moment. It is short, since the features change.
 _INVERT_PERIOD = 8
 _RIDGE = 1e-3  # As a share of a feature's mean square.
 
@@ -24,7 +24,7 @@ class Coverage(eqx.Module):
     moment: Any
     precision: Any
     batches: Any
-    rows: int = eqx.field(static=True)  # Of the dataset.
+    rows: int = eqx.field(static=True)  # The number of steps in the dataset.
 
     @classmethod
     def empty(cls, features: int, rows: int) -> "Coverage":

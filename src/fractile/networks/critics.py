@@ -17,7 +17,7 @@ from fractile.networks.dense import Dense
 from fractile.networks.heads import Head
 from fractile.networks.torsos import Features
 from fractile.networks.utility_head import UtilityHead
-from fractile.timestep import Played
+from fractile.timestep import Action
 
 if TYPE_CHECKING:
     from fractile.agents.forward import HeadPass, Pass
@@ -29,12 +29,12 @@ class Critic(eqx.Module):
     """It answers with a pass of a head for each member of its ensemble."""
 
     @abc.abstractmethod
-    def at(self, forward: "Pass", action: Played) -> tuple[list["HeadPass"], Int[Array, " batch"]]:
-        """Passes that hold these actions, and each action's index on their action axis."""
+    def at(self, forward: "Pass", action: Action) -> tuple[list["HeadPass"], Int[Array, " batch"]]:
+        """Each member's head pass for these actions, and each action's index on its action axis."""
 
     @abc.abstractmethod
     def listed(self, forward: "Pass") -> list["HeadPass"]:
-        """Passes over all actions, or where those cannot be listed over the one that `forward` evaluates."""
+        """Each member's head pass over all actions. Where they cannot be listed, over `forward.evaluated_action`."""
 
     @abc.abstractmethod
     def with_heads(self, head: Head, change: Callable[[Head], Head]) -> tuple["Critic", Head]:
@@ -44,12 +44,12 @@ class Critic(eqx.Module):
 class OutputPerAction(Critic):
     """The network's own head gives all actions at once, as in DQN."""
 
-    def at(self, forward: "Pass", action: Played) -> tuple[list["HeadPass"], Int[Array, " batch"]]:
+    def at(self, forward: "Pass", action: Action) -> tuple[list["HeadPass"], Int[Array, " batch"]]:
         return forward.listed, action
 
     def listed(self, forward: "Pass") -> list["HeadPass"]:
         network, proposer = forward.network, forward.proposer.listed[0] if forward.proposer else None
-        return [forward.head_pass(network.head, network.utility, forward.features, forward.stream, proposer)]
+        return [forward.head_pass(network.head, network.utility, forward.features, forward.rng, proposer)]
 
     def with_heads(self, head: Head, change: Callable[[Head], Head]) -> tuple[Critic, Head]:
         return self, change(head)
@@ -77,7 +77,7 @@ class UserTrunk(eqx.Module):
 
 
 class Member(eqx.Module):
-    """Its heads have one action, which is the one that the trunk was given."""
+    """One critic of an ensemble. Its heads have a single output action: the one that the trunk was given."""
 
     trunk: Trunk | UserTrunk
     head: Head
@@ -86,8 +86,8 @@ class Member(eqx.Module):
     def on(
         self, forward: "Pass", features: Features, action: EncodedActions, name: str, rows: int | None = None
     ) -> "HeadPass":
-        stream = forward.stream and forward.stream.within(name)
-        return forward.head_pass(self.head, self.utility, self.trunk(features, action), stream, rows=rows)
+        rng = forward.rng and forward.rng.within(name)
+        return forward.head_pass(self.head, self.utility, self.trunk(features, action), rng, rows=rows)
 
 
 class ActionAsInput(Critic):
@@ -95,7 +95,7 @@ class ActionAsInput(Critic):
 
     members: tuple[Member, ...]
 
-    def at(self, forward: "Pass", action: Played) -> tuple[list["HeadPass"], Int[Array, " batch"]]:
+    def at(self, forward: "Pass", action: Action) -> tuple[list["HeadPass"], Int[Array, " batch"]]:
         encoded = forward.network.actions.encoded(action, jnp)
         return self._passes(forward, forward.features[: len(action)], encoded), jnp.zeros(len(action), jnp.int32)
 
@@ -107,7 +107,7 @@ class ActionAsInput(Critic):
         return self._passes(forward, jnp.repeat(forward.features, actions.count, axis=0), every, rows)
 
     def frozen_at(self, forward: "Pass", action: EncodedActions) -> list["HeadPass"]:
-        """For the first rows of the batch. The gradient reaches the actions alone."""
+        """Passes on the first rows of the batch, in which only the actions get a gradient."""
         features = stop_gradient(forward.features[: len(action)])
         return stop_gradient(self)._passes(forward, features, action, is_frozen=True)
 

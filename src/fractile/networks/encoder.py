@@ -21,13 +21,13 @@ Encoded = dict[str, Float[Array, "batch *shape"]]
 
 
 def channel_axis(leaf: Leaf, channels_first: bool | None) -> int | None:
-    """Of an image: 0 or 2, where one that has no such axis gains it. None for a leaf that is read as a vector."""
+    """An image's channel axis, 0 or 2. A 2-D image gains one. None for a leaf that is read as a vector."""
     shape = leaf.shape
     if leaf.kind == "category" or len(shape) not in (2, 3):
         return None
     if len(shape) == 2:
         return 2 if min(shape) >= 32 else None
-    if channels_first is None:  # The two equal sides are the picture. Failing that, the shorter end is the channels.
+    if channels_first is None:  # Take the two equal sides as height and width, or else the shorter end as channels.
         channels_first = shape[0] != shape[1] and (shape[1] == shape[2] or shape[0] < shape[2])
     return (0 if channels_first else 2) if min(shape[1:] if channels_first else shape[:2]) >= 5 else None
 
@@ -45,13 +45,13 @@ class Encoder:
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Of the inputs for one observation."""
+        """The shapes of the torso's inputs for one observation."""
         stacks = tuple(jax.ShapeDtypeStruct((1, self.frames, *leaf.shape), leaf.dtype) for leaf in self.spec.leaves)
         inputs = jax.eval_shape(lambda stacks: self(stacks, (None,) * len(stacks)), stacks)
         return {name: array.shape[1:] for name, array in inputs.items()}
 
     def empty_moments(self, robust: bool) -> tuple[Moments | None, ...]:
-        """An image's are never `robust`, since pixels have a fixed range."""
+        """Initial running statistics. Images never use `robust` ones, since pixels have a fixed range."""
 
         def of(leaf: Leaf) -> Moments:
             arranged = self._arranged(leaf, np.zeros((1, 1, *leaf.shape), leaf.dtype))

@@ -58,7 +58,7 @@ class Head(eqx.Module):
         return self
 
     def through(self, transform: Transform) -> "Head":
-        """The head whose outputs are compressed returns. Only a head of quantiles is ever given a transform."""
+        """The head with this value transform on its outputs. Only quantile heads are given one."""
         return self
 
     def after_update(self, target: Atoms, usable: Bool[Array, " batch"] | None, elapsed_steps: Count) -> "Head":
@@ -95,7 +95,8 @@ class CategoricalHead(Head):
     readout: Readout
     ends: Float[Array | np.ndarray, "2"] | None = untrained()
     bounds: tuple[float, float] = eqx.field(static=True, default=(0, 0))
-    rate_share: Linear = eqx.field(static=True, default=Linear.constant(1))  # The learning rate, over its first value.
+    # The learning rate, as a share of its first value.
+    rate_share: Linear = eqx.field(static=True, default=Linear.constant(1))
 
     @property
     def grid(self) -> Float[Array, " atom"]:
@@ -149,7 +150,7 @@ class TableHead(QuantileHead):
     def losses(self, features: Features, levels: Any, action: Actions, target: Atoms) -> dict[str, Loss]:
         predicted = chosen(self.readout(features), action)
         losses = self.fit(predicted, jnp.asarray(midpoints(self.readout.width))[None, :], target)
-        # Alone, the quantiles round every chance to a whole atom, which can hide the best action.
+        # Quantiles alone round each probability to a whole atom, which can hide the best action.
         if is_on(self.mean_weight.end):
             error = self.transform.mean_error(predicted, target.mean())
             losses["mean"] = Loss(error**2 / 2, self.mean_weight.end * self.readout.width, td=True)

@@ -46,7 +46,7 @@ class ImplicitHead(QuantileHead):
     """IQN: equal atoms at levels drawn afresh each time. A policy uses fixed, even levels."""
 
     function: QuantileFunction
-    counts: tuple[int, int, int] = eqx.field(static=True)  # Of the levels to predict, for a target, and to choose.
+    counts: tuple[int, int, int] = eqx.field(static=True)  # Levels drawn to predict, for the target and to act.
     stratified: bool = eqx.field(static=True)
     shared: bool = eqx.field(static=True)  # One draw for the whole batch.
 

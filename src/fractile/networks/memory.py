@@ -1,4 +1,4 @@
-"""A core in its place: after the torso, and fed also the previous action and reward (Kapturowski et al. 2019)."""
+"""A recurrent core after the torso, which also reads the previous action and reward (Kapturowski et al. 2019)."""
 
 from typing import Any
 
@@ -10,23 +10,23 @@ from jaxtyping import Float
 from fractile.networks.cores import Core
 from fractile.networks.dense import Dense
 from fractile.spaces.actions import ActionSpace
-from fractile.timestep import Played, RecurrentInput
+from fractile.timestep import Action, RecurrentInput
 
 Packed = Float[Array, "*batch packed"]  # A recurrent input as the replay stores it. It is all 0 at an episode's start.
 
 
 class Memory(eqx.Module):
     core: Core
-    blend: Dense | None  # Joins a stock to the core's features. The core never sees it, so its states hold for any.
+    blend: Dense | None  # Mixes the stock into the core's output. So stored states hold for any threshold.
     actions: ActionSpace = eqx.field(static=True)
 
     @property
     def width(self) -> int:
-        """Of a packed input."""
+        """The size of a packed recurrent input."""
         return self.core.size + self.actions.width + 1
 
-    def packed(self, state: Any, action: Played, reward: Any = None, xp: Any = jnp) -> Packed:
-        """Without a reward it is what an actor carries to the next step."""
+    def packed(self, state: Any, action: Action, reward: Any = None, xp: Any = jnp) -> Packed:
+        """The recurrent input as one vector. An actor omits the reward, which it gets with the next step."""
         shifted = (action - self.actions.unknown).reshape(len(state), self.actions.width).astype("float32")
         return xp.concatenate([state, shifted, *([] if reward is None else [reward[:, None]])], axis=1)
 

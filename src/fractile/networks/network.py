@@ -39,11 +39,11 @@ class Network(eqx.Module):
     feature_count: int = eqx.field(static=True)
     torso: Torso | UserTorso
     memory: Memory | None
-    head: Head  # Where the critic has heads of its own, this has no arrays, and only shows their kind.
+    head: Head  # If the critic has its own heads, this is a template with no arrays.
     ensemble: ScalarHead | None  # For exploration. Its arrays have a leading axis of members.
     utility: UtilityHead | None  # With `stock`, for the risk of the whole episode. It has arrays where `head` has.
     critic: Critic
-    behaviour: Behaviour | None  # Of a dataset.
+    behaviour: Behaviour | None  # A model of a dataset's behaviour policy.
     offset: RewardOffset | None
     selector: "Selector" = in_role(Role.ACTOR)
     prior: Prior | None = untrained()
@@ -72,7 +72,7 @@ class Network(eqx.Module):
         return self.memory.inputs(features, past, self.offset.offset if self.offset else 0, self.scales.reward_unit())
 
     def with_skip(self, core_inputs: Array, outputs: Array) -> Array:
-        """The head also reads the torso directly, so the core need hold only what is out of sight."""
+        """A skip connection from the torso, so that the core need only remember what is not observed."""
         return jnp.concatenate([core_inputs[..., : -self.actions.encoded_size - 1], outputs], axis=-1)
 
     def with_stock(self, features: Features, inputs: Inputs) -> Features:
@@ -89,7 +89,7 @@ class Network(eqx.Module):
         return learned if self.prior is None else learned + self.prior(self.encoder(stacks, self.scales.obs))
 
     def observed(self, stacks: Leaves, rewards: Float[Array, " batch"]) -> "Network":
-        """With running scales that have seen this batch too."""
+        """The network, with its running scales updated by this batch."""
         obs, reward = self.encoder.observed(self.scales.obs, stacks), self.scales.reward
         return replace(self, scales=replace(self.scales, obs=obs, reward=reward and reward.observed(rewards[:, None])))
 
@@ -100,7 +100,7 @@ class Network(eqx.Module):
     def after_update(
         self, features: Features, target: Atoms, usable: Bool[Array, " batch"] | None, elapsed_steps: Count
     ) -> "Network":
-        """The arrays that follow rules of their own catch up with an optimiser's step."""
+        """Updates the arrays that have no gradient, after an optimiser's step."""
         return replace(
             self.with_heads(lambda head: head.after_update(target, usable, elapsed_steps)),
             torso=with_fresh_directions(self.torso),

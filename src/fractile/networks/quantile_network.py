@@ -18,11 +18,11 @@ _EDGES = (1 - np.cos(np.linspace(0, np.pi, 33))) / 2
 LEVELS = ((_EDGES[1:] + _EDGES[:-1]) / 2).astype(np.float32)
 PROBABILITIES = np.diff(_EDGES).astype(np.float32)
 LOW, HIGH = (int(np.abs(LEVELS - level).argmin()) for level in (0.05, 0.95))  # The 90% interval's ends.
-TERMS = 7  # The first inputs, which the linear baseline reads. The very first is 1, and the second the log of the span.
+TERMS = 7  # The leading inputs that the linear baseline reads: a constant 1, the log horizon, and five more.
 CORRECTION_GROUPS = 8
 _NORMAL = np.array([NormalDist().inv_cdf(level) for level in LEVELS.tolist()], np.float32)
 _HIDDEN = 64
-_SLACK = 0.01  # Of the width. An end that stops just short of a return that often comes exactly, such as 0, misses all.
+_SLACK = 0.01  # Extra width, as a share. Otherwise an end that stops just short of a point mass, such as 0, misses it.
 _LOG_GAPS = -12, 8
 _ABOVE = np.triu(np.ones((len(LEVELS) - 1, len(LEVELS)), np.float32), 1)
 # From the gaps between quantiles, as multiples of a normal distribution's, to their offsets from the median.
@@ -40,7 +40,7 @@ class QuantileNetwork:
     weights: tuple[Any, ...]
     biases: tuple[Any, ...]  # Each is a row.
     baseline: Float[Array | np.ndarray, "term 1"]
-    log_scale: Float[Array | np.ndarray, "2 1"]  # Of the baseline's errors, as a line in the log of the span.
+    log_scale: Float[Array | np.ndarray, "2 1"]  # The baseline's log residual scale, linear in the log horizon.
 
     @classmethod
     def initial(cls, inputs: int, generator: np.random.Generator) -> "QuantileNetwork":
@@ -103,9 +103,9 @@ class ReturnModel(eqx.Module):
     """Each member left another fold of the episodes out, and the correction comes from their errors there."""
 
     members: tuple[QuantileNetwork, ...]
-    head_share: Float[Array | np.ndarray, ""]  # Of the agent's own quantiles in the average.
+    head_share: Float[Array | np.ndarray, ""]  # The weight of the agent's own quantiles in the average.
     correction: Correction
-    coverage: Float[Array | np.ndarray, ""]  # Of the 90% interval on held-out play. NaN if it could not be measured.
+    coverage: Float[Array | np.ndarray, ""]  # How often the 90% interval held on held-out episodes, or NaN.
 
     def __call__(self, inputs: Inputs, head: Quantiles) -> Quantiles:
         learned = jnp.stack([member(inputs) for member in self.members]).mean(axis=0)

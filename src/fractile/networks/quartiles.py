@@ -1,4 +1,4 @@
-"""The running median and interquartile range of observations, which a few far values cannot move."""
+"""The running median and interquartile range of observations, which are robust to outliers."""
 
 from typing import Any
 
@@ -8,17 +8,18 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-_ROWS = 15  # Of each batch. They are ranked by comparing all pairs, which is faster than a sort.
-_STDS_IN_RANGE = 1.35  # Of a normal distribution.
-_FLATTENED = 5  # From this ratio of the standard deviation to the ordinary values' own, they are magnified.
+_ROWS = 15  # Rows used from each batch. Ranking them by all pairs is faster than a sort.
+_STDS_IN_RANGE = 1.35  # A normal distribution's interquartile range, in standard deviations.
+_FLATTENED = 5  # Inliers are magnified once outliers make the standard deviation this many times theirs.
 _MOST_DETAIL = 5
-_FREE_BATCHES = 100  # The limit on one batch's pull starts this many times as wide, since the first may be wrong.
+# The cap on one batch's influence starts this many times wider, since the first estimate may be wrong.
+_FREE_BATCHES = 100
 
 
 class Quartiles(eqx.Module):
     median: Any
     log_range: Any
-    batches: Any  # Those in which each position varied.
+    batches: Any  # The number of batches in which each position varied.
 
     @classmethod
     def empty(cls, size: int) -> "Quartiles":
@@ -43,7 +44,7 @@ class Quartiles(eqx.Module):
         return Quartiles(median, pulled(self.log_range, jnp.log(width), limit), batches)
 
     def detail(self, values: Float[Array, "*batch size"], std: Float[Array, " size"]) -> Float[Array, "*batch size"]:
-        """What to add to standardised values, where far ones have flattened the ordinary ones. Elsewhere it is 0."""
+        """A term that restores the inliers' resolution where outliers inflate the standard deviation. Elsewhere 0."""
         own, shape = jnp.exp(self.log_range) / _STDS_IN_RANGE, (1,) * (values.ndim - 1) + (-1,)
         weight = jnp.where(self.batches > 0, jnp.maximum(1 - _FLATTENED * own / std, 0), 0)
         standard = (values - self.median.reshape(shape)) / own.reshape(shape)

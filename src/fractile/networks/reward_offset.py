@@ -16,7 +16,8 @@ class RewardOffset(eqx.Module):
     offset: float = eqx.field(static=True)
     gamma: float = eqx.field(static=True)
     episode_steps: int = eqx.field(static=True)  # 0: they never terminate.
-    share_left: Branch | None  # Of an episode's discounted length. A policy is not told the time, so it is learned.
+    # Predicts the share of the discounted horizon that is left, since the policy has no clock.
+    share_left: Branch | None
 
     def value(self, features: Features) -> Float[Array, " batch"]:
         whole = self._discounted(self.episode_steps) if self.episode_steps else 1 / (1 - self.gamma)
@@ -24,7 +25,7 @@ class RewardOffset(eqx.Module):
         return self.offset * whole * share
 
     def errors(self, features: Features, age: Int[Array, " batch"]) -> Float[Array, " batch"]:
-        """Of `share_left`, so many steps into an episode."""
+        """The errors of `share_left`, at `age` steps into an episode."""
         left = self._discounted(self.episode_steps - age.astype(jnp.float32)) / self._discounted(self.episode_steps)
         return self._share_left(features) - left
 

@@ -1,4 +1,4 @@
-"""A running scale of rewards that neither far ones nor a long silence can upset."""
+"""A running scale of rewards that is robust to outliers and to sparse rewards."""
 
 from dataclasses import replace
 from typing import Any
@@ -13,11 +13,11 @@ from fractile.maths.value_transform import NO_KNEE, ValueTransform
 
 _EDGES = 2.0 ** np.arange(-48, 48, dtype=np.float32)  # A bin for 0, and then one for each doubling of a reward's size.
 _BINS = len(_EDGES) + 1
-_GAP_BINS = 6  # Far rewards are at least 64 times the ordinary ones,
-_REACH_BINS = 32  # and what is 2**-32 of the largest is taken for rounding error.
-_ORDINARY_SHARE, _GAP_SHARE = 0.25, 0.02  # Of the rewards other than 0: the least below a gap, and the most within it.
+_GAP_BINS = 6  # Outliers are at least 2**6 times the ordinary rewards.
+_REACH_BINS = 32  # A reward below 2**-32 of the largest is rounding error.
+_ORDINARY_SHARE, _GAP_SHARE = 0.25, 0.02  # Shares of the nonzero rewards: the least below a gap, and the most in it.
 _FEWEST_ORDINARY = 16
-_MOST_UNITS = 10  # That a typical reward other than 0 may be, however rare such rewards are.
+_MOST_UNITS = 10  # The largest scaled size of a typical nonzero reward, however sparse they are.
 _LEAST_KNEE = 2
 _KNEE_DECAY = 0.99
 
@@ -40,16 +40,16 @@ _WINDOWS = np.concatenate(
 class RewardScale(eqx.Module):
     """The standard deviation of the ordinary rewards, or the size of their mean if that is larger.
 
-    Rewards beyond a wide gap in size are far. They do not count for the unit, and the head learns them through a value
-    transform. Its knees stand beyond the values learned until then, so those keep their meaning.
+    Rewards beyond a wide gap in size are outliers. They do not count for the unit, and the head learns them through a
+    value transform. Its knees lie beyond the values learned until then, so those keep their meaning.
     """
 
     unit: Any
-    whole_unit: Any  # What it would be if the far rewards counted.
+    whole_unit: Any  # The unit if the outliers counted too.
     sums: Any  # For each bin, the count of the rewards, their sum and the sum of their squares.
-    last_ordinary: Any  # The bin. Once a gap is found, it stays.
-    knees: Any  # Their sizes, on the low and the high side. They follow the targets until that side has a far reward.
-    has_far: Any  # For each side.
+    last_ordinary: Any  # The last bin of ordinary rewards. It is fixed once a gap is found.
+    knees: Any  # Of the value transform, low and high. Each follows the targets until its side has an outlier.
+    has_far: Any  # Whether each side, low and high, has had an outlier.
     separates: bool = eqx.field(static=True)  # Whether the head can take a value transform.
 
     @classmethod
@@ -86,7 +86,7 @@ def _unit(sums: Float[Array, "3 bin"], counted: Any) -> Float[Array, ""]:
 
 
 def _middle_of_gap(counts: Float[Array, " bin"]) -> Array:
-    """Of the lowest gap that has many rewards just below it and some above. `_BINS` if there is none."""
+    """The middle bin of the lowest gap with many rewards just below it and some above, or `_BINS` if there is none."""
     (below, within, above, out_of_reach), total = (counts @ _WINDOWS).reshape(4, -1), counts[1:].sum()
     is_gap = (below >= jnp.maximum(_ORDINARY_SHARE * total, _FEWEST_ORDINARY)) & (within <= _GAP_SHARE * total)
     is_gap &= (above > within) & (out_of_reach == 0)

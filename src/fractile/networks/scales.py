@@ -13,7 +13,7 @@ from fractile.maths.value_transform import IDENTITY, Transform
 from fractile.networks.quartiles import Quartiles
 from fractile.networks.reward_scale import RewardScale
 
-# As shares of the mean: the spread that float32's rounding gives a constant, and the least that is magnified in full.
+# As shares of the mean: the standard deviation that float32 rounding gives a constant, and the floor on any.
 _ROUNDING, _FINEST = 1e-6, 1e-5
 
 
@@ -50,7 +50,7 @@ class Moments(eqx.Module):
         return jnp.where(spread > 0, spread, 1)
 
     def standardized(self, values: Float[Array, "*batch size"]) -> Float[Array, "*batch size"]:
-        """A position that never varied gives 0, whatever comes later: no weight has learned what it means."""
+        """A position that never varied gives 0, since no weight has been trained on it."""
         shape = (1,) * (values.ndim - 1) + (-1,)
         varies = (jnp.sqrt(self.variance) > _ROUNDING * jnp.abs(self.mean)).reshape(shape)
         standard = (values - self.mean.reshape(shape)) / self.spread(_FINEST).reshape(shape)
@@ -66,7 +66,7 @@ class Scales(eqx.Module):
     least_unit: float = eqx.field(static=True, default=0.0)
 
     def reward_unit(self) -> Float[Array, ""]:
-        """What a learned value of 1 is worth in the environment's rewards."""
+        """The reward scale: learned values times this are in the environment's units."""
         if self.reward is None:
             return jnp.float32(1)
         unit = self.reward.spread(1)[0] if isinstance(self.reward, Moments) else self.reward.unit

@@ -16,16 +16,16 @@ from fractile.networks.scales import Moments
 from fractile.timestep import Leaves, StockInput
 
 BEYOND = -0.1, 0.4  # How far thresholds go past the lowest and the highest return, as shares of their range.
-MAX_UNITS = 2_048  # Of a stock. Beyond them, the network sees no difference.
+MAX_UNITS = 2_048  # The stock is clipped to this many of its units.
 _STOCK_PERIODS = np.geomspace(0.5, 2 * MAX_UNITS, 18, dtype=np.float32)
 _TIME_PERIODS = 4 ** np.arange(1, 6.1, 0.625, dtype=np.float32)
-_STEEPNESS = np.array([[300, 10, 2]], np.float32)  # Of steps at a stock of 0, where doing nothing becomes safe.
-_UNIT_BATCHES = 256  # Then the unit stays, since the short periods would turn any drift into noise.
+_STEEPNESS = np.array([[300, 10, 2]], np.float32)  # Slopes of sigmoids at a stock of 0, where the utility has its kink.
+_UNIT_BATCHES = 256  # The unit is frozen after so many batches, since any drift would shift the Fourier features.
 _RETURNS, _MOST_STARTS, _MOST_START_BYTES = 1_024, 512, 2_000_000
 
 
 class Recent(eqx.Module):
-    """The latest rows that were added."""
+    """A ring buffer of the latest rows."""
 
     rows: Any
     count: Any
@@ -50,11 +50,11 @@ class Stock(eqx.Module):
     """Tracks the stock, encodes it for the torso, and keeps what the data says of thresholds."""
 
     rewards: Moments
-    returns: Recent  # Of whole episodes.
-    starts: Recent  # First stacks, and their masks.
-    threshold: Any  # That of a policy's episodes. In training each episode draws its own.
+    returns: Recent  # Recent returns of whole episodes.
+    starts: Recent  # Recent first observations, and their masks.
+    threshold: Any  # Used by the trained policy. In training each episode draws its own.
     gamma: float = eqx.field(static=True)
-    exact_share: float = eqx.field(static=True)  # Of training's thresholds, those that equal a return.
+    exact_share: float = eqx.field(static=True)  # The share of training thresholds that equal an observed return.
 
     @classmethod
     def empty(
@@ -84,8 +84,8 @@ class Stock(eqx.Module):
     def unit(self) -> Float[Array, ""]:
         return self.rewards.spread(1)[0]
 
-    def inputs(self, tracked: StockInput) -> Float[Array, "lane input"]:
-        """Fourier features, which fit a step as readily as a slope. With no discount, time is an input too."""
+    def inputs(self, tracked: StockInput) -> Float[Array, "env input"]:
+        """Fourier features of the stock, which fit a step as well as a slope. With gamma = 1, time is an input too."""
         stock = jnp.clip(tracked.surplus[:, None] / self.unit(), -MAX_UNITS, MAX_UNITS)
         turns = stock / _STOCK_PERIODS[None, :]
         if self.gamma == 1:
@@ -93,17 +93,17 @@ class Stock(eqx.Module):
         waves = cos_pi(jnp.concatenate([2 * turns, 2 * turns - 0.5], axis=1))
         return jnp.concatenate([waves, 2 * jnp.tanh((stock + 0.01) * _STEEPNESS)], axis=1)
 
-    def at(self, surplus: Float[Array, " lane"], steps: Array, discount: Array | float = 1.0) -> StockInput:
-        """`discount` is what a reward from here on counts for in `surplus`."""
+    def at(self, surplus: Float[Array, " env"], steps: Array, discount: Array | float = 1.0) -> StockInput:
+        """The stock input. `discount` is the weight of the next reward in `surplus`."""
         limit = 4 * MAX_UNITS * self.unit()
         stock = jnp.clip(surplus / jnp.maximum(discount, 1e-30), -limit, limit)
         return StockInput(stock, jnp.broadcast_to(steps, stock.shape).astype(jnp.float32))
 
-    def stepped(self, tracked: StockInput, reward: Float[Array, " lane"]) -> StockInput:
+    def stepped(self, tracked: StockInput, reward: Float[Array, " env"]) -> StockInput:
         return self.at(tracked.surplus + reward, tracked.steps + 1, self.gamma)
 
     def thresholds(self, key: Array, count: int) -> Float[Array, " count"]:
-        """Some are recent returns, some lie near them, and some evenly over and beyond their range."""
+        """Random thresholds: recent returns, values near them, and uniform values over and beyond their range."""
         returns, (kind, place, offset) = jnp.asarray(self.returns.rows), uniform(key, (3, count))
         filled = jnp.clip(self.returns.count, 1, len(returns))
         known = jnp.where(jnp.arange(len(returns)) < filled, returns, returns[0])
@@ -115,7 +115,7 @@ class Stock(eqx.Module):
     def observed(
         self, rewards: Array, returns: Array, ended: Array, starts: tuple[Leaves, Array | None], started: Array
     ) -> "Stock":
-        """After a batch, some of whose rows have ended an episode or started one."""
+        """Updates the unit, the recent returns and the first observations from a batch."""
         counts = (self.rewards.batches < _UNIT_BATCHES) & (rewards != 0).any()
         moments = jax.tree.map(
             lambda new, old: jnp.where(counts, new, old), self.rewards.observed(rewards[:, None]), self.rewards

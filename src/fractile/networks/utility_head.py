@@ -11,16 +11,16 @@ from fractile.networks.torsos import Features
 
 
 class UtilityHead(eqx.Module):
-    """It has outputs of its own. A score read off the head's atoms would round every chance to a whole atom."""
+    """Outputs for the expected utility. Reading it off the atoms would round each probability to a whole atom."""
 
     branch: Branch
     utility: Utility = eqx.field(static=True)
 
     def outputs(self, features: Features) -> Scores:
-        """The actions share the first output, so that most of its noise moves them alike."""
+        """Dueling outputs: the first is shared by all actions, so most of the noise does not change their ranking."""
         outputs = self.branch(features, 1)[..., 0]
         return outputs[:, :1] + outputs[:, 1:]
 
     def expected(self, outputs: Scores, stock: Float[Array, " batch"]) -> Scores:
-        """The stock is in its own unit."""
+        """Applies the utility's link function. `stock` is in its own unit."""
         return self.utility.expected(outputs, stock[:, None])

@@ -25,7 +25,7 @@ from fractile.timestep import Inputs
 from fractile.training.evaluation.evaluate import EnvChoice, protocol_for, source_for
 from fractile.training.evaluation.rollouts import Move, Protocol, moves
 
-_STEPS_PER_LANE = 1_000  # What the lanes play beyond the last step is wasted, so a small dataset has few.
+_STEPS_PER_ENV = 1_000  # Steps past the last are wasted, so a small dataset uses few environments.
 _ROUND_BYTES = 1_000_000_000
 
 
@@ -34,7 +34,7 @@ class Collected:
     path: Path
     steps: int
     episodes: int
-    returns: list[float]  # Of the episodes that the dataset's end did not cut.
+    returns: list[float]  # Only of the episodes that ended before the dataset did.
 
 
 def collect(
@@ -67,15 +67,15 @@ def collect(
 
         def buffers(played: Iterator[Move]) -> Iterator[Any]:
             written = 0
-            for episode, lane in _episodes(played, steps):
-                fields = _fields(episode, lane, task, observations)
+            for episode, env_index in _episodes(played, steps):
+                fields = _fields(episode, env_index, task, observations)
                 yield minari.data_collector.EpisodeBuffer(**fields)
                 written += len(episode)
-                if episode[-1].last[lane]:
+                if episode[-1].last[env_index]:
                     returns.append(float(fields["rewards"].sum()))
                 on_progress(written, steps, f"return {returns[-1]:.4g}" if returns else "")
 
-        with contextlib.closing(source.evaluation_env(_lanes(policy, steps, protocol), run)) as vector_env:
+        with contextlib.closing(source.evaluation_env(_num_envs(policy, steps, protocol), run)) as vector_env:
             storage.update_episodes(buffers(moves(policy, vector_env, protocol)))
         episodes = storage.total_episodes
     return Collected(minari.storage.get_dataset_path(dataset_id), steps, episodes, returns)
@@ -115,51 +115,55 @@ def _metadata(minari: ModuleType, dataset_id: str, policy: PolicyRecord, protoco
     }
 
 
-def _lanes(policy: PolicyRecord, steps: int, protocol: Protocol) -> int:
+def _num_envs(policy: PolicyRecord, steps: int, protocol: Protocol) -> int:
     """Episodes that are played side by side wait in memory until the longest ends."""
     frame = sum(math.prod(leaf.shape) * np.dtype(leaf.dtype).itemsize for leaf in policy.task.observations.leaves)
-    return max(1, min(steps // _STEPS_PER_LANE, _ROUND_BYTES // (frame * min(steps, protocol.max_steps))))
+    return max(1, min(steps // _STEPS_PER_ENV, _ROUND_BYTES // (frame * min(steps, protocol.max_steps))))
 
 
 def _episodes(played: Iterator[Move], steps: int) -> Iterator[tuple[list[Move], int]]:
-    """Each episode's moves and its lane, in the episodes' order, so that only the last is cut to make `steps`."""
+    """Each episode's moves and its environment's index, in order, so that only the last is truncated to fit `steps`."""
     round_: list[Move] = []
-    lane = 0
+    env_index = 0
     for move in played:
         if not round_:
             lengths = np.zeros(len(move.live), int)
         # Only an episode's first move needs what was seen before it.
-        round_.append(move._replace(inputs=Inputs(()), tick=move.tick._replace(obs=())) if round_ else move)
+        round_.append(
+            move._replace(inputs=Inputs(()), vector_step=move.vector_step._replace(obs=())) if round_ else move
+        )
         lengths += move.live
         going_on = move.live & ~move.last
-        while lane < len(lengths) and (not going_on[lane] or lengths[lane] >= steps):
-            yield round_[: min(lengths[lane], steps)], lane
-            lane, steps = lane + 1, steps - lengths[lane]
+        while env_index < len(lengths) and (not going_on[env_index] or lengths[env_index] >= steps):
+            yield round_[: min(lengths[env_index], steps)], env_index
+            env_index, steps = env_index + 1, steps - lengths[env_index]
             if steps <= 0:
                 return
         if not going_on.any():
-            round_, lane = [], 0
+            round_, env_index = [], 0
 
 
-def _fields(episode: list[Move], lane: int, task: Task, space: spaces.Space[Any]) -> dict[str, Any]:
-    first, ticks = episode[0], [move.tick for move in episode]
+def _fields(episode: list[Move], env_index: int, task: Task, space: spaces.Space[Any]) -> dict[str, Any]:
+    first, rows = episode[0], [move.vector_step for move in episode]
     leaves = {
-        leaf.path: np.array([first.inputs.obs[index][lane, -1], *(tick.next_obs[index][lane] for tick in ticks)])
+        leaf.path: np.array(
+            [first.inputs.obs[index][env_index, -1], *(step.next_obs[index][env_index] for step in rows)]
+        )
         for index, leaf in enumerate(task.observations.leaves)
     }
-    terminations = np.array([tick.cut[lane] for tick in ticks])
+    terminations = np.array([step.terminal[env_index] for step in rows])
     infos = {}
     if first.inputs.mask is not None:
-        masks = np.array([first.inputs.mask[lane], *(tick.next_mask[lane] for tick in ticks)], np.int8)
+        masks = np.array([first.inputs.mask[env_index], *(step.next_mask[env_index] for step in rows)], np.int8)
         infos[MASK_KEY] = masks.reshape(
             len(masks), *getattr(task.actions, "sizes", [-1])
         )  # A flat one can be ambiguous.
     return {
         "observations": _nested(space, leaves),
-        "actions": task.actions.actions([move.action[lane] for move in episode]),
-        "rewards": np.array([tick.reward[lane] for tick in ticks], np.float64),
+        "actions": task.actions.actions([move.action[env_index] for move in episode]),
+        "rewards": np.array([step.reward[env_index] for step in rows], np.float64),
         "terminations": terminations,
-        "truncations": (np.arange(len(ticks)) == len(ticks) - 1) & ~terminations,
+        "truncations": (np.arange(len(rows)) == len(rows) - 1) & ~terminations,
         "infos": infos,
     }
 

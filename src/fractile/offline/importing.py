@@ -21,7 +21,7 @@ _MANY_CHOICES = 20
 
 @dataclass(frozen=True)
 class Imported:
-    """What was understood. Printing it gives all of that as text."""
+    """A summary of the imported table. Printing it gives all of it as text."""
 
     path: Path
     episodes: int
@@ -134,7 +134,7 @@ def _space(stored: StoredTable) -> spaces.Space[Any]:
 
 
 def _described_actions(stored: StoredTable) -> tuple[dict[Any, Any], list[str]]:
-    """For `Imported`, and as a text for each of their names."""
+    """A summary of the actions for `Imported`, and a text for each."""
     if isinstance(spec := stored.task.actions, FactoredActions):
         ranges = dict(zip(spec.names, zip(spec.low, spec.high)))
         far = np.sum(np.clip(stored.actions, spec.low, spec.high) != stored.actions, axis=0)
@@ -177,7 +177,7 @@ def _understood(stored: StoredTable, notes: Sequence[str], path: Path) -> Import
         lines.append(f"A policy will keep to those that {stored.task.allowed!r} names.")
         lines[-1] += f" It also names some that were never taken: {untaken}." * bool(untaken)
     lines.append(f"Logged return, of which more is better: mean {(mean := mean_return(stored)):.6g}")
-    if stored.terminated.all():  # Those that have ended so far would be mostly the short ones.
+    if stored.terminated.all():  # Else the mean would favour short episodes.
         low, median, high = np.quantile(stored.returns(), [0.05, 0.5, 0.95])
         lines[-1] += f", with {low:.6g} at 5%, {median:.6g} at 50% and {high:.6g} at 95%"
     columns = {str(leaf.path[0]): leaf.kind for leaf in leaves}

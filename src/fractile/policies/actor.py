@@ -21,7 +21,7 @@ from fractile.policies.caveats import (
 from fractile.policies.forecaster import TO_THE_END, Forecaster
 from fractile.policies.inputs import checked_levels, checked_mask, checked_stacks
 from fractile.policies.record import Episodes, PolicyRecord
-from fractile.timestep import Tick
+from fractile.timestep import VectorStep
 
 _REMEDY = "Run its training command again with a larger forecast_steps, which fits the forecaster anew."
 
@@ -30,7 +30,7 @@ class PolicyActor:
     """Plays one environment, and stacks its frames as training did. Call `reset` when an episode starts."""
 
     def __init__(self, record: PolicyRecord, risk: Risk) -> None:
-        self._record, self._episodes = record, Episodes(record, risk, lanes=1)
+        self._record, self._episodes = record, Episodes(record, risk, num_envs=1)
         self._risk, self._warnings = risk, Warnings()
         self.reset()
 
@@ -45,8 +45,8 @@ class PolicyActor:
             raise FractileError(f"An actor takes one frame at a time, and this is {len(frames[0])} of them.")
         legal, newest = checked_mask(task, obs, frames, mask, False), tuple(frame[:, 0] for frame in frames)
         earned = self._checked_reward(reward)
-        tick = Tick.showing(newest, legal, np.array([not self._steps]), np.array([earned], np.float32))
-        self._action = self._episodes.act(tick)
+        step = VectorStep.showing(newest, legal, np.array([not self._steps]), np.array([earned], np.float32))
+        self._action = self._episodes.act(step)
         self._steps, self._so_far = self._steps + 1, self._so_far + earned
         return task.actions.action(self._action[0])
 

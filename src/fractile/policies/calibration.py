@@ -1,4 +1,4 @@
-"""What a run says of its forecaster."""
+"""A summary of a forecaster's calibration."""
 
 import math
 from dataclasses import dataclass
@@ -14,8 +14,8 @@ class CalibrationSummary:
 
     coverage: float | None  # Of the discounted return.
     total_coverage: float | None  # Of the episode's total or, where no episode ended, of sums of the next rewards.
-    episodes: int  # That both are measured on.
-    steps: int  # Of all the play.
+    episodes: int  # The held-out episodes behind both coverages.
+    steps: int  # All the steps played for the forecaster.
     has_ends: bool
 
     def __str__(self) -> str:

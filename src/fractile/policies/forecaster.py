@@ -25,12 +25,12 @@ from fractile.networks.quantile_network import (
     Quantiles,
     ReturnModel,
 )
-from fractile.timestep import Played
+from fractile.timestep import Action
 
 FOLDS = 3
 TO_THE_END = 1e9  # A horizon that no episode reaches.
-PREFIX = "forecaster."  # Of its arrays' names, beside the policy's own.
-_MAX_WIDTH = 128  # Of the state's features, and of the action's code.
+PREFIX = "forecaster."  # The prefix of its arrays' names in a policy's file.
+_MAX_WIDTH = 128  # The widest features of a state, or code of an action.
 
 Number = Float[Array | np.ndarray, ""]
 PerRow = Float[Array | np.ndarray, " batch"]
@@ -43,7 +43,7 @@ class View(NamedTuple):
     head: Quantiles  # The agent's own, at LEVELS, in the environment's rewards.
 
 
-def view_of(forward: Pass, action: Played | None = None) -> View:
+def view_of(forward: Pass, action: Action | None = None) -> View:
     """By default of every action at each state. Stored forecasters depend on these features and on their order."""
     atoms, actions = forward.atoms(), forward.network.actions
     if not actions.is_enumerated:

@@ -135,7 +135,7 @@ class Policy:
 
 
 def record_of(policy: Policy) -> PolicyRecord:
-    """A policy's inside, for the library's own use."""
+    """A policy's record, for the library's own use."""
     if not isinstance(policy, Policy):
         raise FractileError(f"Give a policy, such as run.policy or fractile.load(folder), not {type(policy).__name__}.")
     return policy._record

@@ -17,7 +17,7 @@ from fractile.policies.record import PolicyRecord
 from fractile.spaces.task import Task
 from fractile.system.outputs import replacing
 
-FORMAT = 2  # As run folders count.
+FORMAT = 2  # The same version as a run folder's.
 _KEY, _WRAPPERS = "fractile", "wrappers."
 
 Arrays = dict[str, np.ndarray]

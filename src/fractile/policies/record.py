@@ -34,7 +34,7 @@ from fractile.policies.aiming import Aim, aim_for, filled
 from fractile.policies.forecaster import AnyForecaster, Forecaster, View, view_of
 from fractile.spaces.task import Task
 from fractile.system.jax_process import check_not_forked
-from fractile.timestep import Inputs, Leaves, Played, Tick
+from fractile.timestep import Action, Inputs, Leaves, VectorStep
 
 ROLES_IN_A_POLICY = (
     "torso",
@@ -74,7 +74,7 @@ class PolicyFunctions:
         return self._jit(function)
 
     def for_a_new_run(self) -> "PolicyFunctions":
-        """A user's risk measure may read values that have changed since the last."""
+        """Drops the cached risk measures, since a user's may read values that have changed."""
         self._own_risks.clear()
         return self
 
@@ -92,14 +92,14 @@ class PolicyFunctions:
         forward = self._forward(params, inputs)
         return _in_rewards(forward, forward.scores(risk))
 
-    def best_action(self, params: Params, inputs: Inputs, risk: Risk) -> Played:
+    def best_action(self, params: Params, inputs: Inputs, risk: Risk) -> Action:
         return self._forward(params, inputs, risk).best_action()
 
     def candidates(self, params: Params, inputs: Inputs) -> Mask:
         return self._forward(params, inputs).candidates
 
     def utility_at_start(self, params: Params, threshold: Array) -> Float[Array, " start"]:
-        """Of the action that the policy takes, at each first observation that it has kept."""
+        """The expected utility of the policy's action, at each stored first observation."""
         stock = self.actor.architecture.bind(params).stock
         assert stock is not None
         stacks, mask = stock.starts.rows
@@ -119,7 +119,7 @@ class PolicyFunctions:
         return atoms, jnp.zeros(atoms.values.shape[:2])
 
     def q_values(self, params: Params, inputs: Inputs, forecaster: AnyForecaster = None) -> Scores:
-        """Discrete actions are chosen by the head's. A critic's hold the entropy bonus, so they are the last resort."""
+        """The head's means for discrete actions. A critic's are biased by truncation, so a forecaster goes first."""
         if self.actor.task.is_factored and forecaster is not None:
             return self.forecast(params, inputs, forecaster)[0].mean()
         forward = self._forward(params, inputs)
@@ -164,10 +164,10 @@ class PolicyRecord:
     step: int
     parts: dict[str, str] = field(default_factory=dict)  # Descriptions of the run's own parts, by their roles.
     statistics: Statistics = field(default_factory=dict)  # Of the wrappers that its observations came through.
-    is_stored: bool = False  # Its settings are a run folder's word, and not this user's.
-    level: EpisodeRisk | None = None  # In place of the run's own episode_risk.
+    is_stored: bool = False  # Loaded from disk, so do not import the modules that its settings name.
+    level: EpisodeRisk | None = None  # Overrides the run's own episode_risk.
     forecaster: AnyForecaster = None
-    fingerprints: Fingerprints | None = None  # Of the logs that it learned from, where its run has them.
+    fingerprints: Fingerprints | None = None  # Checksums of the logs that it trained on.
 
     @property
     def task(self) -> Task:
@@ -183,13 +183,13 @@ class PolicyRecord:
 
     @property
     def head(self) -> Head:
-        """Without its arrays. The functions may be those of an earlier run, which had another kappa."""
+        """The head without its arrays. `functions` may come from an earlier run, which had another kappa."""
         head = self.functions.actor.architecture.skeleton.head
         return replace(head, kappa=kappa_schedule(self.learner_settings)) if isinstance(head, QuantileHead) else head
 
     @cached_property
     def kappa(self) -> float:
-        """At the step that this policy is from."""
+        """Huber's kappa at the step that this policy is from."""
         return kappa_of(self.head, self.step - self.run.warmup_steps)
 
     @property
@@ -212,7 +212,7 @@ class PolicyRecord:
         return replace(self, level=level, forecaster=None)
 
     def uncalibrated(self) -> "PolicyRecord":
-        """It answers with the agent's own head."""
+        """The same policy without its forecaster."""
         return replace(self, forecaster=None)
 
     @cached_property
@@ -220,19 +220,21 @@ class PolicyRecord:
         stock, functions = self.functions.actor.architecture.bind(self.params).stock, self.functions
         if stock is None or self.episode_risk is None:
             return None
-        worth, known = functions.compiled(functions.utility_at_start), filled(stock.starts)
+        expected_utility, known = functions.compiled(functions.utility_at_start), filled(stock.starts)
         return aim_for(
-            self.episode_risk, stock, lambda at: float(np.asarray(worth(self.params, np.float32(at)))[known].mean())
+            self.episode_risk,
+            stock,
+            lambda at: float(np.asarray(expected_utility(self.params, np.float32(at)))[known].mean()),
         )
 
     @cached_property
     def acting_params(self) -> Params:
-        """With the threshold that its episodes start at."""
+        """The arrays, with the threshold that its episodes start at."""
         return self.params if self.aim is None else self.params | {"stock.threshold": jnp.float32(self.aim.threshold)}
 
     @property
     def has_state(self) -> bool:
-        """Beside its frames. It then needs each step's reward."""
+        """Whether it has a recurrent state or a stock. It then needs each step's reward."""
         return self.functions.actor.state_size > 0
 
     def at_start(self, stacks: Leaves, mask: Any = None) -> Inputs:
@@ -241,7 +243,7 @@ class PolicyRecord:
             return Inputs(stacks, mask)
         return self.functions.compiled(self.functions.at_start)(self.acting_params, stacks, mask)
 
-    def view(self, inputs: Inputs, action: Played) -> View:
+    def view(self, inputs: Inputs, action: Action) -> View:
         return self.functions.compiled(self.functions.view)(self.params, inputs._replace(action=action))
 
     def has_own(self, role: str) -> bool:
@@ -259,7 +261,7 @@ class PolicyRecord:
         warn_if_spread_is_understated(risk, self.kappa)
         return risk
 
-    def scores(self, inputs: Inputs, risk: Risk) -> tuple[Float[np.ndarray, " action"], Any, Played]:
+    def scores(self, inputs: Inputs, risk: Risk) -> tuple[Float[np.ndarray, " action"], Any, Action]:
         """Each action's score at one state, as an actor saw it, the candidates among them, and the action that wins."""
         scores, action = (
             np.asarray(jax.jit(partial(function, risk=risk))(self.params, inputs))[0]
@@ -277,35 +279,35 @@ class PolicyRecord:
     def maximises_mean(self, risk: Risk) -> bool:
         return risk == MEAN and self.episode_risk is None
 
-    def choose(self, stacks: Leaves, legal: Any, risk: Risk) -> Played:
+    def choose(self, stacks: Leaves, legal: Any, risk: Risk) -> Action:
         """The greedy actions' numbers, for whole stacks."""
         act = self.functions.compiled(self.functions.actor_with(risk).act_on_stacks)
         return np.asarray(act(self.acting_params, stacks, legal)[2])
 
 
 class Episodes:
-    """Episodes side by side, in which a policy chooses the actions. In the first tick, every lane restarts."""
+    """A policy acting in a vector environment. The first step must be a reset of every environment."""
 
-    def __init__(self, policy: PolicyRecord, risk: Risk, lanes: int) -> None:
-        self._policy, self._risk, self.state = policy, risk, policy.functions.actor.start(lanes)
+    def __init__(self, policy: PolicyRecord, risk: Risk, num_envs: int) -> None:
+        self._policy, self._risk, self.state = policy, risk, policy.functions.actor.start(num_envs)
 
-    def act(self, tick: Tick) -> Played:
+    def act(self, step: VectorStep) -> Action:
         """Also sets `inputs`, which is what the network read."""
-        self.state, self.inputs, action = self._acted(tick)
+        self.state, self.inputs, action = self._acted(step)
         return np.asarray(action)
 
-    def peek(self, tick: Tick) -> tuple[Inputs, Played]:
+    def peek(self, step: VectorStep) -> tuple[Inputs, Action]:
         """What the policy would see and do. The episodes stay as they are."""
-        _, inputs, action = self._acted(tick)
+        _, inputs, action = self._acted(step)
         return inputs, np.asarray(action)
 
-    def _acted(self, tick: Tick) -> tuple[EpisodeState, Inputs, Array]:
-        policy, shown = self._policy, Tick.showing(tick.obs, tick.mask, tick.restarted, tick.reward)
+    def _acted(self, step: VectorStep) -> tuple[EpisodeState, Inputs, Array]:
+        policy, shown = self._policy, VectorStep.showing(step.obs, step.mask, step.restarted, step.reward)
         act = policy.functions.compiled(policy.functions.actor_with(self._risk).act)
         return act(policy.acting_params, self.state, shown)
 
-    def played(self, action: Played) -> None:
-        """Tells a memory of the actions that were really taken, where they were not its own."""
+    def played(self, action: Action) -> None:
+        """Overrides the previous actions of a recurrent policy, where other ones were played."""
         if (memory := self._policy.functions.actor.architecture.skeleton.memory) is not None:
             state = np.asarray(self.state.memory)[:, : memory.core.size]
             self.state = self.state._replace(memory=memory.packed(state, action, xp=np))

@@ -15,7 +15,7 @@ from fractile.spaces.factored_actions import FactoredActions
 from fractile.spaces.observations import KeyPath, Leaf
 from fractile.spaces.rows import FLAG_WORDS, MISSING_LABEL, folded, label_of
 from fractile.spaces.task import Task
-from fractile.timestep import Leaves, Played
+from fractile.timestep import Action, Leaves
 
 Mask = Bool[np.ndarray, "batch action"] | None
 
@@ -33,7 +33,7 @@ class Rule:
                 "function from one observation or row to an action, or an object with such a method called act."
             )
 
-    def numbers(self, task: Task, space: spaces.Space[Any], obs: Leaves, mask: Mask) -> Played:
+    def numbers(self, task: Task, space: spaces.Space[Any], obs: Leaves, mask: Mask) -> Action:
         """Its actions for a batch. An amount beyond its bounds is clipped, and in a table it stays beyond them."""
         seen = _rows(task, obs, mask) if task.is_of_a_table else _observations(task, space, obs)
         answers = [self._act(one) for one in seen]
@@ -121,7 +121,7 @@ def _observations(task: Task, space: spaces.Space[Any], obs: Leaves) -> Iterator
     return (nested(space, (), index) for index in range(len(obs[0])))
 
 
-def _places(spec: DiscreteActions, answers: list[Any]) -> Played:
+def _places(spec: DiscreteActions, answers: list[Any]) -> Action:
     labels, places = list(map(label_of, answers)), {name: place for place, name in enumerate(spec.names)}
     known = {_meaning(name): place for name, place in places.items()}
     for label in set(labels) - places.keys():
@@ -137,7 +137,7 @@ def _meaning(label: str) -> str:
     return str(FLAG_WORDS.get(key := key_of(label), key))
 
 
-def _amounts(spec: FactoredActions, answers: list[Any]) -> Played:
+def _amounts(spec: FactoredActions, answers: list[Any]) -> Action:
     if len(spec.names) > 1 and not all(hasattr(own, "keys") or np.shape(own) == spec.shape for own in answers):
         raise FractileError(f"It must be a dict with a number for each of {printable(', '.join(spec.names), 200)}.")
     values = np.concatenate([spec.values_of(own, 1) for own in answers])

@@ -10,28 +10,28 @@ from jaxtyping import Bool, Float, Int
 
 from fractile.maths.randomness import uniform
 from fractile.replay.ring import Columns, Cursor, Ring, Slots, put, take
-from fractile.timestep import Inputs, Leaves, Played, StockInput
+from fractile.timestep import Action, Inputs, Leaves, StockInput
 
 
 class EpisodePlace(NamedTuple):
     """Where each transition stands in its episode."""
 
     so_far: Float[Array, " batch"]  # The discounted sum of the rewards before it.
-    steps: Int[Array, " batch"]  # Before it.
+    steps: Int[Array, " batch"]  # The number of steps before it.
     next_steps: Int[Array, " batch"]
-    ended: Bool[Array, " batch"]  # Its window reaches the episode's end, by termination or truncation.
+    ended: Bool[Array, " batch"]  # Its n-step return reaches a termination or a truncation.
 
 
 class Sequences(NamedTuple):
-    """The runs of slots that a batch's rows lie in, in their order. Time counts the burn-in first."""
+    """The sequences that a batch's transitions come from. The time axis starts with the burn-in."""
 
     obs: Leaves  # With the axes (sequence, time, frame, ...).
-    past: dict[str, Float[Array, "sequence time packed"]]  # By the column of each learner that has a core.
-    starts: Bool[Array, "sequence time"]  # Of episodes.
-    waits: Bool[Array, "sequence burn_in"]  # The step is older than the ring, so the state stays as it is.
+    past: dict[str, Float[Array, "sequence time packed"]]  # Stored recurrent inputs, by learner's column.
+    starts: Bool[Array, "sequence time"]  # Whether an episode starts here.
+    waits: Bool[Array, "sequence burn_in"]  # The step has been overwritten, so the burn-in skips it.
     now: Int[Array, "sequence row"]  # Each row's time after the burn-in,
     following: Int[Array, "sequence row"]  # and that of its next observation.
-    slots: Int[Array, "sequence later"]  # After the burn-in. Past the newest, they are out of range.
+    slots: Int[Array, "sequence later"]  # Replay slots after the burn-in. Those past the newest are out of range.
 
 
 class Batch(NamedTuple):
@@ -39,18 +39,18 @@ class Batch(NamedTuple):
 
     obs: Leaves
     mask: Bool[Array, "batch action"] | None
-    action: Played
-    reward: Float[Array, " batch"]  # The window's discounted sum.
-    discount: Float[Array, " batch"]  # gamma to the window's length, or 0 after a cut.
+    action: Action
+    reward: Float[Array, " batch"]  # The discounted sum of up to n rewards.
+    discount: Float[Array, " batch"]  # gamma to the number of those rewards, or 0 after a terminal.
     next_obs: Leaves
     next_mask: Bool[Array, "batch action"] | None
-    next_action: Played
+    next_action: Action
     weight: Float[Array, " batch"]  # The importance weight.
     first_reward: Float[Array, " batch"]
-    full_return: Float[Array, " batch"]  # To the episode's end, where a learner asked for it and `finished` holds.
+    full_return: Float[Array, " batch"]  # The Monte Carlo return, if a learner asked for it and `finished` holds.
     finished: Bool[Array, " batch"]
     place: EpisodePlace | None = None  # Where a learner asked for it.
-    sequences: Sequences | None = None  # The same.
+    sequences: Sequences | None = None  # Where a learner is recurrent.
     age: Int[Array, " batch"] | None = None  # Steps since the episode began.
     stock: StockInput | None = None  # A learner for the episode's risk fills these in.
     next_stock: StockInput | None = None
@@ -66,7 +66,7 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True)
 class NStepReader:
-    """How one learner sums rewards. It may name columns for its returns from each step on, and up to each step."""
+    """Builds n-step transitions. It may ask for replay columns with the return to go and the reward so far."""
 
     gamma: float
     n_step: int = 1
@@ -74,12 +74,12 @@ class NStepReader:
     return_column: str | None = None
     so_far_column: str | None = None
     td_lambda: float = 1.0
-    one_step_share: float = 0.0  # Of a batch, the first rows, whose windows hold no further action of the behaviour.
+    one_step_share: float = 0.0  # The share of each batch, at its start, that has 1-step returns.
     reward_offset: float = 0.0
-    one_step: Bool[Array, ""] | None = None  # While it holds, every window is of one step.
+    one_step: Bool[Array, ""] | None = None  # If true, every return has one step.
 
     def draws(self, batch_size: int) -> int:
-        """The slots to sample for a batch."""
+        """The number of slots to sample for a batch."""
         return batch_size
 
     def own_columns(self) -> dict[str, tuple[int, ...]]:
@@ -87,7 +87,7 @@ class NStepReader:
         return {name: () for name in (self.return_column, self.so_far_column) if name}
 
     def priorities(self, batch: Batch, slots: Slots, losses: Float[Array, " batch"]) -> tuple[Slots, Array]:
-        """What a sampler is told of the batch that these slots gave."""
+        """The slots and losses with which to update the sampler's priorities."""
         return slots, losses
 
     def rewards(self, columns: Columns, slots: Slots) -> Float[Array, "*shape"]:
@@ -102,21 +102,23 @@ class NStepReader:
     def windows(
         self, ring: Ring, columns: Columns, cursor: Cursor, slots: Slots, weight: Array, key: Array | None
     ) -> tuple[Batch, Int[Array, " batch"]]:
-        """Also their lengths. A window stops early at a cut, at its episode's end and at the newest observation.
+        """n-step transitions, and their lengths. Each stops early at a terminal, a truncation or the newest slot.
 
-        It goes on past each step with the chance `td_lambda`. So the target is a mixture of n-step ones, and keeps the
-        spread that an average of them would lose.
+        It goes on past each step with the probability `td_lambda`. So the target is a mixture of n-step ones, and keeps
+        the spread that an average of them would lose.
         """
         to_cursor = ring.rows_to_cursor(cursor, slots)
         offsets = jnp.arange(self.n_step)[None, :]
         steps = ring.shifted(slots[:, None], offsets)
-        rewards, cuts = self.rewards(columns, steps), take(columns["cut"], steps)
+        rewards, terminals = self.rewards(columns, steps), take(columns["cut"], steps)
         if self.n_step == 1:
-            inside = jnp.ones_like(cuts)
+            inside = jnp.ones_like(terminals)
         else:
             ages = take(columns["age"], ring.shifted(steps, 1))
             same_episode = (ages - offsets == ages[:, :1]) & (offsets < to_cursor[:, None])
-            inside = same_episode & (offsets <= jnp.min(jnp.where(cuts, offsets, self.n_step), axis=1, keepdims=True))
+            inside = same_episode & (
+                offsets <= jnp.min(jnp.where(terminals, offsets, self.n_step), axis=1, keepdims=True)
+            )
             if self.one_step_share:
                 inside &= (offsets == 0) | (np.arange(len(slots)) >= self.one_step_share * len(slots))[:, None]
             if self.one_step is not None:
@@ -127,36 +129,36 @@ class NStepReader:
         powers = jnp.float32(self.gamma) ** np.arange(self.n_step + 1, dtype=np.float32)
         ends = ring.shifted(slots, length)
         masks = [take(columns["mask"], where) if ring.task.masked else None for where in (slots, ends)]
-        cut, place, age = jnp.any(inside & cuts, axis=1), None, take(columns["age"], slots)
+        terminal, place, age = jnp.any(inside & terminals, axis=1), None, take(columns["age"], slots)
         if self.so_far_column:
             restarts = (take(columns["age"], ring.shifted(ends, 1)) == 0) & (to_cursor > length)
-            place = EpisodePlace(take(columns[self.so_far_column], slots), age, age + length, cut | restarts)
+            place = EpisodePlace(take(columns[self.so_far_column], slots), age, age + length, terminal | restarts)
         batch = Batch(
             obs=stacks_at(ring, columns, slots),
             mask=masks[0],
             action=take(columns["action"], slots),
             reward=jnp.sum(jnp.where(inside, rewards * powers[None, :-1], 0), axis=1),
-            discount=jnp.where(cut, 0, take(powers, length)),
+            discount=jnp.where(terminal, 0, take(powers, length)),
             next_obs=stacks_at(ring, columns, ends),
             next_mask=masks[1],
             next_action=take(columns["action"], ends),
             weight=weight,
             first_reward=rewards[:, 0],
             full_return=take(columns[self.return_column], slots) if self.return_column else jnp.zeros_like(weight),
-            finished=to_cursor > cursor.age[slots % ring.lanes],
+            finished=to_cursor > cursor.age[slots % ring.num_envs],
             place=place,
             age=age,
         )
         return batch, length
 
     def filled_so_far(self, ring: Ring, columns: Columns, before: Cursor, after: Cursor, restarted: Array) -> Array:
-        """The column of the rewards so far, with each lane's newest observation filled in."""
+        """The column of the rewards so far, with each env's newest observation filled in."""
         column, left = columns[str(self.so_far_column)], ring.slot(before.position)
         total = take(column, left) + jnp.float32(self.gamma) ** before.age * self.rewards(columns, left)
         return put(column, ring.slot(after.position, after.position > before.position), jnp.where(restarted, 0, total))
 
     def filled_returns(self, ring: Ring, columns: Columns, last_position: Array, length: Array) -> Array:
-        """The column of returns, with each lane's `length` steps before `last_position` filled in, backwards."""
+        """The column of returns, with each env's `length` steps before `last_position` filled in, backwards."""
         length = jnp.minimum(length, ring.rows - 2)  # Older slots are overwritten already.
 
         def step_back(back: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -166,7 +168,7 @@ class NStepReader:
             value = self.rewards(columns, slots) + jnp.where(take(columns["cut"], slots), 0, self.gamma * following)
             return put(column, ring.slot(position, back < length), value), value
 
-        start = columns[str(self.return_column)], jnp.zeros(ring.lanes, jnp.float32)
+        start = columns[str(self.return_column)], jnp.zeros(ring.num_envs, jnp.float32)
         return lax.fori_loop(0, length.max(), step_back, start)[0]
 
 

@@ -13,7 +13,7 @@ from fractile.maths.schedules import Count
 from fractile.replay.readers import Batch, NStepReader
 from fractile.replay.ring import Columns, Cursor, Ring, Slots
 from fractile.replay.samplers import Sampler, Transitions, Uniform, Weights
-from fractile.timestep import Played, Tick
+from fractile.timestep import Action, VectorStep
 
 
 class ReplayState(NamedTuple):
@@ -40,21 +40,24 @@ class Replay:
         columns = {name: jnp.zeros(column.shape, column.dtype) for name, column in self.column_shapes().items()}
         return ReplayState(columns, self.ring.empty_cursor(), self.sampler.init(self.ring.slots))
 
-    def add(self, state: ReplayState, tick: Tick, action: Played, last_action: Played) -> ReplayState:
+    def add(self, state: ReplayState, step: VectorStep, action: Action, last_action: Action) -> ReplayState:
         ring, before = self.ring, state.cursor
-        columns, cursor = ring.write(state.columns, before, tick, action, last_action)
+        columns, cursor = ring.write(state.columns, before, step, action, last_action)
         for reader in self.readers:
             if reader.return_column:
-                length = jnp.where(tick.restarted, before.age + tick.stepped, 0)
+                length = jnp.where(step.restarted, before.age + step.stepped, 0)
                 columns[reader.return_column] = reader.filled_returns(ring, columns, cursor.position - 1, length)
             if reader.so_far_column:
-                columns[reader.so_far_column] = reader.filled_so_far(ring, columns, before, cursor, tick.restarted)
+                columns[reader.so_far_column] = reader.filled_so_far(ring, columns, before, cursor, step.restarted)
         # A write ends the transition whose oldest frame it replaces.
         lost = [
             ring.slot(position + ring.stacking.size - 1)
-            for position in (before.position + tick.stepped, cursor.position)
+            for position in (before.position + step.stepped, cursor.position)
         ]
-        slots, is_new = jnp.concatenate([ring.slot(before.position), *lost]), jnp.pad(tick.stepped, (0, 2 * ring.lanes))
+        slots, is_new = (
+            jnp.concatenate([ring.slot(before.position), *lost]),
+            jnp.pad(step.stepped, (0, 2 * ring.num_envs)),
+        )
         return ReplayState(columns, cursor, self.sampler.written(state.sampler, slots, is_new))
 
     def sample(self, state: ReplayState, key: Array, count: int, elapsed_steps: Count) -> tuple[Slots, Weights]:

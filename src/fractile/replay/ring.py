@@ -1,4 +1,4 @@
-"""The store: one ring of slots for each lane, with every frame kept once.
+"""The store: one ring of slots for each env, with every frame kept once.
 
 A slot holds an observation, with its mask, the action taken there and what that paid. An episode's last observation
 has a slot of its own, which starts no transition. Slots are numbered row by row, so the filled ones come first.
@@ -15,36 +15,36 @@ from jaxtyping import Bool, Int
 
 from fractile.spaces.stacking import Stacking
 from fractile.spaces.task import Task
-from fractile.timestep import Played, Tick
+from fractile.timestep import Action, VectorStep
 
-PerLane = Int[Array, " lane"]
+PerEnv = Int[Array, " env"]
 Slots = Int[Array, "*shape"]
 Columns = dict[str, Any]
 
 
 class Cursor(NamedTuple):
-    position: PerLane  # Of the newest observation. It counts on past the ring's end.
-    age: PerLane  # Steps between that observation and its episode's first.
-    transitions: PerLane  # Ever stored.
+    position: PerEnv  # Of the newest observation. It counts on past the ring's end.
+    age: PerEnv  # Steps between that observation and its episode's first.
+    transitions: PerEnv  # The number ever stored.
 
 
 @dataclass(frozen=True)
 class Ring:
     task: Task
     stacking: Stacking
-    lanes: int
+    num_envs: int
     capacity: int
 
     @property
     def rows(self) -> int:
-        return max(math.ceil(self.capacity / self.lanes), self.stacking.size + 3)
+        return max(math.ceil(self.capacity / self.num_envs), self.stacking.size + 3)
 
     @property
     def slots(self) -> int:
-        return self.rows * self.lanes
+        return self.rows * self.num_envs
 
     def column_shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
-        """`number` counts a lane's transitions before the slot, and `start` gives the slot of each such number."""
+        """`number` counts an env's transitions before the slot, and `start` gives the slot of each such number."""
         layout: dict[str, tuple[Any, ...]] = {
             f"obs.{index}": (leaf.dtype, math.prod(leaf.shape))
             for index, leaf in enumerate(self.task.observations.leaves)
@@ -57,40 +57,40 @@ class Ring:
         return {name: jax.ShapeDtypeStruct((self.slots, *size), dtype) for name, (dtype, *size) in layout.items()}
 
     def empty_cursor(self) -> Cursor:
-        return Cursor(*(jnp.full(self.lanes, start, jnp.int32) for start in (-1, 0, 0)))
+        return Cursor(*(jnp.full(self.num_envs, start, jnp.int32) for start in (-1, 0, 0)))
 
-    def slot(self, position: PerLane, where: Bool[Array, " lane"] | None = None) -> PerLane:
-        """Each lane's slot at a position. Where `where` is false it is out of range, so a write to it is dropped."""
-        slots = position % self.rows * self.lanes + jnp.arange(self.lanes)
+    def slot(self, position: PerEnv, where: Bool[Array, " env"] | None = None) -> PerEnv:
+        """Each env's slot at a position. Where `where` is false it is out of range, so a write to it is dropped."""
+        slots = position % self.rows * self.num_envs + jnp.arange(self.num_envs)
         return slots if where is None else jnp.where(where, slots, self.slots)
 
     def shifted(self, slots: Slots, rows: Array | int) -> Int[Array, "..."]:
-        return (slots + rows * self.lanes) % self.slots
+        return (slots + rows * self.num_envs) % self.slots
 
     def rows_to_cursor(self, cursor: Cursor, slots: Slots) -> Slots:
-        return (cursor.position[slots % self.lanes] - slots // self.lanes) % self.rows
+        return (cursor.position[slots % self.num_envs] - slots // self.num_envs) % self.rows
 
-    def oldest(self, cursor: Cursor) -> PerLane:
+    def oldest(self, cursor: Cursor) -> PerEnv:
         """The oldest position whose whole stack of frames is still in the ring."""
         return jnp.maximum(cursor.position - self.rows + self.stacking.size, 0)
 
     def write(
-        self, columns: Columns, cursor: Cursor, tick: Tick, action: Played, last_action: Played
+        self, columns: Columns, cursor: Cursor, step: VectorStep, action: Action, last_action: Action
     ) -> tuple[Columns, Cursor]:
-        """`action` was chosen at `tick.obs`, and `last_action` at the last observation of an episode that ended."""
-        reached, age = cursor.position + tick.stepped, cursor.age + tick.stepped
-        moved = Cursor(reached + tick.restarted, jnp.where(tick.restarted, 0, age), cursor.transitions + tick.stepped)
+        """Stores a vector step. `action` was chosen at `obs`, and `last_action` at an episode's last observation."""
+        reached, age = cursor.position + step.stepped, cursor.age + step.stepped
+        moved = Cursor(reached + step.restarted, jnp.where(step.restarted, 0, age), cursor.transitions + step.stepped)
 
-        left = self.slot(cursor.position, tick.stepped)
-        writes = {"reward": (left, tick.reward), "cut": (left, tick.cut)}
-        writes["start"] = (self.slot(cursor.transitions, tick.stepped), left)
+        left = self.slot(cursor.position, step.stepped)
+        writes = {"reward": (left, step.reward), "cut": (left, step.terminal)}
+        writes["start"] = (self.slot(cursor.transitions, step.stepped), left)
 
-        last, newest = tick.stepped & tick.restarted, tick.stepped | tick.restarted
+        last, newest = step.stepped & step.restarted, step.stepped | step.restarted
         arrivals = jnp.concatenate([self.slot(reached, last), self.slot(moved.position, newest)])
-        pairs = {f"obs.{index}": pair for index, pair in enumerate(zip(tick.next_obs, tick.obs))}
+        pairs = {f"obs.{index}": pair for index, pair in enumerate(zip(step.next_obs, step.obs))}
         pairs |= {"action": (last_action, action), "age": (age, moved.age), "number": (moved.transitions,) * 2}
         if self.task.masked:
-            pairs["mask"] = (tick.next_mask, tick.mask)
+            pairs["mask"] = (step.next_mask, step.mask)
         writes |= {name: (arrivals, jnp.concatenate(pair)) for name, pair in pairs.items()}
 
         return columns | {name: put(columns[name], *write) for name, write in writes.items()}, moved

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 from fractile.maths.randomness import random_bits, uniform
 from fractile.maths.schedules import Count, Linear
 from fractile.replay import sum_tree
-from fractile.replay.ring import Columns, Cursor, PerLane, Ring, Slots, take
+from fractile.replay.ring import Columns, Cursor, PerEnv, Ring, Slots, take
 
 Weights = Float[Array, " batch"]
 
@@ -29,8 +29,8 @@ class Transitions:
             held = jnp.minimum(held, jnp.maximum(1, jnp.ceil(newest * held).astype(jnp.int32)))
         ends = jnp.cumsum(held)
         draws = (random_bits(key, (count,)) % jnp.maximum(ends[-1], 1).astype(jnp.uint32)).astype(jnp.int32)
-        lanes = jnp.sum(draws[:, None] >= ends[None, :-1], axis=1)
-        return self._slot_of(take(total - ends, lanes) + draws, lanes)
+        num_envs = jnp.sum(draws[:, None] >= ends[None, :-1], axis=1)
+        return self._slot_of(take(total - ends, num_envs) + draws, num_envs)
 
     def age(self, slots: Slots) -> Slots:
         """How many observations its environment has stored since each."""
@@ -42,16 +42,16 @@ class Transitions:
 
     def holds(self, slots: Slots) -> Bool[Array, "*shape"]:
         """Whether a transition starts at each slot."""
-        lanes, numbers = slots % self._ring.lanes, take(self._columns["number"], slots % self._ring.slots)
-        later = self._cursor.transitions[lanes] - numbers
-        return (later > 0) & (later <= self._held()[lanes]) & (self._slot_of(numbers, lanes) == slots)
+        num_envs, numbers = slots % self._ring.num_envs, take(self._columns["number"], slots % self._ring.slots)
+        later = self._cursor.transitions[num_envs] - numbers
+        return (later > 0) & (later <= self._held()[num_envs]) & (self._slot_of(numbers, num_envs) == slots)
 
-    def _held(self) -> PerLane:
+    def _held(self) -> PerEnv:
         ring = self._ring
         return self._cursor.transitions - take(self._columns["number"], ring.slot(ring.oldest(self._cursor)))
 
-    def _slot_of(self, numbers: Slots, lanes: Slots) -> Slots:
-        return take(self._columns["start"], numbers % self._ring.rows * self._ring.lanes + lanes)
+    def _slot_of(self, numbers: Slots, num_envs: Slots) -> Slots:
+        return take(self._columns["start"], numbers % self._ring.rows * self._ring.num_envs + num_envs)
 
 
 class Sampler(abc.ABC):
@@ -62,7 +62,7 @@ class Sampler(abc.ABC):
         return None
 
     def written(self, state: Any, slots: Slots, is_new: Bool[Array, "*shape"]) -> Any:
-        """The state after a tick. A transition now starts at each of `slots` that `is_new`, and none at the others."""
+        """The state after a write. A transition now starts at each of `slots` that `is_new`, and not at the rest."""
         return state
 
     @abc.abstractmethod

@@ -1,6 +1,6 @@
 """Runs of consecutive slots, for a learner with memory (Kapturowski et al. 2019).
 
-A sequence starts at a sampled transition, and goes on along its lane, through any episode's end. Its transitions are
+A sequence starts at a sampled transition, and goes on along its env, through any episode's end. Its transitions are
 the rows of an ordinary batch, so targets and loss terms need know nothing of it.
 """
 
@@ -35,9 +35,9 @@ class SequenceReader(NStepReader):
     ) -> Batch:
         """Where no transition starts, the row repeats an earlier one, with a weight of 0."""
         offsets = jnp.arange(-self.burn_in, self.length + self.n_step)[:, None]
-        to_cursor, lanes = ring.rows_to_cursor(cursor, slots)[None, :], slots % ring.lanes
-        earliest = (ring.oldest(cursor) - cursor.position)[lanes][None, :] + to_cursor
-        # Before the oldest slot the sequence waits there, and after the newest it waits too.
+        to_cursor, num_envs = ring.rows_to_cursor(cursor, slots)[None, :], slots % ring.num_envs
+        earliest = (ring.oldest(cursor) - cursor.position)[num_envs][None, :] + to_cursor
+        # Clamp the sequence to the oldest and the newest slot.
         held = ring.shifted(slots[None, :], jnp.clip(offsets, earliest, to_cursor))
         starts = take(columns["age"], held) == 0
 
@@ -59,7 +59,7 @@ class SequenceReader(NStepReader):
         return batch._replace(sequences=sequences)
 
     def priorities(self, batch: Batch, slots: Slots, losses: Float[Array, " batch"]) -> tuple[Array, Array]:
-        """Every transition of a sequence gets the same, mostly its largest loss."""
+        """All transitions of a sequence get one priority, mostly its largest loss, as in R2D2."""
         assert batch.sequences is not None
         counts, losses = (own.reshape(len(slots), self.length) for own in (batch.weight > 0, losses))
         mixed = _SHARE_OF_LARGEST * losses.max(axis=1) + (1 - _SHARE_OF_LARGEST) * losses.mean(axis=1, where=counts)
@@ -69,7 +69,7 @@ class SequenceReader(NStepReader):
 
 
 def refreshed(column: Array, sequences: Sequences, states: Float[Array, "sequence time state"]) -> Array:
-    """With the states that an update computed, in place of those of older weights. An episode's first stays 0."""
+    """Overwrites stale recurrent states with those that an update computed. An episode's first stays 0."""
     times = states.shape[1]
     slots = jnp.where(sequences.starts[:, -times:], len(column), sequences.slots[:, -times:]).ravel()
     rest = take(column, jnp.minimum(slots, len(column) - 1))[:, states.shape[2] :]

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Int
 
 from fractile.errors import FractileError
 from fractile.spaces.values import CAST_ERRORS
-from fractile.timestep import Played
+from fractile.timestep import Action
 
 Mask = Bool[Any, "*batch flag"] | None
 
@@ -23,13 +23,13 @@ class ActionSpace(abc.ABC):
     names: tuple[str, ...]
 
     is_enumerated: ClassVar[bool]  # Whether a network can score all of its actions at once.
-    unknown: ClassVar[int]  # Stands for no action. It is below every action.
+    unknown: ClassVar[int]  # The value that stands for no action. It is below every real one.
     number_type: ClassVar[str]
 
     @property
     @abc.abstractmethod
     def number_shape(self) -> tuple[int, ...]:
-        """Of one action inside the library."""
+        """The shape of one action inside the library."""
 
     @property
     @abc.abstractmethod
@@ -47,7 +47,7 @@ class ActionSpace(abc.ABC):
     @property
     @abc.abstractmethod
     def random_size(self) -> int:
-        """The uniform numbers that one random action takes."""
+        """How many uniform numbers one random action needs."""
 
     @property
     @abc.abstractmethod
@@ -58,15 +58,15 @@ class ActionSpace(abc.ABC):
     def text(self) -> str: ...
 
     @abc.abstractmethod
-    def action(self, number: Played) -> Any:
+    def action(self, number: Action) -> Any:
         """One action in the user's form."""
 
     @abc.abstractmethod
-    def actions(self, numbers: Played, xp: Any = np) -> Any:
-        """A batch of them, as a vector environment takes it."""
+    def actions(self, numbers: Action, xp: Any = np) -> Any:
+        """A batch of actions in the user's form, as a vector environment takes it."""
 
     @abc.abstractmethod
-    def numbers(self, actions: Any, count: int) -> Played:
+    def numbers(self, actions: Any, count: int) -> Action:
         """The inverse of `actions`."""
 
     @abc.abstractmethod
@@ -74,31 +74,31 @@ class ActionSpace(abc.ABC):
         """A user's mask, as `mask_size` flags."""
 
     @abc.abstractmethod
-    def encoded(self, numbers: Played, xp: Any = np) -> Float[Any, "*batch input"]:
-        """As a network's input, with choices one-hot."""
+    def encoded(self, numbers: Action, xp: Any = np) -> Float[Any, "*batch input"]:
+        """The actions as a network's input, with categorical components one-hot."""
 
     @abc.abstractmethod
-    def random(self, uniforms: Float[Any, "batch uniform"], mask: Mask, xp: Any = np) -> Played:
+    def random(self, uniforms: Float[Any, "batch uniform"], mask: Mask, xp: Any = np) -> Action:
         """Uniform over the legal actions."""
 
     @abc.abstractmethod
-    def perturbed(self, numbers: Played, mask: Mask, generator: np.random.Generator) -> Played:
-        """Other legal actions, where there are any."""
+    def perturbed(self, numbers: Action, mask: Mask, generator: np.random.Generator) -> Action:
+        """Different legal actions, where there are any."""
 
     @abc.abstractmethod
-    def validated(self, numbers: Any, mask: Mask, batch: int, xp: Any = np) -> Played:
+    def validated(self, numbers: Any, mask: Mask, batch: int, xp: Any = np) -> Action:
         """Actions from a user's part, with `unknown` for one that is illegal. It raises if their form is wrong."""
 
     @abc.abstractmethod
-    def distance(self, ours: Played, theirs: Played, xp: Any = np) -> Float[Any, " batch"]:
-        """From 0 for equal actions to 1."""
+    def distance(self, ours: Action, theirs: Action, xp: Any = np) -> Float[Any, " batch"]:
+        """A distance between actions, from 0 if they are equal to 1."""
 
     @abc.abstractmethod
-    def places(self, numbers: Played) -> Int[Any, "*batch"]:
+    def places(self, numbers: Action) -> Int[Any, "*batch"]:
         """The index of each of these actions on the action axis."""
 
-    def allows(self, number: Played, mask: Mask) -> bool:
-        """For one action and its mask."""
+    def allows(self, number: Action, mask: Mask) -> bool:
+        """Whether a mask allows one action."""
         return mask is None or bool(np.all(self.validated(np.array([number]), mask[None], 1) > self.unknown))
 
     def axis_mask(self, mask: Mask) -> Mask:

@@ -84,7 +84,7 @@ class DiscreteActions(ActionSpace):
 
     @cached_property
     def table(self) -> Int[np.ndarray, "action *shape"]:
-        """The environment's action for each number. A table's are their places, unless they are whole numbers."""
+        """The environment's action for each index. A table's are indices too, unless they are integers."""
         if self._has_whole_values:
             return np.array(self.values)
         components = np.stack(np.unravel_index(np.arange(self.count), self.sizes), axis=-1) + self.starts

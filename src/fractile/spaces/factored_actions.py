@@ -25,7 +25,7 @@ FLOAT, WHOLE, CHOICE = "float", "whole", "choice"
 _MOST_CHOICES = 256  # A Discrete component with more values is taken for a whole number.
 _MOST_CHOICES_IN_A_BOX = 3
 _AS_GOOD_AS_INFINITE = 1e30  # Environments write the largest float where they mean no bound.
-_MOST_WHOLE_VALUES = 2**22  # float32 tells no more apart.
+_MOST_WHOLE_VALUES = 2**22  # The limit of exact integers in float32, with a margin.
 _ROUNDING = 1e-5  # How far a given action may lie outside, as a share of its bounds' size.
 
 Vectors = Float[Any, "*batch component"]
@@ -85,7 +85,7 @@ class FactoredActions(ActionSpace):
 
     @property
     def count(self) -> int:
-        """A critic is given one action, and answers for that alone."""
+        """1, since a critic takes the action as an input."""
         return 1
 
     @property
@@ -122,7 +122,7 @@ class FactoredActions(ActionSpace):
 
     @cached_property
     def ordered(self) -> Int[np.ndarray, " ordered"]:
-        """The floats and the whole numbers."""
+        """The indices of the float and integer components."""
         return np.setdiff1d(np.arange(self.width), self.choices)
 
     @cached_property
@@ -165,7 +165,7 @@ class FactoredActions(ActionSpace):
         return values.item() if xp is np and not values.ndim and (self.names or self.kinds) else values
 
     def values(self, numbers: Vectors, xp: Any = np) -> Vectors:
-        """In the user's units. The clip undoes what rounding may add."""
+        """The components in the user's units. The clip undoes rounding errors."""
         middle, half, *ends = self._in_float64 if xp is np else self._in_float32
         if xp is not np:
             middle, half, *ends = (xp.broadcast_to(own, numbers.shape) for own in (middle, half, *ends))
@@ -191,7 +191,7 @@ class FactoredActions(ActionSpace):
             raise FractileError(f"This takes {wanted} of {form}, and got {actions!r:.80}.") from None
 
     def is_outside(self, values: Float[np.ndarray, "batch component"], reach: float = 0) -> np.ndarray:
-        """By more than rounding, and for a float `reach` times the range."""
+        """Whether each value is out of bounds by more than rounding, plus for a float `reach` times its range."""
         middle, half, low, high = self._in_float64
         slack = ((_ROUNDING + 2 * reach) * half + np.spacing(np.abs(middle).astype(np.float32))) * ~self.is_whole
         return ~((low - slack <= values) & (values <= high + slack)) | (self.is_whole & (values % 1 > 0))
@@ -253,18 +253,18 @@ class FactoredActions(ActionSpace):
         return numbers[..., self.ordered] if self.mask_size else numbers
 
     def one_hot(self, numbers: Vectors, xp: Any = np) -> Bool[Any, "*batch flag"]:
-        """Of the choices."""
+        """The categorical components, one-hot."""
         sizes = self.choice_sizes
         own = numbers[..., np.repeat(self.choices, sizes)]
         values, sizes = (xp.broadcast_to(array, own.shape) for array in self._values_and_sizes)
         return xp.minimum(xp.floor((own + 1) / 2 * sizes), sizes - 1) == values
 
     def indices(self, numbers: Vectors, xp: Any = np) -> Int[Any, "*batch choice"] | None:
-        """Of each choice's value. None where there is no choice."""
+        """The index of each categorical component's value, or None if there are none."""
         return xp.argmax(self.by_choice(self.one_hot(numbers, xp), False, xp), axis=-1) if self.mask_size else None
 
     def encoded(self, numbers: Vectors, xp: Any = np) -> Float[Any, "*batch input"]:
-        """A choice keeps its number too, since its values often have an order."""
+        """A categorical component is both one-hot and a number, since its values often have an order."""
         if not self.mask_size:
             return numbers
         return xp.concatenate([numbers, self.one_hot(numbers, xp).astype(numbers.dtype)], axis=-1)
@@ -277,7 +277,7 @@ class FactoredActions(ActionSpace):
         return self.assembled(self.ordered_of(numbers), indices, xp).astype("float32")
 
     def perturbed(self, numbers: Vectors, mask: Mask, generator: np.random.Generator) -> Vectors:
-        """Some way towards a random action. A choice takes its value with that chance."""
+        """Interpolates towards a random action. A categorical component switches with that probability."""
         share = np.minimum(1, 1.5 * generator.random((len(numbers), 1))).repeat(self.width, axis=1)
         random = self.random(generator.random((len(numbers), self.random_size)), mask)
         share[:, self.choices] = generator.random((len(numbers), len(self.choices))) < share[:, self.choices]
@@ -299,7 +299,7 @@ class FactoredActions(ActionSpace):
         return xp.where(is_choice, gaps > 1e-6, gaps).mean(axis=1)
 
     def _is_a_row(self, actions: Any) -> bool:
-        """A pandas Series may be that, or a column."""
+        """Whether it is one row of a table. A pandas Series may be a row or a column."""
         return hasattr(actions, "keys") and folded(self.names[0]) in map(folded, actions.keys())
 
     @cached_property

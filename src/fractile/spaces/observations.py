@@ -33,7 +33,7 @@ class Leaf:
     dtype: str  # As stored: the space's own type, narrowed to 32 bits.
     sizes: tuple[int, ...] = ()
     starts: tuple[int, ...] = ()
-    declared: str = field(default="", compare=False)  # The space's own type, which an exported policy takes.
+    declared: str = field(default="", compare=False)  # The space's own dtype, which an exported policy takes.
     labels: tuple[str, ...] = ()  # Of a table's categories.
     bounds: Any = field(default=None, compare=False, repr=False)  # A live Box's (low, high). A run does not store them.
     optional: bool = False  # A table's number or flag, which is NaN where it is missing.
@@ -186,7 +186,7 @@ class ObservationSpec:
         return self.leaves[0].columns or self.leaves
 
     def packed(self, arrays: Sequence[Any], xp: Any = np) -> Leaves:
-        """From an array for each of `named`."""
+        """The leaves, from one array for each of `named`."""
         return (
             (xp.stack([array.astype("float32") for array in arrays], axis=-1),)
             if self.leaves[0].columns

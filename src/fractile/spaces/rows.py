@@ -16,7 +16,7 @@ MISSING_LABEL = ""  # The category of an empty cell.
 
 
 def folded(name: object) -> str:
-    """A column's name, as far as it matters."""
+    """A column's name, normalised for case, spaces and Unicode form."""
     return " ".join(unicodedata.normalize("NFC", str(name)).split()).casefold()
 
 
@@ -92,7 +92,7 @@ def is_known(leaf: Leaf, labels: Sequence[str]) -> np.ndarray:
 
 
 def _places(labels: Sequence[str]) -> dict[str, int]:
-    """Also by what pandas makes of a label as it reads a file: 7 of 007, and a missing value of NA."""
+    """Each label's index, also under the forms that pandas reads it as: 7 for 007, and missing for NA."""
     places = {label_of(label): place for place, label in enumerate(labels)}
     aliases: dict[str, list[int]] = {}
     for label, place in places.items():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Stacking:
-    """A stack has the axes (lane, frame, ...), with the newest frame last."""
+    """A stack has the axes (env, frame, ...), with the newest frame last."""
 
     size: int = 1
     zero_padded: bool = False  # At an episode's start. Otherwise its first frame is repeated.

@@ -21,7 +21,7 @@ class Job:
     cells: list[Cell]
     progress_files: ProgressFiles
     memory_bytes: int = 0
-    on_gpu: bool = False  # That memory is a card's, and not the host's.
+    on_gpu: bool = False  # That memory is a GPU's, and not the host's.
     retries: int = 0  # Times that its worker has died.
 
     def run(self) -> list[Status]:

@@ -16,7 +16,7 @@ from fractile.sweeps.jobs import TICK_SECONDS, Job, Workers
 from fractile.sweeps.status import Status
 from fractile.system.compilation_cache import THREADS, keep_compiled_code
 from fractile.system.cores import usable_cores
-from fractile.system.gpus import VISIBLE, share_cards, visible_cards
+from fractile.system.gpus import VISIBLE, share_gpus, visible_gpus
 
 
 class Processes(Workers):
@@ -25,20 +25,20 @@ class Processes(Workers):
     def __init__(self, processes: int, cpus: int) -> None:
         cores = usable_cores()
         self._cores = [{cores[(slot * cpus + own) % len(cores)] for own in range(cpus)} for slot in range(processes)]
-        cards = visible_cards() or [""]
-        self._cards = [cards[slot % len(cards)] for slot in range(processes)]
+        gpus = visible_gpus() or [""]
+        self._gpus = [gpus[slot % len(gpus)] for slot in range(processes)]
         self._workers: dict[int, _Worker] = {}
 
     def run(self, jobs: list[Job], available_bytes: int = 0) -> Iterator[list[Status]]:
         waiting, running = deque(jobs), dict[int, Job]()
         while waiting or running:
             for slot in (slot for slot in range(len(self._cores)) if slot not in running):
-                card = self._cards[slot]
-                beside = [job for other, job in running.items() if self._cards[other] == card or not job.on_gpu]
+                gpu = self._gpus[slot]
+                beside = [job for other, job in running.items() if self._gpus[other] == gpu or not job.on_gpu]
                 if not waiting or (beside and _too_large([*beside, waiting[0]], available_bytes)):
                     continue
                 if slot not in self._workers or not self._workers[slot].process.is_alive():
-                    self._workers[slot] = _Worker(self._cores[slot], self._cards[slot])
+                    self._workers[slot] = _Worker(self._cores[slot], self._gpus[slot])
                 running[slot] = waiting.popleft()
                 self._workers[slot].begin(running[slot])
             ready = wait([self._workers[slot].connection for slot in running], TICK_SECONDS)
@@ -65,10 +65,10 @@ def _too_large(jobs: list[Job], available_bytes: int) -> bool:
 
 
 class _Worker:
-    def __init__(self, cores: set[int], card: str) -> None:
+    def __init__(self, cores: set[int], gpu: str) -> None:
         context = multiprocessing.get_context("spawn")
         (self.connection, connection), (lifeline, self.lifeline) = context.Pipe(), context.Pipe(duplex=False)
-        self.process = context.Process(target=_serve, args=(connection, lifeline, cores, card))
+        self.process = context.Process(target=_serve, args=(connection, lifeline, cores, gpu))
         self.process.start()
         connection.close()
         lifeline.close()
@@ -87,15 +87,15 @@ class _Worker:
         return job.failed(f"Its process {cause}. If memory ran out, lower --processes or replay_capacity.")
 
 
-def _serve(connection: Connection, lifeline: Connection, cores: set[int], card: str) -> None:
+def _serve(connection: Connection, lifeline: Connection, cores: set[int], gpu: str) -> None:
     if sys.platform == "linux":
         for thread in os.listdir("/proc/self/task"):  # noqa: PTH208  # Later threads inherit it.
             os.sched_setaffinity(int(thread), cores)
     os.environ.setdefault(THREADS, str(len(cores)))  # Elsewhere nothing is pinned, and XLA would take every core.
     keep_compiled_code()
-    share_cards()
-    if card:
-        os.environ[VISIBLE] = card
+    share_gpus()
+    if gpu:
+        os.environ[VISIBLE] = gpu
     _stop_with(lifeline)
     with contextlib.suppress(EOFError, ConnectionError, KeyboardInterrupt):
         while True:

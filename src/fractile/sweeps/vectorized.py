@@ -11,7 +11,7 @@ import numpy as np
 
 from fractile.agents.agent import AgentState, PureAgent
 from fractile.envs.jax_envs import JaxEnvs
-from fractile.kernels.xla_options import block_of_ticks
+from fractile.kernels.xla_options import steps_per_block
 from fractile.system.signals import Signals
 from fractile.training.loops.compiled_loop import CompiledLoop, advanced
 from fractile.training.progress import Progress
@@ -24,7 +24,7 @@ _AXES = AgentState._make([0] * len(AgentState._fields))._replace(steps=None, upd
 
 def train_together(trainers: Mapping[str, Trainer], progress: Mapping[str, Progress]) -> dict[str, Exception]:
     """Each trainer must have a `CompiledLoop`. Gives the error of each seed that failed; the others go on."""
-    going, errors, programs = dict(trainers), {}, {}
+    going, errors, functions = dict(trainers), {}, {}
     with Signals(enabled=True) as signals:
         while going:
             for name, trainer in list(going.items()):
@@ -38,9 +38,9 @@ def train_together(trainers: Mapping[str, Trainer], progress: Mapping[str, Progr
             if going and not signals.received:
                 team, until_steps = _next_team(going)
                 loops: list[Any] = [going[name].loop for name in team]
-                if (key := _program_key(going[team[0]])) not in programs:
-                    programs[key] = _Program(loops[0])
-                for step in programs[key].advance(loops, until_steps, signals):
+                if (key := _program_key(going[team[0]])) not in functions:
+                    functions[key] = _Program(loops[0])
+                for step in functions[key].advance(loops, until_steps, signals):
                     for name in team:
                         progress[name].update(step, going[name].settings.run.steps, "")
     return errors
@@ -52,7 +52,7 @@ def _program_key(trainer: Trainer) -> str:
 
 
 def _next_team(going: Mapping[str, Trainer]) -> tuple[list[str], int]:
-    """The seeds that are furthest behind, and how far they go: until they pause, or catch up with another."""
+    """The seeds that are furthest behind, and the step at which they pause or catch up with another."""
     last = min(going.values(), key=lambda trainer: trainer.loop.steps)
     steps = {name: trainer.loop.steps for name, trainer in going.items() if _program_key(trainer) == _program_key(last)}
     team = [name for name, step in steps.items() if step == last.loop.steps]
@@ -61,7 +61,7 @@ def _next_team(going: Mapping[str, Trainer]) -> tuple[list[str], int]:
 
 class _Program:
     def __init__(self, loop: CompiledLoop) -> None:
-        self._advanced = loop.programs.compiled(_all_advanced, loop.envs, donated=2)
+        self._advanced = loop.functions.compiled(_all_advanced, loop.envs, donated=2)
 
     def advance(self, loops: list[Any], until_steps: int, signals: Signals) -> Iterator[int]:
         """Gives the step count after each chunk."""
@@ -80,7 +80,7 @@ class _Program:
 
 
 def _all_advanced(agent: PureAgent, envs: JaxEnvs, *arguments: Any) -> tuple[AgentState, Any]:
-    return jax.vmap(partial(advanced, agent, envs, block_of_ticks()), (_AXES, 0, None), (_AXES, 0))(*arguments)
+    return jax.vmap(partial(advanced, agent, envs, steps_per_block()), (_AXES, 0, None), (_AXES, 0))(*arguments)
 
 
 @jax.jit

@@ -1,4 +1,4 @@
-"""NVIDIA's cards, as their driver sees them. JAX knows only its own share of one. Imports no JAX."""
+"""NVIDIA's GPUs, as their driver sees them. JAX knows only its own share of one. Imports no JAX."""
 
 import os
 import shutil
@@ -7,18 +7,18 @@ import subprocess
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
-def share_cards() -> None:
-    """JAX would take 75% of a card as it starts, and leave none for an evaluation beside the training."""
+def share_gpus() -> None:
+    """JAX would take 75% of a GPU as it starts, and leave none for an evaluation beside the training."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
-def visible_cards() -> list[str]:
+def visible_gpus() -> list[str]:
     return list(filter(None, os.environ[VISIBLE].split(","))) if VISIBLE in os.environ else _asked("uuid")
 
 
 def free_bytes() -> int | None:
-    """On the first visible card, whoever holds the rest. None where the driver does not say."""
-    answers = [answer for card in visible_cards()[:1] for answer in _asked("memory.free", f"--id={card}")]
+    """On the first visible GPU, whoever holds the rest. None where the driver does not say."""
+    answers = [answer for gpu in visible_gpus()[:1] for answer in _asked("memory.free", f"--id={gpu}")]
     return int(answers[0]) * 2**20 if answers and answers[0].isdigit() else None
 
 

@@ -1,7 +1,7 @@
 """Which evaluated policy is a learner's best.
 
-The highest of many noisy scores is mostly the luckiest. So a logged score only nominates a policy. It then plays
-further episodes, the same ones for every nominee, and those alone decide.
+The maximum of many noisy scores is biased upwards. So a logged score only makes a policy a candidate. Candidates then
+play the same further episodes, and those alone decide.
 """
 
 from collections.abc import Callable
@@ -21,8 +21,8 @@ _LEAST_STEPS = 500
 class Best:
     policy: PolicyRecord
     score: float
-    episodes: int = 0  # The further ones that `score` is from. 0: it is the logged score, which nothing has challenged.
-    max_steps: int = 0  # Where those episodes were cut short.
+    episodes: int = 0  # The further episodes behind `score`. 0: it is still the logged score.
+    max_steps: int = 0  # The step limit of those episodes.
 
 
 def better_of(

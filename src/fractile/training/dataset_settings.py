@@ -42,7 +42,7 @@ def _held_out(run: RunSettings, given: Values, dataset: Dataset) -> Values:
 
 
 def _centring(settings: Settings, dataset: Dataset) -> Values:
-    """Where an episode's length is fixed, a constant in the rewards says nothing of the actions, so it is taken out."""
+    """Reward centring, where all episodes have one length. A constant in the rewards then changes no action's rank."""
     learners = settings.learners.values()
     if settings.run.recipe != "default" or any(own.clip_rewards or own.episode_risk != "none" for own in learners):
         return {}

@@ -35,7 +35,7 @@ class _CannotFit(Exception):
 
 
 def needs_forecaster(settings: Settings, step: int, arrays: Params) -> bool:
-    """`arrays` are those of the policy's forecaster, if it has one. Another forecast_steps fits it anew."""
+    """Whether a forecaster must be fitted. `arrays` are the stored one's, which a changed forecast_steps outdates."""
     is_fitted = arrays.get(f"{PREFIX}play.budget") == settings.run.forecast_steps
     return not is_fitted and _budget(settings, step) >= MIN_FORECAST_STEPS // len(settings.learners)
 
@@ -48,7 +48,7 @@ def fitted_forecasters(
     interrupted: Callable[[], bool],
     progress: Progress,
 ) -> dict[str, Forecaster]:
-    """By learner. Each follows from the checkpoint alone, so an interrupted fit starts again and ends the same."""
+    """One for each learner. Each depends only on the checkpoint, so an interrupted fit can start again."""
 
     def pause() -> None:
         if interrupted():
@@ -82,10 +82,10 @@ def _fitted(
     run, gamma, budget = policy.run, policy.learner_settings.gamma, _budget(policy.settings, policy.step)
     seed = derived_seed(run.seed, "forecast", policy.learner)
     usual = max(length, _LEAST_STEPS_PER_ENV) if length < math.inf else _ENDLESS_EPISODE_STEPS
-    lanes = source.fixed_lanes or int(np.clip(budget // (_EPISODES_PER_ENV * usual), 1, run.envs))
-    if budget < _LEAST_STEPS_PER_ENV * lanes:
-        raise _CannotFit(f"{budget:,} steps are too few for {lanes:,} environments. Raise forecast_steps.")
-    with contextlib.closing(source.vector_env(lanes, run)) as envs:
+    num_envs = source.fixed_num_envs or int(np.clip(budget // (_EPISODES_PER_ENV * usual), 1, run.envs))
+    if budget < _LEAST_STEPS_PER_ENV * num_envs:
+        raise _CannotFit(f"{budget:,} steps are too few for {num_envs:,} environments. Raise forecast_steps.")
+    with contextlib.closing(source.vector_env(num_envs, run)) as envs:
         view, steps = play(policy, envs, budget, seed, pause)
     if gamma == 1 and not steps.ended.any():
         raise _CannotFit(f"no episode ended in {budget:,} steps, and at gamma = 1 a return needs an end.")

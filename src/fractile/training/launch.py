@@ -18,7 +18,7 @@ from fractile.system import ram
 from fractile.system.jax_process import check_32_bits, check_not_forked
 from fractile.training import memory_budget
 from fractile.training.evaluation.evaluator import Evaluator
-from fractile.training.loops.compiled_functions import Programs
+from fractile.training.loops.compiled_functions import CompiledFunctions
 from fractile.training.loops.compiled_loop import CompiledLoop
 from fractile.training.loops.dataset_loop import DatasetLoop
 from fractile.training.loops.host_loop import HostLoop
@@ -59,9 +59,9 @@ def launch(request: Request, progress: Progress, stack: contextlib.ExitStack) ->
     _announce(plan, None if checkpoint else folder, progress)
 
     # Start the loop, afresh or where it was.
-    programs = _programs(plan, request.parts)
-    state = agent.init(run.seed, params, programs.compiled(PureAgent.fresh))
-    loop = _loop(plan, programs, restored_state(agent, state, checkpoint) if checkpoint else state)
+    functions = _compiled_functions(plan, request.parts)
+    state = agent.init(run.seed, params, functions.compiled(PureAgent.fresh))
+    loop = _loop(plan, functions, restored_state(agent, state, checkpoint) if checkpoint else state)
     stack.callback(loop.close)
     if checkpoint:
         warn_of_lost_rows(checkpoint.folder, checkpoint)
@@ -108,7 +108,7 @@ def _new_fingerprints(plan: Plan) -> Fingerprints | None:
 
 
 def _checked_fingerprints(plan: Plan, checkpoint: Checkpoint) -> Fingerprints | None:
-    """A run goes on from its own replay, so new rows under the old id would be ignored. The dataset may be gone."""
+    """Refuses to resume on a dataset that has changed, since the stored replay would ignore it. It may be deleted."""
     stored, name = checkpoint.fingerprints(), plan.settings.run.dataset
     try:
         is_replaced = stored and name and find_spec("minari") and not stored.are_of(Dataset(name), plan.agent.task)
@@ -134,24 +134,24 @@ def _announce(plan: Plan, unsaved: RunFolder | None, progress: Progress) -> None
         progress.note(f"The run in {unsaved.path} stopped before its first checkpoint, so it starts again.")
 
 
-def _programs(plan: Plan, parts: Parts) -> Programs:
-    """XLA's options follow from the active learner alone, so that adding a passive one changes none of its bits."""
+def _compiled_functions(plan: Plan, parts: Parts) -> CompiledFunctions:
+    """XLA's options depend only on the active learner, so adding a passive one leaves its results the same."""
     agent, active = plan.agent, plan.settings.learners["active"]
     architecture = agent.learners["active"].architecture
     rows = active.batch_size * memory_budget.rows_per_transition(architecture.skeleton.head, active)
     work = rows * sum(array.size for array in architecture.shapes.values())
-    programs = Programs(agent, training_options(active.precision), seldom_options(work))
+    functions = CompiledFunctions(agent, training_options(active.precision), seldom_options(work))
     has_own_env = isinstance(plan.source, JaxSource) and not plan.source.game
-    return programs.of_run(plan.settings, parts, shared=not (parts or has_own_env))
+    return functions.of_run(plan.settings, parts, shared=not (parts or has_own_env))
 
 
-def _loop(plan: Plan, programs: Programs, state: AgentState) -> Loop:
+def _loop(plan: Plan, functions: CompiledFunctions, state: AgentState) -> Loop:
     run = plan.settings.run
     if run.dataset:
-        return DatasetLoop(programs, state, plan.dataset, run.held_out)
+        return DatasetLoop(functions, state, plan.dataset, run.held_out)
     if isinstance(plan.source, JaxSource):
-        return CompiledLoop(programs, state, plan.source.envs(run))
-    return HostLoop(programs, state, plan.source.vector_env(plan.agent.lanes, run), run.info_keys, run.overlap)
+        return CompiledLoop(functions, state, plan.source.envs(run))
+    return HostLoop(functions, state, plan.source.vector_env(plan.agent.num_envs, run), run.info_keys, run.overlap)
 
 
 def _resume(loop: Loop, checkpoint: Checkpoint, steps: int, progress: Progress) -> None:
@@ -208,5 +208,5 @@ def _params_from(folder: RunFolder, plan: Plan, fresh: dict[str, Params]) -> dic
 
 
 def _of_logs(params: Params, wanted: bool) -> Params:
-    """The arrays that describe a run's own dataset, or the others."""
+    """The arrays that model the run's dataset, or with `wanted` false all the others."""
     return {name: array for name, array in params.items() if name.startswith(("behaviour.", "offset.")) == wanted}

@@ -39,7 +39,7 @@ def evaluation_metrics(result: Evaluation) -> Row:
 def still_improving(rows: Sequence[Row]) -> bool:
     """Whether the training return rose, over the run's last fifth, by a twentieth of its whole range or more."""
     returns = np.array([row["train/return"] for row in rows if "train/return" in row])
-    if any("eval/objective" in row for row in rows):  # Such a run is not after the highest mean.
+    if any("eval/objective" in row for row in rows):  # Such a run does not maximise the mean.
         return False
     if (tenth := len(returns) // 10) < 2:  # Long episodes end together, which leaves too few rows to tell the noise.
         rises = np.diff(returns[-3:])

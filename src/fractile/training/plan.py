@@ -43,7 +43,7 @@ class Plan:
 def plan_run(request: Request, stored: RunFolder | None, stack: contextlib.ExitStack) -> Plan:
     """`stored` is the run to resume, if there is one."""
     plan = _fresh(request, stack) if stored is None else _resumed(request, stored, stack)
-    _check_lanes(plan)
+    _check_num_envs(plan)
     if plan.settings.run.eval_episodes and _has_logs_alone(plan.source, request):
         raise FractileError(f"{NOTHING_TO_PLAY} Set eval_episodes = 0.")
     if plan.settings.run.forecast_steps and _has_logs_alone(plan.source, request):
@@ -186,18 +186,18 @@ def _warn_of_waste(agent: PureAgent, run: RunSettings) -> None:
 
 
 def _demanded(given: Values, source: Source, dataset: Dataset | None) -> Layers:
-    """What takes the place of the recipe's values."""
+    """Settings that the environment or the dataset fixes, whatever the recipe says."""
     found = Layers() if dataset is None else dataset_settings.demanded(given, dataset)
-    if dataset is None and source.fixed_lanes:
-        envs = max(1, source.fixed_lanes // (2 if given.get("passive_own_share") else 1))
+    if dataset is None and source.fixed_num_envs:
+        envs = max(1, source.fixed_num_envs // (2 if given.get("passive_own_share") else 1))
         found |= Layers.of({"envs": envs}, "the environment has so many copies")
     if folder := given.get("init_from"):
         found |= Layers.of(RunFolder.existing(folder).settings().learners["active"].layout, "as init_from's network")
     return found
 
 
-def _check_lanes(plan: Plan) -> None:
-    wanted, fixed = plan.agent.lanes, plan.source.fixed_lanes
+def _check_num_envs(plan: Plan) -> None:
+    wanted, fixed = plan.agent.num_envs, plan.source.fixed_num_envs
     if fixed and fixed != wanted and not plan.settings.run.dataset:
         raise FractileError(
             f"envs = {plan.settings.run.envs} needs {wanted} environments here, and "

@@ -14,7 +14,7 @@ from fractile.errors import Location, users_path
 class Request:
     env: Any
     given: dict[str, Any]  # The settings that the user gave.
-    chosen: dict[str, Any]  # Those of them that do not come from a full listing, such as a run's config.toml.
+    chosen: dict[str, Any]  # Those not from a full listing, such as a run's config.toml.
     parts: dict[str, Any]  # The user's own objects, by their roles.
     out: Location | None = None
     eval_env: Any = None

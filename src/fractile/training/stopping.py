@@ -39,7 +39,7 @@ def stop_by_settings(run: RunSettings, rows: Sequence[Row]) -> str:
 
 
 def _stop_by_held_out(run: RunSettings, rows: Sequence[Row]) -> str:
-    """The loss itself also rises while returns flow back through the targets, so only its ratio tells."""
+    """Early stopping, by held-out loss over training loss. Both rise while values propagate, so it takes a ratio."""
     ratios = [row["held_out/ratio"] for row in rows if "held_out/ratio" in row] if run.held_out else []
     overfits = run.stop_overfit and len(ratios) > 2 and min(ratios[-2:]) > (1 + run.stop_overfit) * min(ratios)
     if overfits and not _imitates(rows):
@@ -51,7 +51,7 @@ def _stop_by_held_out(run: RunSettings, rows: Sequence[Row]) -> str:
 
 
 def _imitates(rows: Sequence[Row]) -> bool:
-    """Logs that hardly vary leave the values little to choose, and a longer run models their behaviour better."""
+    """Whether the policy mostly imitates near-deterministic logs. Then longer training helps, and it does not stop."""
     return any(row.get("held_out/behaviour", np.inf) < _HARDLY_VARIED for row in rows)
 
 

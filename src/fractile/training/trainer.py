@@ -58,13 +58,13 @@ class Trainer:
     ) -> None:
         self.settings, self.loop, self.folder, self._evaluator = settings, loop, folder, evaluator
         self._functions: dict[str, PolicyFunctions] = {
-            name: loop.programs.kept(
+            name: loop.functions.kept(
                 name, partial(PolicyFunctions, settings, name, loop.agent.task, parts)
             ).for_a_new_run()
             for name in settings.learners
         }
         self._parts, self._statistics = part_descriptions(parts), loop.statistics()
-        self._probe = loop.programs.compiled(probe, seldom=True)
+        self._probe = loop.functions.compiled(probe, seldom=True)
         self._status = checkpoint.status if checkpoint else RunStatus()
         self._best: dict[str, Best] = {}
         self._forecast_source, self._fingerprints = forecast_source, fingerprints
@@ -73,7 +73,7 @@ class Trainer:
             self._restore_policies(checkpoint)
         self.stopped = ""  # Why the run ended before its last step.
         self._saved = self._status.step, self._status.logged_step
-        self._episodes: Snapshot | None = None  # Set once the loop can no longer give them.
+        self._episodes: Snapshot | None = None  # Kept here once the loop is closed.
         self.rows: list[Row] = []
         if folder:
             with folder.writing():
@@ -134,7 +134,7 @@ class Trainer:
         return min(*ends, run.steps, *((step // period + 1) * period for period in periods))
 
     def record(self, interrupted: Callable[[], bool]) -> Row | None:
-        """Does what is due at this step. Gives the log's new row, if there is one."""
+        """Logs, evaluates and saves, as far as they are due. Returns the log's new row, if there is one."""
         run, step, logged = self.settings.run, self.loop.steps, self._status.logged_step
         with self._explaining_divergence():
             self.loop.state.fault.check(self.loop.agent.task)
@@ -182,7 +182,7 @@ class Trainer:
         self._saved = status.step, status.logged_step
 
     def _advanced(self, until_steps: int, signals: Signals) -> bool:
-        """False where the signal that stops the run has also killed a process of the environment's own."""
+        """Trains one chunk. False if the signal that stops the run also killed the environment's own process."""
         try:
             self.loop.advance(until_steps)
             self._statistics = self._statistics and self.loop.statistics()
@@ -230,7 +230,7 @@ class Trainer:
 
     @contextlib.contextmanager
     def _saving_on_error(self) -> Iterator[None]:
-        """For the user's code that runs between chunks, where the training itself is sound."""
+        """Saves the run if a user's code raises between chunks, since the training itself is sound."""
         try:
             yield
         except Exception:

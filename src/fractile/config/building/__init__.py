@@ -1,1 +1,1 @@
-"""From settings to parts. This is the one door: nothing below it reads a setting, or knows a part by its name."""
+"""From settings to parts. Nothing below this package reads a setting, or knows a part by its name."""

@@ -27,7 +27,7 @@ _REPLAYS = {"active": ("active", "active"), "passive": ("passive", "active"), "o
 def build_agent(
     settings: Settings, task: Task, parts: Parts, live: dict[str, LearnerSettings] | None = None
 ) -> PureAgent:
-    """The parts take their numbers from `live`, where it is given."""
+    """Builds the agent. `live` holds the same settings with traced numbers, inside compiled code."""
     check_kinds(parts)
     run, own = settings.run, {name: parts_of(name, settings, parts) for name in settings.learners}
     for name, learner in settings.learners.items():

@@ -44,7 +44,7 @@ _PROPOSERS = {
 def build_actor(
     settings: Settings, learner: str, task: Task, parts: Parts, live: LearnerSettings | None = None
 ) -> Actor:
-    """It does not explore."""
+    """A greedy actor, with no exploration."""
     own, run, parts = live or settings.learners[learner], settings.run, parts_of(learner, settings, parts)
     architecture = build_architecture(own, task, run.frame_stack, run.channels, parts)
     network = architecture.skeleton
@@ -135,7 +135,7 @@ def _target(settings: LearnerSettings, network: Network) -> Target:
         return MonteCarlo()
     selects, evaluates = (settings.loss in (loss, "double_q_pv") for loss in ("double_q_p", "double_q_v"))
     dropped_share = None
-    if isinstance(critic := network.critic, ActionAsInput):  # Of single atoms, only the lowest stays, as in SAC.
+    if isinstance(critic := network.critic, ActionAsInput):  # With scalar critics, keep only the minimum, as SAC does.
         dropped_share = settings.dropped_share if head.offers_distribution else 1 - 1 / len(critic.members)
     double = isinstance(network.selector, LearnedActor) or settings.double  # An actor has no target network.
     return Bootstrap(double, selects, evaluates, equal and not evaluates, dropped_share)

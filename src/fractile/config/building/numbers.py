@@ -20,7 +20,7 @@ _INPUTS = """
 """.split()  # noqa: SIM905
 _NEVER_COMPILED = ("seed", "steps", "init_from", "temperature", "passive_temperature")
 
-Numbers = Int[np.ndarray | Array, " number"]  # A float is there as its bits.
+Numbers = Int[np.ndarray | Array, " number"]  # Floats are stored by their bits.
 
 
 def numbers_of(settings: Settings) -> Numbers:
@@ -42,7 +42,7 @@ def with_numbers(settings: Settings, numbers: Numbers) -> dict[str, LearnerSetti
 
 
 def structure_of(settings: Settings) -> str:
-    """All else that compiled code depends on."""
+    """The settings that are static in compiled code, as a cache key."""
     learners = {name: replace(own, **dict.fromkeys(_inputs(own), 1)) for name, own in settings.learners.items()}  # type: ignore[arg-type]
     values = replace(settings, learners=learners).flat()
     kept = (name for name in values if name not in _NEVER_COMPILED and FIELDS[name].metadata["rule"].affects_learning)
@@ -50,6 +50,6 @@ def structure_of(settings: Settings) -> str:
 
 
 def _inputs(own: LearnerSettings) -> list[str]:
-    """A 0 switches its part off. With an episode's risk or a reward offset, gamma is part of the network."""
+    """The settings that can be traced. A 0 switches its part off, and some networks need a static gamma."""
     fixed = ["gamma"] if own.episode_risk != "none" or own.reward_offset else []
     return [name for name in _INPUTS if getattr(own, name) and name not in fixed]

@@ -87,7 +87,8 @@ def _by_length(values: Values, given: Values, facts: Values) -> Layers:
     found = Layers()
     if not facts.get("logs_alone") and "forecast_steps" not in values:
         found |= Layers.of({"forecast_steps": usual_forecast_steps(values["steps"])})
-    if not given.keys() & {"eval_max_steps", "stop_at_return", "eval_share"}:  # The first two fix a score's length.
+    # The first two fix an evaluation's length.
+    if not given.keys() & {"eval_max_steps", "stop_at_return", "eval_share"}:
         found |= Layers.of({"eval_share": 0.2})
     if "warmup_steps" not in given:
         warmup = {"warmup_steps": min(values["warmup_steps"], values["steps"] // 2)}
@@ -118,13 +119,13 @@ def _overrides(agent: str, given: Mapping[str, Any]) -> Layers:
 
 
 def _held_fixed(given: Mapping[str, Any]) -> Values:
-    """Whoever names an end of the grid, or kappa alone, wants it to stay there."""
+    """Setting an end of the grid, or kappa alone, turns off its adaptation or its schedule."""
     grid = {"adaptive_grid": False} if "value_min" in given or "value_max" in given else {}
     return grid | ({"kappa_decay_steps": 0} if "kappa" in given and "kappa_start" not in given else {})
 
 
 def _yielding(defaults: Layers, overrides: Layers) -> Layers:
-    """Both together, where a default gives way if it would cause a refusal."""
+    """Merges the two. A default that conflicts with an override is switched off."""
     found = Layers.of(dataclasses.asdict(LearnerSettings())) | defaults | overrides
     values, fixed = dict(found.values), overrides.values
 

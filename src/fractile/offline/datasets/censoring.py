@@ -1,7 +1,7 @@
-"""A table's episodes that are still running.
+"""Right-censored episodes: those that were still running when the table ends.
 
-Such an episode's last row may be whole, but it is no step, since no row shows where it led. A last row that terminates
-is one. So the steps alone hold too many terminations.
+Their last row is no transition, since no row shows the next state. A last row that terminates is one. So the
+transitions alone overstate the rate of termination.
 """
 
 from dataclasses import replace
@@ -14,7 +14,7 @@ from fractile.offline.datasets.stored_table import StoredTable
 
 
 def mean_return(table: StoredTable) -> float:
-    """Each step's mean reward counts by the chance of getting that far (Kaplan and Meier 1958)."""
+    """The mean return, with each step's mean reward weighted by the survival probability (Kaplan and Meier 1958)."""
     age, rewards = _ages(table.lengths), table.rewards
     if (running := table.context.running) is not None:
         age, rewards = np.append(age, running[:, 0].astype(int)), np.append(rewards, running[:, 1])
@@ -24,19 +24,19 @@ def mean_return(table: StoredTable) -> float:
 
 
 def evenly_censored(table: StoredTable) -> StoredTable:
-    """In each stratum, as large a share of the terminations is no step either. An episode may be left empty."""
+    """Drops, in each stratum, the same share of terminations as censoring took of the other steps."""
     lengths, context = table.lengths, table.context
     if context.running is None or not table.terminated.any():
         return table
     ended = np.flatnonzero(table.terminated)
-    # A stratum is an age and, where actions are a few, an action.
+    # A stratum is a step index and, for discrete actions, an action.
     width = 1 if table.task.is_factored else table.task.actions.count
     strata = _ages(lengths) * width + (0 if table.task.is_factored else table.actions)
     of_ended, size = strata[np.cumsum(lengths)[ended] - 1], (lengths.max() + 1) * width
     running = np.bincount((context.running[:, 0] * width + context.running[:, 2]).astype(int), minlength=size)
     ending, steps = (np.bincount(own, minlength=size) for own in (of_ended, strata))
     counts = np.diff(np.round(np.cumsum(ending * running / np.maximum(running + steps - ending, 1))), prepend=0)
-    # The latest are cut, since they fell where the log ends.
+    # Drop the latest ones, which are nearest to the log's end.
     dates = np.random.default_rng(0).random(len(ended)) if context.date is None else context.date[ended]
     ranks = np.arange(len(ended)) - np.repeat(np.cumsum(ending) - ending, ending)
     is_cut = np.zeros(len(lengths), bool)

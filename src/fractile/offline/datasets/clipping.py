@@ -8,7 +8,7 @@ import numpy as np
 from fractile.errors import FractileError, warn
 from fractile.spaces.actions import ActionSpace
 from fractile.spaces.factored_actions import FactoredActions
-from fractile.timestep import Played
+from fractile.timestep import Action
 
 _REACH = 1.0  # How far outside an action may lie, as a share of its range. Further suggests other units.
 
@@ -18,7 +18,7 @@ class Clipping:
     clipped: int = 0
     read: int = 0
 
-    def numbers(self, spec: ActionSpace, actions: Any, count: int) -> Played:
+    def numbers(self, spec: ActionSpace, actions: Any, count: int) -> Action:
         if not isinstance(spec, FactoredActions):
             return spec.numbers(actions, count)
         values = spec.values_of(actions, count)

@@ -1,4 +1,4 @@
-"""A local Minari dataset, as the ticks of one lane."""
+"""A local Minari dataset, as the vector steps of one env."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -21,14 +21,14 @@ from fractile.offline.datasets.stored_table import METADATA_KEY, StoredTable
 from fractile.spaces.observations import KeyPath, ObservationSpec, without_keys
 from fractile.spaces.task import Task
 from fractile.spaces.values import checked_flags, checked_rewards
-from fractile.timestep import Leaves, Played, Tick
+from fractile.timestep import Action, Leaves, VectorStep
 
-Episode = tuple[Tick, Played]  # Its ticks and the action at each, with the axes (tick, lane, ...).
+Episode = tuple[VectorStep, Action]  # Its steps and their actions, with the axes (time, env, ...).
 STRANGE_ACTION = -2  # A logged action that a policy does not have.
 
 
 class Unreadable(FractileError):
-    """The files are at fault, and not what they hold."""
+    """The dataset's files are missing or damaged."""
 
 
 class Dataset:
@@ -77,7 +77,7 @@ class Dataset:
 
     @cached_property
     def table(self) -> StoredTable | None:
-        """Where it was imported from one."""
+        """The imported table, if the dataset came from one."""
         if not self._table_task:
             return None
         with self._reading():
@@ -101,7 +101,7 @@ class Dataset:
         return self._data.observation_space, self._data.action_space
 
     def task(self, ignore_obs: Sequence[str]) -> Task:
-        """Where no environment gives one."""
+        """The spaces, from the dataset's metadata."""
         if (task := self._table_task) is None:
             return Task.of(without_keys(self.spaces[0], ignore_obs), self.spaces[1], self.has_masks)
         columns = spaces.Dict({str(leaf.path[0]): spaces.Discrete(1) for leaf in task.observations.named})
@@ -119,29 +119,28 @@ class Dataset:
             raise FractileError(f"The spaces of {self.name} do not fit {whose}: {error}") from None
         task.check_fits(own, whose, self.name)
 
-    def ticks(self, task: Task, chosen: Bool[np.ndarray, " episode"] | None = None) -> Iterator[Episode]:
+    def vector_steps(self, task: Task, chosen: Bool[np.ndarray, " episode"] | None = None) -> Iterator[Episode]:
         """One or more of the chosen episodes at a time."""
-        return (part for part, _ in self.numbered_ticks(task, chosen))
+        return (part for part, _ in self.numbered_steps(task, chosen))
 
-    def numbered_ticks(
+    def numbered_steps(
         self, task: Task, chosen: Bool[np.ndarray, " episode"] | None = None, strange: int | None = None
     ) -> Iterator[tuple[Episode, Int[np.ndarray, " episode"]]]:
-        """With each one's number in the dataset, which recurs where truncations split it.
-
-        A table's action that `task` lacks is `strange`, or refused.
-        """
+        """The steps, with each one's episode number. An action that `task` lacks becomes `strange`, or is refused."""
         chosen = np.ones(self.episodes, bool) if chosen is None else chosen
         clip = Clipping()
         with self._reading():
             if table := self.table:
-                yield table.ticks(task, chosen, strange, clip), np.flatnonzero(chosen)
+                yield table.vector_steps(task, chosen, strange, clip), np.flatnonzero(chosen)
             else:
                 transitions, reader = 0, Reader(task)
                 numbers = np.flatnonzero(chosen).tolist()
                 for number, episode in zip(numbers, self._data.iterate_episodes(numbers)):
                     transitions += len(episode.rewards)
                     try:
-                        part = _split_at_truncations(_ticks(reader, episode, clip), episode, task.actions.unknown)
+                        part = _split_at_truncations(
+                            _vector_steps(reader, episode, clip), episode, task.actions.unknown
+                        )
                     except FractileError as error:
                         raise FractileError(f"In episode {episode.id} of {self.name}: {error}") from None
                     yield part, np.full(np.count_nonzero(part[0].restarted), number)
@@ -149,7 +148,7 @@ class Dataset:
         clip.report(self.name)
 
     def _check_count(self, transitions: int, all_read: bool) -> None:
-        """A replay is sized by the metadata."""
+        """The replay is sized by the metadata, so the count must agree with it."""
         if transitions > self.transitions or (all_read and transitions < self.transitions):
             raise FractileError(
                 f"The metadata of {self.name} counts {self.transitions:,} steps, and its episodes have "
@@ -176,8 +175,8 @@ def _keys_of(space: spaces.Space[Any], task: Task, path: KeyPath = ()) -> spaces
     return spaces.Dict(kept) if kept else space
 
 
-def _ticks(reader: Reader, episode: Any, clip: Clipping) -> Episode:
-    """The first tick only restarts the lane. An episode that did not terminate counts as truncated."""
+def _vector_steps(reader: Reader, episode: Any, clip: Clipping) -> Episode:
+    """The first vector step is only a reset. An episode that did not terminate counts as truncated."""
     task, steps = reader.task, len(episode.rewards)
     if {len(episode.terminations), *map(len, jax.tree.leaves(episode.actions))} != {steps}:
         raise FractileError("Its actions, rewards and terminations differ in number. Each step needs one of each.")
@@ -189,26 +188,28 @@ def _ticks(reader: Reader, episode: Any, clip: Clipping) -> Episode:
     actions = np.full((steps + 1, *task.actions.number_shape), task.actions.unknown, task.actions.number_type)
     actions[:-1] = clip.numbers(task.actions, episode.actions, steps)
     order, reward = np.arange(steps + 1), np.append(np.float32(0), reward)
-    cut = np.append(False, checked_flags("terminations", episode.terminations, (steps,)))
+    terminal = np.append(False, checked_flags("terminations", episode.terminations, (steps,)))
     if not task.masked and mask_in(episode.infos or {}) is not None:
         raise FractileError("It has action masks, and the first episode has none. Give every episode its masks.")
     mask = _masks(task, episode, obs)[:, None] if task.masked else None
     obs = tuple(leaf[:, None] for leaf in obs)
     stepped, ended, restarted = (flags[:, None] for flags in (order > 0, order == steps, order == 0))
-    return Tick(stepped, reward[:, None], cut[:, None], ended, obs, mask, restarted, obs, mask), actions[:, None]
+    return VectorStep(stepped, reward[:, None], terminal[:, None], ended, obs, mask, restarted, obs, mask), actions[
+        :, None
+    ]
 
 
 def _split_at_truncations(whole: Episode, episode: Any, no_action: int) -> Episode:
     """A flat log may be stored as one episode. A truncated step within it leads to a restart, so it is left out."""
-    (tick, actions), steps = whole, len(episode.rewards)
-    truncated = checked_flags("truncations", episode.truncations, (steps,)) & ~tick.cut[1:, 0]
+    (step, actions), steps = whole, len(episode.rewards)
+    truncated = checked_flags("truncations", episode.truncations, (steps,)) & ~step.terminal[1:, 0]
     if not truncated[:-1].any():
         return whole
     restarted = np.concatenate([[True], truncated[:-1], [False]])[:, None]
     ended = np.append(restarted[1:], True)[:, None]
-    tick = tick._replace(stepped=~restarted, restarted=restarted, ended=ended, reward=tick.reward * ~restarted)
+    step = step._replace(stepped=~restarted, restarted=restarted, ended=ended, reward=step.reward * ~restarted)
     actions[ended[:, 0]] = no_action
-    return jax.tree.map(lambda array: array[~(restarted & ended)[:, 0]], (tick, actions))
+    return jax.tree.map(lambda array: array[~(restarted & ended)[:, 0]], (step, actions))
 
 
 def _tables_within(minari: Any, data: Any) -> list[str]:
@@ -216,7 +217,7 @@ def _tables_within(minari: Any, data: Any) -> list[str]:
     return [part for part in parts or () if METADATA_KEY in local.get(part, {})]
 
 
-def _masks(task: Task, episode: Any, obs: Leaves) -> Bool[np.ndarray, "tick action"]:
+def _masks(task: Task, episode: Any, obs: Leaves) -> Bool[np.ndarray, "time action"]:
     legal = task.legal(obs, mask_in(episode.infos or {}), (len(obs[0]),))
     if legal is None:
         raise FractileError(

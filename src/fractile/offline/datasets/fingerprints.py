@@ -21,11 +21,11 @@ _STIR = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Fingerprints(NamedTuple):
-    """A plain row can be guessed from its checksum, so these stay out of the files that a policy is shared as."""
+    """Checksums of the training steps. A row can be guessed from its checksum, so shared policies leave them out."""
 
-    steps: Checksums  # Of each observation, action and reward, in the dataset's order.
+    steps: Checksums  # One for each (observation, action, reward), in the dataset's order.
     learned: StepFlags
-    own: Int[np.ndarray, ""]  # So many of the last steps are the run's own dataset. The others came with init_from.
+    own: Int[np.ndarray, ""]  # How many of the last steps are this run's own. The others came with init_from.
 
     @classmethod
     def of(cls, dataset: Dataset, task: Task, held_out: float) -> "Fingerprints":
@@ -52,7 +52,7 @@ class Fingerprints(NamedTuple):
         return np.bincount(episode, learned, dataset.episodes) > 0
 
     def _in_order(self, steps: Checksums, chance: float) -> tuple[StepFlags, StepFlags]:
-        """Those that are known, and those that were learned. Plain rows recur by chance, so runs are matched."""
+        """Matches runs of consecutive steps, since single rows recur by chance. Flags the known and the trained ones."""
         longest = min(len(steps), len(self.steps))
         for size in (min(size, longest) for size in _WINDOWS):
             ours, kinds = np.unique(_windows(self.steps, size), return_inverse=True)
@@ -67,7 +67,7 @@ class Fingerprints(NamedTuple):
         return known, learned
 
     def _are_shuffled(self, unmatched: Checksums, matched: Checksums) -> bool:
-        """Whether steps that came once recur more than they would in a fresh log (Good 1953), or all are there."""
+        """Whether unique steps recur more often than in a fresh log (Good 1953), or all of them recur."""
         values, counts = np.unique(self.steps, return_counts=True)
         once = np.setdiff1d(values[counts == 1], matched)
         rate = 2 * (np.sum(counts == 2) + 1) / (np.sum(counts == 1) + 1) * len(unmatched) / len(self.steps)
@@ -77,7 +77,7 @@ class Fingerprints(NamedTuple):
         return bool(recur or (are_all and len(unmatched)))
 
     def _in_any_order(self, steps: Checksums) -> StepFlags:
-        """As many copies of each step as were learned."""
+        """Matches single steps, and flags as many copies of each as were trained on."""
         order, learned = np.argsort(steps, kind="stable"), np.sort(self.steps[self.learned])
         ordered, flags = steps[order], np.empty(len(steps), bool)
         copies = np.searchsorted(learned, ordered, "right") - np.searchsorted(learned, ordered)
@@ -88,19 +88,19 @@ class Fingerprints(NamedTuple):
 def checksums(
     dataset: Dataset, task: Task, among: EpisodeFlags | None = None
 ) -> tuple[Checksums, Int[np.ndarray, " step"]]:
-    """Of the steps as `task` reads them. Also gives each one's episode."""
+    """A checksum of each step as `task` reads it, and the step's episode."""
     with without_warnings():
-        parts = [_checksums(*own) for own in dataset.numbered_ticks(task, among, STRANGE_ACTION)]
+        parts = [_checksums(*own) for own in dataset.numbered_steps(task, among, STRANGE_ACTION)]
     steps, episodes = map(np.concatenate, zip(*parts))
     return steps, episodes
 
 
 def _checksums(part: Episode, numbers: Int[np.ndarray, " episode"]) -> tuple[Checksums, Int[np.ndarray, " step"]]:
-    tick, action = part
-    at = np.flatnonzero(tick.stepped[:, 0]) - 1
-    fields = (*(leaf[at] for leaf in tick.obs), action[at], tick.reward[at + 1])
+    step, action = part
+    at = np.flatnonzero(step.stepped[:, 0]) - 1
+    fields = (*(leaf[at] for leaf in step.obs), action[at], step.reward[at + 1])
     rows = np.hstack([own.reshape(len(at), own[:1].size).view(np.uint8) for own in fields])
-    return np.fromiter(map(zlib.crc32, rows), np.uint32, len(at)), numbers[np.cumsum(tick.restarted)[at] - 1]
+    return np.fromiter(map(zlib.crc32, rows), np.uint32, len(at)), numbers[np.cumsum(step.restarted)[at] - 1]
 
 
 def _windows(steps: Checksums, size: int) -> UInt64[np.ndarray, " window"]:

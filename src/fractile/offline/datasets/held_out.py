@@ -1,4 +1,4 @@
-"""The part of a dataset that only judges the learning."""
+"""The split of a dataset into training and held-out steps."""
 
 from collections.abc import Iterator
 
@@ -10,30 +10,30 @@ from fractile.offline.datasets.dataset import Dataset, Episode
 from fractile.spaces.task import Task
 
 _FEWEST_EPISODES = 5
-_FEWEST_STEPS = 100  # Of each episode's end, on average.
+_FEWEST_STEPS = 100  # The least mean length of a held-out episode end.
 
 
 def held_out_episodes(count: int, share: float) -> Bool[np.ndarray, " episode"]:
-    """By the golden ratio, which spreads them evenly and falls in with no period of the logs."""
+    """Chooses episodes by a golden-ratio sequence, which is even and does not align with any period in the logs."""
     return np.arange(count) * ((5**0.5 - 1) / 2) % 1 > 1 - share
 
 
 def can_hold_out(dataset: Dataset, share: float) -> bool:
-    """A few long episodes give their last steps, unless those hold terminations, which the learner must see."""
+    """With few long episodes their last steps are held out, unless those have terminations, which training needs."""
     is_long = share * dataset.transitions >= _FEWEST_STEPS * dataset.episodes
     return _by_episode(dataset, share) or (is_long and not dataset.outcomes.terminal_ages.size)
 
 
 def learned_episodes(dataset: Dataset, share: float) -> Bool[np.ndarray, " episode"]:
-    """In whole or in part."""
+    """The episodes that are trained on, in whole or in part."""
     return ~_held_out(dataset, share if _by_episode(dataset, share) else 0)
 
 
-def split_ticks(dataset: Dataset, task: Task, share: float, held_out: bool) -> Iterator[Episode]:
+def split_steps(dataset: Dataset, task: Task, share: float, held_out: bool) -> Iterator[Episode]:
     """The part that is held out, or the rest."""
     if not share or _by_episode(dataset, share):
-        return dataset.ticks(task, _held_out(dataset, share) == held_out)
-    return (_part_of_each(episodes, share, held_out, task.actions.unknown) for episodes in dataset.ticks(task))
+        return dataset.vector_steps(task, _held_out(dataset, share) == held_out)
+    return (_part_of_each(episodes, share, held_out, task.actions.unknown) for episodes in dataset.vector_steps(task))
 
 
 def _held_out(dataset: Dataset, share: float) -> Bool[np.ndarray, " episode"]:
@@ -49,14 +49,14 @@ def _by_episode(dataset: Dataset, share: float) -> bool:
 
 def _part_of_each(episodes: Episode, share: float, last: bool, no_action: int) -> Episode:
     """Cuts each episode in two. The observation at the cut ends the first part, and starts the last."""
-    tick, actions = episodes
-    firsts, lasts = np.flatnonzero(tick.restarted), np.flatnonzero(tick.ended)
-    cuts = np.repeat(lasts - np.floor(share * (lasts - firsts)).astype(int), lasts - firsts + 1)
-    after = np.arange(len(actions)) - cuts
+    step, actions = episodes
+    firsts, lasts = np.flatnonzero(step.restarted), np.flatnonzero(step.ended)
+    terminals = np.repeat(lasts - np.floor(share * (lasts - firsts)).astype(int), lasts - firsts + 1)
+    after = np.arange(len(actions)) - terminals
     at_cut = (after == 0)[:, None]
     if last:
-        tick = tick._replace(stepped=tick.stepped & ~at_cut, restarted=at_cut, reward=tick.reward * ~at_cut)
+        step = step._replace(stepped=step.stepped & ~at_cut, restarted=at_cut, reward=step.reward * ~at_cut)
     else:
-        tick, actions = tick._replace(ended=at_cut), actions.copy()
+        step, actions = step._replace(ended=at_cut), actions.copy()
         actions[at_cut] = no_action
-    return jax.tree.map(lambda array: array[after >= 0 if last else after <= 0], (tick, actions))
+    return jax.tree.map(lambda array: array[after >= 0 if last else after <= 0], (step, actions))

@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 
 class Outcomes(NamedTuple):
     rewards: Float[np.ndarray, " step"]
-    terminal_ages: Int[np.ndarray, " termination"]  # The steps that each took, from the start of its stored episode.
+    terminal_ages: Int[np.ndarray, " termination"]  # Steps from the start of its stored episode.
     longest: int
 
     @classmethod
@@ -29,6 +29,6 @@ class Outcomes(NamedTuple):
         return self.longest if (self.terminal_ages == self.longest).all() else None
 
     def central_reward(self) -> float:
-        """The logged reward nearest the mean. Differences from it are exact, and rewards that are mostly 0 stay so."""
+        """The logged reward nearest the mean. Subtracting it is exact, and sparse rewards stay sparse."""
         rewards = self.rewards[np.isfinite(self.rewards)].astype(np.float32)
         return float(rewards[np.abs(rewards - rewards.mean(dtype=float)).argmin()]) if rewards.size else 0.0

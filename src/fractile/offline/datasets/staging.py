@@ -1,4 +1,4 @@
-"""Where a Minari dataset goes."""
+"""Creates a Minari dataset atomically, in a staging folder."""
 
 import contextlib
 import shutil
@@ -68,7 +68,7 @@ def _owned(folder: Path) -> Iterator[Path]:
 
 
 def _remove_abandoned(root: Path) -> None:
-    """What a writer left when it was killed."""
+    """Deletes the staging folders of writers that were killed."""
     for folder in root.glob(f"{_STAGING}*"):
         if folder.is_dir():
             with contextlib.suppress(OSError), _owned(folder):  # A timeout is one: that writer is still at work.

@@ -24,7 +24,7 @@ from fractile.spaces.factored_actions import FactoredActions
 from fractile.spaces.observations import Leaf
 from fractile.spaces.rows import coded, folded, is_known, key_for, label_of
 from fractile.spaces.task import Task
-from fractile.timestep import Leaves, Played, Tick
+from fractile.timestep import Action, Leaves, VectorStep
 
 METADATA_KEY, _ROWS = "fractile_table", "rows.safetensors"
 _ARRAYS = ("observations", "actions", "rewards", "lengths", "terminated")
@@ -33,15 +33,15 @@ _ALLOWED = "allowed."
 
 @dataclass(frozen=True)
 class StoredTable:
-    """An episode has one more observation than steps. A category is the place of its label."""
+    """An episode has one more observation than steps. A category is stored as its label's index."""
 
     task: Task
-    observations: Float[np.ndarray, "tick column"]
-    actions: Num[np.ndarray, "step *column"]  # Places among the choices, or else amounts as they were logged.
+    observations: Float[np.ndarray, "time column"]
+    actions: Num[np.ndarray, "step *column"]  # Indices of discrete actions, or continuous ones as logged.
     rewards: Float[np.ndarray, " step"]
     lengths: Int[np.ndarray, " episode"]
     terminated: Bool[np.ndarray, " episode"]
-    allowed: dict[str, Bool[np.ndarray, " tick"]] = field(default_factory=dict)  # By the action's name.
+    allowed: dict[str, Bool[np.ndarray, " time"]] = field(default_factory=dict)  # By the action's name.
     context: Context = field(default_factory=Context)
 
     @classmethod
@@ -67,22 +67,22 @@ class StoredTable:
     def returns(self) -> Float[np.ndarray, " episode"]:
         return np.add.reduceat(self.rewards, np.cumsum(self.lengths) - self.lengths)
 
-    def ticks(
+    def vector_steps(
         self, task: Task, chosen: Bool[np.ndarray, " episode"], strange: int | None, clip: Clipping
-    ) -> tuple[Tick, np.ndarray]:
-        """Of the chosen episodes, one after another. An action that `task` lacks is `strange`, or else refused."""
+    ) -> tuple[VectorStep, np.ndarray]:
+        """The steps of the chosen episodes, in order. An action that `task` lacks becomes `strange`, or is refused."""
         lengths, steps = self.lengths[chosen], np.repeat(chosen, self.lengths)
         ends = np.cumsum(lengths + 1) - 1
-        ended, restarted, cut = np.zeros((3, ends[-1] + 1, 1), bool)
-        ended[ends], restarted[ends - lengths], cut[ends, 0] = True, True, self.terminated[chosen]
+        ended, restarted, terminal = np.zeros((3, ends[-1] + 1, 1), bool)
+        ended[ends], restarted[ends - lengths], terminal[ends, 0] = True, True, self.terminated[chosen]
         spec, reward = task.actions, np.zeros(ended.shape, np.float32)
         action = np.full((*ended.shape, *spec.number_shape), spec.unknown, spec.number_type)
         reward[~restarted], action[~ended] = self.rewards[steps], self._played(spec, self.actions[steps], strange, clip)
         rows = np.repeat(chosen, self.lengths + 1)
         obs, mask = self._leaves(task, rows), self._mask(task, rows)
-        return Tick(~restarted, reward, cut, ended, obs, mask, restarted, obs, mask), action
+        return VectorStep(~restarted, reward, terminal, ended, obs, mask, restarted, obs, mask), action
 
-    def _mask(self, task: Task, rows: Bool[np.ndarray, " tick"]) -> Bool[np.ndarray, "tick 1 action"] | None:
+    def _mask(self, task: Task, rows: Bool[np.ndarray, " time"]) -> Bool[np.ndarray, "time 1 action"] | None:
         if not self.allowed and task.allowed:
             raise FractileError(f"The policy obeys the column {task.allowed!r}. Import this table with --allowed too.")
         if not self.allowed or not task.masked or not isinstance(spec := task.actions, DiscreteActions):
@@ -96,7 +96,7 @@ class StoredTable:
         return mask
 
     def unfamiliar(self, task: Task) -> Bool[np.ndarray, " episode"]:
-        """Those with a category, or a missing value, that `task` does not have."""
+        """Flags the episodes with a category, or a missing value, that `task` does not have."""
         rows = np.zeros(len(self.observations), bool)
         for leaf, values, labels in self._columns(task):
             if labels and leaf.labels:
@@ -105,7 +105,7 @@ class StoredTable:
                 rows |= np.isnan(values)
         return np.logical_or.reduceat(rows, np.cumsum(self.lengths + 1) - self.lengths - 1)
 
-    def _columns(self, task: Task) -> Iterator[tuple[Leaf, Float[np.ndarray, " tick"], tuple[str, ...]]]:
+    def _columns(self, task: Task) -> Iterator[tuple[Leaf, Float[np.ndarray, " time"], tuple[str, ...]]]:
         """By name, since the task may be another table's, with other categories."""
         own = self.task.observations.named
         names, places = {folded(leaf.path[0]): leaf.path[0] for leaf in own}, [leaf.path[0] for leaf in own]
@@ -113,7 +113,7 @@ class StoredTable:
             place = places.index(key_for(leaf, names, "the dataset"))
             yield leaf, self.observations[:, place], own[place].labels
 
-    def _leaves(self, task: Task, rows: Bool[np.ndarray, " tick"]) -> Leaves:
+    def _leaves(self, task: Task, rows: Bool[np.ndarray, " time"]) -> Leaves:
         columns = {}
         for leaf, values, labels in self._columns(task):
             if labels:
@@ -127,7 +127,7 @@ class StoredTable:
             raise FractileError(f"{invalid.invalidity}. Correct the table, and import it again.")
         return tuple(leaf[:, None] for leaf in leaves)
 
-    def _played(self, spec: ActionSpace, logged: np.ndarray, strange: int | None, clip: Clipping) -> Played:
+    def _played(self, spec: ActionSpace, logged: np.ndarray, strange: int | None, clip: Clipping) -> Action:
         own = self.task.actions
         if isinstance(spec, DiscreteActions) and isinstance(own, DiscreteActions):
             return self._numbers(own, spec, strange)[logged]
@@ -135,7 +135,7 @@ class StoredTable:
             raise FractileError(f"The dataset's actions are continuous, and here they are {spec.text}.")
         if not isinstance(own, FactoredActions):
             raise FractileError("The dataset's actions are a few choices. Import it again with --continuous.")
-        logged = np.clip(logged, own.low, own.high)  # The import has told of those that lie far outside.
+        logged = np.clip(logged, own.low, own.high)  # The import has already reported the outliers.
         amounts = dict(zip(own.names, logged.T)) if spec.names else logged
         if strange is not None and spec.names == own.names:  # Other logs may go a little further than a policy's own.
             amounts = np.clip(logged, spec.low, spec.high)

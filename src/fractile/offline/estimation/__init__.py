@@ -1,1 +1,1 @@
-"""What a policy would return, from logs of other decisions alone."""
+"""Off-policy evaluation: a policy's return, estimated from logged decisions."""

@@ -1,4 +1,4 @@
-"""Tests of what an estimate assumes. Where one fails, the fit's own errors show it."""
+"""Tests of the estimate's assumptions, on the residuals of its fit."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,9 +13,9 @@ from fractile.offline.estimation.logs import Columns, Logs
 from fractile.offline.estimation.relevance import SIGNIFICANT, association, bins_of, means_by, winsorized
 
 _REFITS, _MOST_ADDED, _MOST_ACTIONS, _MOST_COLUMNS, _LAGS, _FADING = 3, 3, 8, 32, 3, 0.8
-_TELLING = 4.5  # As a normal deviate. Up to 130 candidates are tried.
+_TELLING = 4.5  # The z-score of significance. It is high, since up to 130 candidates are tested.
 _FEWEST_STEPS, _MOST_STEPS = 50, 50_000
-_CORRECTED, _TOLERATED = 0.03, 0.1  # Correlations of the past with the errors.
+_CORRECTED, _TOLERATED = 0.03, 0.1  # Correlations of the history with the residuals.
 _BY_CHANCE, _PERIODS, _FEWEST_TURNS = 1e-4, 20, 16
 
 ADDED_PAST = (
@@ -25,11 +25,11 @@ ADDED_TIME = (
     f"Outcomes drift, or neighbouring episodes share their luck. So the estimate adjusts for the episodes' order, and "
     f"its intervals rest on {_PERIODS} periods. Naming a date with --adjust, or a --cluster, may narrow them."
 )
-ADDED_DOUBT = "Outcomes jump or bend sharply near the policy's amounts, so the intervals are wider."
+ADDED_VARIANCE = "Outcomes jump or bend sharply near the policy's amounts, so the intervals are wider."
 
 
 def corrected_fit(logs: Logs) -> tuple[Fit, list[str]]:
-    """Fits again with what the rows turn out to lack. Also says what that was."""
+    """Refits with the corrections that the tests call for, and describes them."""
     fit, corrections = doubly_robust(logs), list[str]()
     for _ in range(_REFITS):
         if past := telling_past(fit, _CORRECTED):
@@ -40,7 +40,10 @@ def corrected_fit(logs: Logs) -> tuple[Fit, list[str]]:
             break
         fit, corrections = doubly_robust(logs), [*corrections, correction]
     if roughness := _roughness(fit):
-        fit, corrections = fit._replace(doubt=fit.doubt + roughness**2), [*corrections, ADDED_DOUBT]
+        fit, corrections = (
+            fit._replace(extra_variance=fit.extra_variance + roughness**2),
+            [*corrections, ADDED_VARIANCE],
+        )
     return fit, list(dict.fromkeys(corrections))
 
 
@@ -48,8 +51,8 @@ def lacks_the_past(fit: Fit) -> bool:
     return bool(telling_past(fit, _TOLERATED))
 
 
-def telling_past(fit: Fit, least_correlation: float) -> list[Float[np.ndarray, " tick"]]:
-    """Summaries of an episode so far that predict the errors, best first. In a Markov state none does."""
+def telling_past(fit: Fit, least_correlation: float) -> list[Float[np.ndarray, " time"]]:
+    """A test of the Markov property: the features of the history that predict the residuals, best first."""
     logs, found = fit.logs, list[int]()
     later = np.flatnonzero((logs.age[logs.followed] > 0) & logs.is_judged)
     later = np.random.default_rng(0).permutation(later)[:_MOST_STEPS]
@@ -58,7 +61,7 @@ def telling_past(fit: Fit, least_correlation: float) -> list[Float[np.ndarray, "
     steps, ages = logs.followed[later], np.maximum(logs.clock, np.minimum(logs.age, _LAGS))[logs.followed[later]]
     rests = np.array([winsorized(fit.values.errors[later]), *(own[steps] for own in _pasts(logs))])
     rests -= np.array([means_by(ages, own)[ages] for own in rests])
-    # The past also tells of the present state, where the fitted values are not exact. That part does not count.
+    # Partial out the present state, with which the history is correlated.
     present = fit.basis.dense[steps].astype(float)
     rests -= np.linalg.solve(present.T @ present + np.eye(present.shape[1]), present.T @ rests.T).T @ present.T
     errors, rests = rests[0], rests[1:]
@@ -76,8 +79,8 @@ def telling_past(fit: Fit, least_correlation: float) -> list[Float[np.ndarray, "
     return [own for place, own in enumerate(_pasts(logs)) if place in found] if found else []
 
 
-def _pasts(logs: Logs) -> Iterator[Float[np.ndarray, " tick"]]:
-    """Of each action and of the reward: the total, a fading total, and the last few. Of a column: its last value."""
+def _pasts(logs: Logs) -> Iterator[Float[np.ndarray, " time"]]:
+    """History features: the sum, a decayed sum and recent lags of actions and rewards, and each column's last value."""
     before = np.roll(logs.logged, 1, axis=0)
     if logs.is_factored:
         events = list(before.T[:_MOST_ACTIONS])
@@ -95,8 +98,8 @@ def _pasts(logs: Logs) -> Iterator[Float[np.ndarray, " tick"]]:
 
 
 def _roughness(fit: Fit) -> float:
-    """How far the mean may be off, where the outcomes of nearby amounts do not lie on a parabola."""
-    logs, values, steps, worst = fit.logs, fit.values.of_ticks, fit.logs.followed, 0.0
+    """A bound on the smoothing bias, where outcomes are not quadratic in the action near the policy's."""
+    logs, values, steps, worst = fit.logs, fit.values.of_rows, fit.logs.followed, 0.0
     gains = logs.reward[steps + 1] + logs.onward[steps + 1] * values[steps + 1] - values[steps]
     for offsets in logs.offsets[logs.agrees].T:
         powers, bins = np.vander(offsets, 3), bins_of(offsets, False)
@@ -107,7 +110,7 @@ def _roughness(fit: Fit) -> float:
 
 
 def _drifts(fit: Fit) -> bool:
-    """Whether units that are near in time have like errors, at any scale. A table sorted by its rewards has."""
+    """Whether residuals are autocorrelated in time, at any scale. They are in a table that is sorted by reward."""
     logs = fit.logs
     moves = np.diff(np.bincount(logs.episode, logs.reward)[np.argsort(logs.time)])
     if min(np.sum(moves > 0), np.sum(moves < 0)) <= _FEWEST_TURNS:
@@ -129,7 +132,7 @@ def _drifts(fit: Fit) -> bool:
 
 
 def _by_periods(logs: Logs) -> Logs:
-    """Clusters that the user named stay."""
+    """Makes periods of time the clusters, unless the user named clusters."""
     periods, has_none = logs.time * _PERIODS // len(logs.time), len(np.unique(logs.cluster)) == len(logs.cluster)
     logs = logs.with_columns(Columns.of((logs.time[logs.episode] + 0.5) / len(logs.time)))
     return replace(logs, cluster=periods, unit=periods) if has_none else logs

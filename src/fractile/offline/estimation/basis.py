@@ -1,4 +1,4 @@
-"""Functions of a state in whose span Bellman's equation is one linear system. Only columns that matter enter."""
+"""Basis functions of the state for least-squares TD learning. Only the relevant columns enter."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -7,21 +7,21 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 
-from fractile.offline.estimation.logs import Columns, Logs, Ticks
+from fractile.offline.estimation.logs import Columns, Logs, Rows
 from fractile.offline.estimation.relevance import SIGNIFICANT, association, bins_of, levels_of, means_by, winsorized
 
-Dense = Float[np.ndarray, "tick function"]
+Dense = Float[np.ndarray, "time function"]
 
 _MOST_COLUMNS, _MOST_LEVELS, _FEW_LEVELS, _PERIODS = 24, 2_048, 16, 32
 _MOST_SIGMOIDS, _STEPS_PER_SIGMOID = 256, 10
-_LINEAR_SIZE, _SIGMOID_SIZE = 1.5, 4  # Against the ridge.
+_LINEAR_SIZE, _SIGMOID_SIZE = 1.5, 4  # Feature scales, which set how much the ridge shrinks each.
 _MOST_PRODUCTS = 32  # Of a continuous action with the columns, since its effect depends on them.
 _MOST_CALENDARS, _BLOCK = 4, 8_192
 
 
 class Code(NamedTuple):
-    levels: Int[np.ndarray, " tick"]
-    size: float  # Against the ridge, so that levels which differ more are shrunk less.
+    levels: Int[np.ndarray, " time"]
+    size: float  # The feature scale. Levels that differ more are shrunk less.
 
 
 class Basis(NamedTuple):
@@ -31,7 +31,7 @@ class Basis(NamedTuple):
     levels: sparse.csr_array
     offsets: Float[np.ndarray, "followed function"]
 
-    def at_ticks(self, weights: Float[np.ndarray, " function"]) -> Float[np.ndarray, " tick"]:
+    def at_rows(self, weights: Float[np.ndarray, " function"]) -> Float[np.ndarray, " time"]:
         dense, levels, _ = self.split(weights)
         return self.dense @ dense.astype(np.float32) + self.levels @ levels
 
@@ -39,16 +39,16 @@ class Basis(NamedTuple):
         return self.offsets @ self.split(weights)[2]
 
     def summed(
-        self, ticks: Ticks, weights: Float[np.ndarray, " step"], are_followed: bool = True
+        self, rows: Rows, weights: Float[np.ndarray, " step"], are_followed: bool = True
     ) -> Float[np.ndarray, " function"]:
-        """Over the followed steps, or else over ticks at the policy's own action."""
-        by_tick = np.bincount(ticks, weights, len(self.dense))
-        dense = sum(by_tick[part] @ self.dense[part].astype(float) for part in _blocks(len(by_tick)))
+        """Weighted sums of the basis over the followed steps, or else over rows at the policy's own action."""
+        by_row = np.bincount(rows, weights, len(self.dense))
+        dense = sum(by_row[part] @ self.dense[part].astype(float) for part in _blocks(len(by_row)))
         offsets = weights @ self.offsets if are_followed else np.zeros(self.offsets.shape[1])
-        return np.concatenate([dense, by_tick @ self.levels, offsets])
+        return np.concatenate([dense, by_row @ self.levels, offsets])
 
     def bellman_matrix(self, logs: Logs, weights: Float[np.ndarray, " followed"]) -> Float[np.ndarray, "f f"]:
-        """The weighted sum, over followed steps, of the functions times their fall in that step."""
+        """The LSTD matrix: the weighted sum, over followed steps, of phi times (phi - gamma * next phi)."""
         size, used = sum(own.shape[1] for own in self), np.flatnonzero(weights)
         matrix = np.zeros((size, size))
         for part in (used[block] for block in _blocks(len(used))):
@@ -59,7 +59,7 @@ class Basis(NamedTuple):
         return matrix
 
     def leverages(self, logs: Logs, inverse: Float[np.ndarray, "f f"]) -> Float[np.ndarray, " followed"]:
-        """How much each step counts in its own fit, for a unit weight."""
+        """Each step's leverage, for a unit weight."""
         found = np.zeros(len(logs.followed))
         for part in _blocks(len(found)):
             now, falls = self._falls(logs, part)
@@ -67,7 +67,7 @@ class Basis(NamedTuple):
             found[part] = sum((own * columns.T).sum(axis=1) for own, columns in zip(now, self.split(solved)))
         return found
 
-    def _falls(self, logs: Logs, part: slice | Ticks) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    def _falls(self, logs: Logs, part: slice | Rows) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         steps = logs.followed[part]
         now = self.dense[steps].astype(float), self.levels[steps], self.offsets[part]
         onward = logs.onward[steps + 1, None]
@@ -99,16 +99,16 @@ def basis_of(logs: Logs) -> Basis:
 
 
 def _seasons(logs: Logs) -> Iterator[Float[np.ndarray, "followed season"]]:
-    """A value cannot follow the calendar past the log's end. So it is that of an average date, as these adjust for."""
+    """Seasonal terms. Values cannot be extrapolated past the log's last date, so they are those of an average date."""
     for values in logs.columns.values[logs.steps].T[logs.calendar][:_MOST_CALENDARS]:
         seasons = (bins := bins_of(values, False))[:, None] == np.unique(bins)
         yield 3 * (seasons - seasons.mean(axis=0))[logs.agrees]
 
 
-def envelope(logs: Logs) -> Float[np.ndarray, "tick 1"]:
-    """Values differ less as a time limit nears, unless the logged rewards still to come keep their variance.
+def envelope(logs: Logs) -> Float[np.ndarray, "time 1"]:
+    """A factor that shrinks the basis near a time limit, as far as the logged returns to go lose their variance.
 
-    Without it, what holds early would be carried to late states that the logs seldom reach.
+    Without it, early values would be extrapolated to late states that the logs seldom reach.
     """
     totals, clock = np.cumsum(logs.reward), logs.clock[logs.steps]
     to_come = totals[logs.ends[logs.episode[logs.steps]]] - totals[logs.steps]
@@ -119,7 +119,7 @@ def envelope(logs: Logs) -> Float[np.ndarray, "tick 1"]:
 
 
 def sigmoids(inputs: Dense, count: int) -> Dense:
-    """In random directions. Each is steepest at a logged tick."""
+    """Random sigmoid features, each centred on a logged row."""
     generator = np.random.default_rng(0)
     directions = generator.standard_normal((inputs.shape[1], count), np.float32)
     directions *= generator.random(directions.shape) < generator.random(count) ** 2 + 1.5 / len(directions)
@@ -134,15 +134,15 @@ def of_unit_size(block: Dense) -> Dense:
     return centred
 
 
-def standardized(values: Float[np.ndarray, " tick"]) -> Float[np.ndarray, " tick"]:
-    """A few far values are drawn in, and a missing one is the mean."""
+def standardized(values: Float[np.ndarray, " time"]) -> Float[np.ndarray, " time"]:
+    """Clips outliers, and fills missing values with the mean."""
     low, high = np.nanquantile(values, [0.01, 0.99])
     values = np.clip(values, 2 * low - high, 2 * high - low) if low < high else values
     return np.nan_to_num((values - np.nanmean(values, dtype=float)) / (np.nanstd(values, dtype=float) or 1))
 
 
 def relevant(logs: Logs) -> tuple[Dense, list[Code]]:
-    """The columns that tell of the reward or of what is still to come: as inputs, and as codes of many levels."""
+    """The columns that predict the reward or the return to go: as inputs, and as high-cardinality codes."""
     targets = [winsorized(logs.reward[logs.steps + 1]), *[winsorized(_to_come(logs))] * bool(logs.onward.any())]
     tests = [(logs.steps, own) for own in targets] + [(logs.followed, own[logs.agrees]) for own in targets]
     found = []
@@ -150,7 +150,7 @@ def relevant(logs: Logs) -> tuple[Dense, list[Code]]:
         bins, levels = bins_of(values, is_category), levels_of(values, is_category)
         shares = [own.share for at, target in tests if (own := association(bins[at], target)).z > SIGNIFICANT]
         has_levels = levels is not None and len(levels[0]) > _FEW_LEVELS and _spans_units(logs, levels[1])
-        if levels and has_levels and not is_category:  # Whole numbers are codes only where their bins fall short.
+        if levels and has_levels and not is_category:  # Treat integers as codes only if binning explains less.
             rests = [(at, target - means_by(bins[at], target)[bins[at]]) for at, target in tests]
             more = [own.share for at, rest in rests if (own := association(levels[1][at], rest)).z > SIGNIFICANT]
             shares, has_levels = shares + more, bool(more)
@@ -165,13 +165,13 @@ def relevant(logs: Logs) -> tuple[Dense, list[Code]]:
     return inputs_of(Columns.joined(logs.state.only(kept), ages)), codes
 
 
-def _spans_units(logs: Logs, levels: Int[np.ndarray, " tick"]) -> bool:
-    """A level that one unit has alone is that unit's luck."""
+def _spans_units(logs: Logs, levels: Int[np.ndarray, " time"]) -> bool:
+    """Whether levels recur across units. A level of one unit would only fit that unit's noise."""
     return len(np.unique(levels * (logs.unit.max() + 1) + logs.unit[logs.episode])) > 1.5 * (levels.max() + 1)
 
 
 def inputs_of(columns: Columns) -> Dense:
-    """Centred, and of like size. A category has one for each of its most usual levels."""
+    """Centred and scaled features. A category is one-hot in its most frequent levels."""
     inputs = []
     for values, is_category in zip(columns.values.T, columns.is_category):
         if is_category:
@@ -184,7 +184,7 @@ def inputs_of(columns: Columns) -> Dense:
 
 
 def _to_come(logs: Logs) -> Float[np.ndarray, " step"]:
-    """The logged rewards of the next steps, beyond their mean at that age."""
+    """The logged rewards of the next steps, less their mean at that step index."""
     totals, steps = np.cumsum(logs.reward), logs.steps
     ahead = totals[np.minimum(steps + 20, logs.ends[logs.episode[steps]])] - totals[steps]
     ages = logs.clock[steps]

@@ -14,31 +14,35 @@ Interval = tuple[float, float]
 
 
 class Mean(NamedTuple):
-    """Its error is the sum of the episodes' influences, so the difference of two is paired."""
+    """A mean with each episode's influence on it, so that the difference of two is paired."""
 
     value: float
     influence: Float[np.ndarray, " episode"]
-    doubt: float = 0  # Further variance.
+    extra_variance: float = 0  # Variance that the influences do not show.
 
     @classmethod
     def of(cls, returns: Returns) -> "Mean":
         return cls(float(returns.mean()), (returns - returns.mean()) / len(returns))
 
     @classmethod
-    def of_terms(cls, terms: Returns, doubt: float, logged: Returns, judged: EpisodeFlags) -> "Mean":
-        """The judged episodes' luck shows in their logged returns, and is taken out."""
+    def of_terms(cls, terms: Returns, extra_variance: float, logged: Returns, judged: EpisodeFlags) -> "Mean":
+        """The mean of the held-out terms, with the logged returns as a control variate."""
         terms, own, of_logs = terms[judged], logged[judged], cls.of(logged)
         slope = np.clip(np.mean((terms - terms.mean()) * (own - own.mean())) / (own.var() or 1), 0, 1)
         rest, influence = cls.of(terms - slope * own), slope * of_logs.influence
         influence[judged] += rest.influence
-        return cls(float(rest.value + slope * of_logs.value), influence, doubt)
+        return cls(float(rest.value + slope * of_logs.value), influence, extra_variance)
 
     def minus(self, other: "Mean", apart: float) -> "Mean":
-        """The two share their doubt, but for the share `apart` of their episodes."""
-        return Mean(self.value - other.value, self.influence - other.influence, apart * (self.doubt + other.doubt))
+        """A paired difference. The extra variances cancel, except in the share `apart` where the two differ."""
+        return Mean(
+            self.value - other.value,
+            self.influence - other.influence,
+            apart * (self.extra_variance + other.extra_variance),
+        )
 
     def error(self, cluster: Int[np.ndarray, " episode"]) -> float:
-        return math.sqrt(np.sum(np.bincount(cluster, self.influence) ** 2) + self.doubt)
+        return math.sqrt(np.sum(np.bincount(cluster, self.influence) ** 2) + self.extra_variance)
 
     def interval(self, cluster: Int[np.ndarray, " episode"], clusters: int) -> Interval:
         """Student's, with fewer degrees of freedom where a few clusters dominate, and moved by the skew (Hall 1992)."""

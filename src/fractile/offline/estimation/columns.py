@@ -18,12 +18,12 @@ def columns_of(spec: ObservationSpec, obs: Leaves) -> Columns:
 
 
 def is_wide(leaf: Leaf) -> bool:
-    """As an image is."""
+    """Whether it has too many columns for trees, as an image does."""
     return not leaf.columns and math.prod(leaf.shape) > _MOST_NUMBERS
 
 
 def narrowed(values: Float[Any, "row wide"]) -> Float[Any, "row narrow"]:
-    """By a random projection."""
+    """Reduces the columns by a random projection."""
     if values.shape[1] <= _DIRECTIONS:
         return values
     return values @ np.random.default_rng(0).standard_normal((values.shape[1], _DIRECTIONS), np.float32)

@@ -19,7 +19,7 @@ _MOST_ROWS, _MOST_VALUES, _MOST_COMPONENTS, _BINS, _LEAST_SHARE = 8, 12, 32, 5, 
 class Departure(NamedTuple):
     where: str
     decisions: int
-    changed: float  # The share of them.
+    changed: float  # The share of these decisions that the policy changes.
     logged: str  # The most usual change there is from this action,
     chosen: str  # to this one.
 

@@ -1,7 +1,7 @@
-"""Fitted values, corrected by their own errors under weights (Kallus and Uehara 2020).
+"""The doubly robust estimate: fitted values, corrected by their weighted TD errors (Kallus and Uehara 2020).
 
-A step's weight is one over its propensity, times how much more often the policy is in such a state than the logs are.
-The mean of the episodes' terms is right if either the values or the weights are.
+A step's weight is its inverse propensity, times the ratio of the policy's state density to that of the logs. The mean
+of the episodes' terms is consistent if either the values or the weights are.
 """
 
 from typing import NamedTuple
@@ -24,9 +24,9 @@ class Fit(NamedTuple):
     basis: Basis
     values: Values
     propensities: Propensities
-    terms: Float[np.ndarray, " episode"]  # Those of the judged episodes count.
-    doubt: float  # The variance that they do not show, from where the policy goes and the logs seldom did.
-    steps: float  # Of one of the policy's episodes, discounted.
+    terms: Float[np.ndarray, " episode"]  # Only those of held-out episodes are used.
+    extra_variance: float  # From states that the policy visits and the logs seldom did.
+    steps: float  # The policy's expected discounted episode length.
 
 
 def doubly_robust(logs: Logs) -> Fit:
@@ -34,25 +34,27 @@ def doubly_robust(logs: Logs) -> Fit:
     values = fitted_values(logs, basis)
     basis, starts = _with_values(logs, basis, values), logs.starts[logs.judged]
     ratios = propensities.ratios * logs.is_judged / propensities.ratios.mean()
-    # What flows into each function equals what flows out of it (Liu et al. 2018), which is the transposed system.
+    # The state density ratio solves the transposed system: its flow balances in each basis function (Liu et al. 2018).
     matrix, inflow = basis.bellman_matrix(logs, ratios), basis.summed(starts, np.ones(len(starts)), False)
     inverse = np.linalg.inv(matrix + _RIDGE * np.eye(len(matrix)))
     balance = inflow @ inverse
-    weights = ratios * (basis.at_ticks(balance)[steps] + basis.of_offsets(balance))
+    weights = ratios * (basis.at_rows(balance)[steps] + basis.of_offsets(balance))
     corrections = weights * values.residuals
-    # A step's weight and residual follow its own luck, which hides part of its variance (MacKinnon and White 1985).
+    # In-sample residuals understate the variance, so correct them by their leverage (MacKinnon and White 1985).
     leverages = np.clip(ratios * basis.leverages(logs, inverse), 0, _MOST_LEVERAGE)
-    doubt = max(np.sum((weights * values.errors / (1 - leverages)) ** 2 - corrections**2), 0)
-    # The ridge leaves its own multiple of `balance` unbalanced. There, the values are only as good as their prior.
+    extra_variance = max(np.sum((weights * values.errors / (1 - leverages)) ** 2 - corrections**2), 0)
+    # The ridge leaves part of the flow unbalanced. Add the prior variance of the values in those directions.
     unbalanced = basis.split((_RIDGE * balance) ** 2)
-    doubt += np.mean(values.errors**2) * sum(prior * own.sum() for prior, own in zip(_PRIORS, unbalanced))
-    terms = values.of_ticks[logs.starts] + np.bincount(logs.episode[steps], corrections, len(logs.starts))
-    return Fit(logs, basis, values, propensities, terms, float(doubt) / len(starts) ** 2, weights.sum() / len(starts))
+    extra_variance += np.mean(values.errors**2) * sum(prior * own.sum() for prior, own in zip(_PRIORS, unbalanced))
+    terms = values.of_rows[logs.starts] + np.bincount(logs.episode[steps], corrections, len(logs.starts))
+    return Fit(
+        logs, basis, values, propensities, terms, float(extra_variance) / len(starts) ** 2, weights.sum() / len(starts)
+    )
 
 
 def _with_values(logs: Logs, basis: Basis, values: Values) -> Basis:
-    """So that the weights also balance what the trees found."""
-    found = [values.of_ticks, values.of_trees, logs.clock]
+    """Adds the trees' values to the basis, so that the weights balance them too."""
+    found = [values.of_rows, values.of_trees, logs.clock]
     inputs = np.column_stack(list(map(standardized, found))).astype(np.float32)
     functions = np.hstack([of_unit_size(inputs), sigmoids(inputs, _SIGMOIDS)]) * envelope(logs)
     return basis._replace(dense=np.hstack([basis.dense, functions]))

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from fractile.timestep import Played
+from fractile.timestep import Action
 
-Ticks = Int[np.ndarray, " step"]
+Rows = Int[np.ndarray, " step"]
 StepFlags = Bool[np.ndarray, " step"]
 EpisodeFlags = Bool[np.ndarray, " episode"]
 
-_NEAR, _NEAR_IN_EACH = 0.6, 1.2  # In standard deviations of the logged actions: their root mean square, and the most.
+_NEAR, _NEAR_IN_EACH = 0.6, 1.2  # Bandwidths, in stds of the logged actions: overall, and in any component.
 _FAR_END = 0.9  # As a share of the steps.
 _LEAST_SPREAD = 0.02  # Of actions from -1 to 1.
 
@@ -43,27 +43,27 @@ class Columns(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Logs:
-    """A tick is an observation, episode after episode. An episode's last starts no step."""
+    """One row for each observation, episode after episode. An episode's last row starts no step."""
 
-    first: Bool[np.ndarray, " tick"]
-    reward: Float[np.ndarray, " tick"]  # Of the step that led here.
-    cut: Bool[np.ndarray, " tick"]  # The episode terminated here.
+    first: Bool[np.ndarray, " time"]
+    reward: Float[np.ndarray, " time"]  # The reward of the step that led to this row.
+    terminal: Bool[np.ndarray, " time"]  # The episode terminated here.
     columns: Columns
     gamma: float
-    judged: EpisodeFlags  # No policy learned from them, so they alone give the estimate.
-    time: Int[np.ndarray, " episode"]  # Each one's place by its date, or else in the dataset.
-    cluster: Int[np.ndarray, " episode"]  # Those of different clusters are independent.
-    unit: Int[np.ndarray, " episode"]  # Those of one unit share a fold. It is the cluster, or else the episode.
+    judged: EpisodeFlags  # Held-out episodes: no policy trained on them, so they alone give the estimate.
+    time: Int[np.ndarray, " episode"]  # Each episode's rank by date, or else by position.
+    cluster: Int[np.ndarray, " episode"]  # Episodes of different clusters are independent.
+    unit: Int[np.ndarray, " episode"]  # The unit of cross-fitting: the cluster, or else the episode.
     propensity: Float[np.ndarray, " step"] | None
-    logged: Played
-    chosen: Played
+    logged: Action
+    chosen: Action
     choices: tuple[int, ...] = ()  # The components of a factored action that have no order, and so must match.
 
     def with_columns(self, *more: Columns) -> "Logs":
         return replace(self, columns=Columns.joined(self.columns, *more))
 
     @cached_property
-    def episode(self) -> Int[np.ndarray, " tick"]:
+    def episode(self) -> Int[np.ndarray, " time"]:
         return np.cumsum(self.first) - 1
 
     @cached_property
@@ -75,33 +75,33 @@ class Logs:
         return np.append(self.starts[1:], len(self.first)) - 1
 
     @cached_property
-    def age(self) -> Int[np.ndarray, " tick"]:
+    def age(self) -> Int[np.ndarray, " time"]:
         return np.arange(len(self.first)) - self.starts[self.episode]
 
     @cached_property
-    def steps(self) -> Ticks:
-        """The ticks at which a decision was made."""
+    def steps(self) -> Rows:
+        """The rows at which a decision was made."""
         return np.flatnonzero(~self.first[1:])
 
     @cached_property
-    def onward(self) -> Float[np.ndarray, " tick"]:
-        """What the value at a tick counts for in the step that led to it. With no discount, the longest is a limit."""
-        return self.gamma * ~(self.cut | self.first | ((self.gamma == 1) & (self.age == self.age.max())))
+    def onward(self) -> Float[np.ndarray, " time"]:
+        """The discount of the step into each row. With gamma = 1, the longest episode's last step is terminal."""
+        return self.gamma * ~(self.terminal | self.first | ((self.gamma == 1) & (self.age == self.age.max())))
 
     @cached_property
-    def is_reached(self) -> Bool[np.ndarray, " tick"]:
-        """Where a choice counts: at each step, and where an episode was cut short."""
+    def is_reached(self) -> Bool[np.ndarray, " time"]:
+        """The rows whose action matters: each step, and each truncated episode's last row."""
         return np.append(~self.first[1:], False) | (self.onward > 0)
 
     @cached_property
     def clusters(self) -> int:
-        """That the intervals rest on."""
+        """The number of independent clusters behind the intervals."""
         return len(np.unique(self.cluster[self.judged]))
 
     @cached_property
-    def clock(self) -> Int[np.ndarray, " tick"]:
-        """The age where a value may depend on it, and else 0."""
-        return self.age * ((self.gamma == 1 or mostly_terminate(self.first, self.cut)) and self.onward.any())
+    def clock(self) -> Int[np.ndarray, " time"]:
+        """The step index where values may depend on it, and else 0."""
+        return self.age * ((self.gamma == 1 or mostly_terminate(self.first, self.terminal)) and self.onward.any())
 
     @property
     def is_factored(self) -> bool:
@@ -127,8 +127,8 @@ class Logs:
         return is_near & np.all(np.abs(gaps[:, list(self.choices)]) < 1e-4, axis=1)
 
     @cached_property
-    def followed(self) -> Ticks:
-        """The steps that show what follows the policy's choice."""
+    def followed(self) -> Rows:
+        """The steps at which the logged action agrees with the policy's."""
         return self.steps[self.agrees]
 
     @cached_property
@@ -137,7 +137,7 @@ class Logs:
 
     @cached_property
     def calendar(self) -> Bool[np.ndarray, " column"]:
-        """Columns at whose far end the episodes are cut short, as at a log's last date. No step shows what follows."""
+        """Columns that act as a date: episodes are truncated at their far end, so nothing shows what follows."""
         ends, values = self.ends[self.onward[self.ends] > 0], self.columns.values
         if not len(ends):
             return np.zeros(values.shape[1], bool)
@@ -147,10 +147,10 @@ class Logs:
 
     @cached_property
     def state(self) -> Columns:
-        """What a value depends on. That includes the policy's choice, since it may jump where that changes."""
+        """The value function's inputs. They include the policy's action, since the value may jump where it changes."""
         chosen = Columns.of(self.chosen, not self.is_factored)
         return Columns.joined(self.columns.only(~self.calendar), chosen, Columns.of(self.clock))
 
 
-def mostly_terminate(first: Bool[np.ndarray, " tick"], cut: Bool[np.ndarray, " tick"]) -> bool:
-    return bool(cut.sum() >= first.sum() / 2)
+def mostly_terminate(first: Bool[np.ndarray, " time"], terminal: Bool[np.ndarray, " time"]) -> bool:
+    return bool(terminal.sum() >= first.sum() / 2)

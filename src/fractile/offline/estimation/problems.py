@@ -45,7 +45,7 @@ def problems_of_size(logs: Logs, is_a_sample: bool) -> Iterator[str]:
 
 
 def _of_support(fit: Fit) -> Iterator[str]:
-    """One unknown step of every episode is enough, however long they are."""
+    """The positivity check. One unsupported step in each episode is enough, however long they are."""
     logs, (_, unsupported, in_a_gap) = fit.logs, fit.propensities
     by_age = np.bincount(logs.age[logs.steps], unsupported) / len(logs.starts)
     remedy = "so they do not show what would follow. Keep to the rows or dates where they do, or log some first."
@@ -61,7 +61,7 @@ def _of_support(fit: Fit) -> Iterator[str]:
 
 
 def _of_logged_chances(fit: Fit) -> Iterator[str]:
-    """Whatever the policy, the inverses of the true chances of its actions add up to the number of steps."""
+    """Checks logged propensities: for any policy, the inverse ones of its actions sum to the number of steps."""
     logs, ratios = fit.logs, fit.propensities.ratios
     if logs.propensity is not None and not fit.propensities.unsupported.mean() > _MOST_UNSUPPORTED:
         excess = np.bincount(logs.unit[logs.episode[logs.followed]], ratios, logs.unit.max() + 1)

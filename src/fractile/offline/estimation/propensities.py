@@ -1,4 +1,4 @@
-"""The second model: the chance that the logs do what a policy would. Where it is near 0, nothing shows what follows."""
+"""The propensity model: the probability that the logs take the policy's action. Near 0, that action has no support."""
 
 from typing import NamedTuple
 
@@ -13,13 +13,13 @@ from fractile.offline.estimation.trees import FOLDS, boosted, folds_of
 
 _RARE, _ENOUGH_STEPS, _FEWEST_UNITS = 0.01, 10, 8
 _MOST_ROWS = 50_000
-_SURPRISING = 7  # So many agreements would be expected, and next to none came.
+_SURPRISING = 7  # A group is unsupported if so many agreements were expected, and almost none came.
 
 
 class Propensities(NamedTuple):
-    ratios: Float[np.ndarray, " followed"]  # One over the chance.
+    ratios: Float[np.ndarray, " followed"]  # Inverse propensities.
     unsupported: StepFlags
-    in_a_gap: StepFlags  # Those of them that stand apart from the others, and are not just the unluckiest of them.
+    in_a_gap: StepFlags  # Unsupported steps that form a group apart, and not just the low tail of the propensities.
 
 
 def fitted_propensities(logs: Logs) -> Propensities:
@@ -37,7 +37,7 @@ def fitted_propensities(logs: Logs) -> Propensities:
     stands_apart = next_rarest.sum() / 3 > _SURPRISING + 3 * logs.agrees[is_rare].sum()
     in_a_gap = (is_rare & stands_apart) | _never_followed(logs, rows.values, fitted, fold % 2 == 0)
     ratios = 1 / (chances if logs.propensity is None else logs.propensity)[logs.agrees]
-    if logs.is_factored:  # A logged density lacks the size of the neighbourhood.
+    if logs.is_factored:  # A logged density is not the probability of a neighbourhood.
         ratios *= len(chances) / ratios.sum()
     return Propensities(ratios, (is_rare | in_a_gap) & ~logs.agrees, in_a_gap & ~logs.agrees)
 
@@ -45,7 +45,7 @@ def fitted_propensities(logs: Logs) -> Propensities:
 def _never_followed(
     logs: Logs, rows: Float[np.ndarray, "step column"], fitted: Float[np.ndarray, " step"], half: StepFlags
 ) -> StepFlags:
-    """Small groups, for which boosting stops too early. Half of the steps find them, and the others confirm them."""
+    """Finds small unsupported groups, which boosting misses. Half of the steps find them, and half confirm them."""
     found = np.zeros(len(half), bool)
     for own in (half, ~half) if min(half.sum(), (~half).sum()) > 100 else ():
         sample = np.random.default_rng(0).permutation(np.flatnonzero(own))[:_MOST_ROWS]
@@ -64,6 +64,6 @@ def _units(logs: Logs, steps: StepFlags | slice) -> int:
 
 
 def _calibrated(fitted: Float[np.ndarray, " step"], agrees: StepFlags) -> Float[np.ndarray, " step"]:
-    """Isotonic calibration makes each a share of real steps, so no weight runs away (van der Laan et al. 2025)."""
+    """Isotonic calibration, which keeps the inverse weights bounded (van der Laan et al. 2025)."""
     groups = np.unique(fitted, return_inverse=True)[1]
     return isotonic_regression(means_by(groups, agrees), sample_weight=np.bincount(groups))[groups]

@@ -1,4 +1,4 @@
-"""How much a single column tells of a target, in any shape: by the target's means in its bins or levels."""
+"""Nonparametric screening: how well one column predicts a target, by the target's means in its bins or levels."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import chdtrc, ndtri
 
-SIGNIFICANT = 3.5  # As a normal deviate.
+SIGNIFICANT = 3.5  # A z-score.
 _BINS, _MOST_LEVELS = 8, 2_048
 
 Values = Float[np.ndarray, " row"]
@@ -14,8 +14,8 @@ Groups = Int[np.ndarray, " row"]
 
 
 class Association(NamedTuple):
-    z: float  # Chance alone gives a normal deviate.
-    share: float  # Of the target's variance, beyond what chance gives.
+    z: float  # Standard normal if the column is irrelevant.
+    share: float  # The explained share of the target's variance, adjusted for chance.
 
 
 def association(groups: Groups, target: Values) -> Association:
@@ -27,7 +27,7 @@ def association(groups: Groups, target: Values) -> Association:
 
 
 def levels_of(values: Values, is_category: bool) -> tuple[np.ndarray, Groups] | None:
-    """Of a category, or of whole numbers that recur. Those may be codes, whose order means nothing."""
+    """The levels of a category, or of recurring integers, which may be codes with no order."""
     if not is_category and np.any(values % 1 > 0):
         return None
     labels, codes = np.unique(values, return_inverse=True)
@@ -36,7 +36,7 @@ def levels_of(values: Values, is_category: bool) -> tuple[np.ndarray, Groups] | 
 
 
 def bins_of(values: Values, is_category: bool) -> Groups:
-    """Missing values have their own. So has a rare flag."""
+    """Bins of a number. Missing values get their own, and so does a rare flag."""
     known = np.sort(values[~np.isnan(values)])
     edges = np.unique(known)
     if not is_category and len(edges) > _BINS:
@@ -49,6 +49,6 @@ def means_by(groups: Groups, target: Values) -> Float[np.ndarray, " group"]:
 
 
 def winsorized(values: Values) -> Values:
-    """So that a few far values pass no test. Rare ones among equal others stay."""
+    """Clips outliers, so that a few cannot pass a test. Rare values among constant ones are kept."""
     low, high = np.quantile(values, [0.005, 0.995])
     return np.clip(values, low, high) if low < high else values

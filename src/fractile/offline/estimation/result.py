@@ -1,4 +1,4 @@
-"""What logs say of a policy."""
+"""The result of an off-policy estimate."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from fractile.training.evaluation.objective import Returns, checked_cvar, mean_o
 
 @dataclass(frozen=True)
 class Estimate:
-    """Of the return from the logged first observations, discounted by `gamma`. Intervals are 95% ones."""
+    """The estimated return from the logged first observations, discounted by `gamma`. Intervals are 95% ones."""
 
     name: str = field(repr=False)  # Such as "the rule".
     mean: float
@@ -26,9 +26,9 @@ class Estimate:
     unsupported: float  # The share of the policy's choices that the logs almost never make.
     departures: float  # The share of the logged decisions that the policy would change.
     problems: tuple[str, ...]  # Why the logs cannot support the answer. Empty where they can.
-    corrections: tuple[str, ...]  # What the logs turned out to need, and got.
+    corrections: tuple[str, ...]  # Corrections that the tests of the assumptions called for.
     gamma: float
-    episodes: int  # That the intervals rest on.
+    episodes: int  # The number of episodes behind the intervals.
     learned_from: int  # The episodes of this dataset that the policy was trained on.
     returns: Returns = field(repr=False)  # Draws from the policy's estimated distribution.
     logged_returns: Returns = field(repr=False)

@@ -18,11 +18,11 @@ from fractile.offline.estimation.logs import Columns, EpisodeFlags, Logs, mostly
 from fractile.spaces.task import Task
 
 _MOST_STEPS, _FEWEST_EPISODES, _MOST_BYTES = 500_000, 40, 2_000_000_000
-_LONG_EPISODES_MAY_TAKE = 4  # Times as many steps.
+_LONG_EPISODES_MAY_TAKE = 4  # The budget of steps is multiplied by this for long episodes.
 
 
 class Sample:
-    """As many of the readable episodes as are affordable. Those that no policy learned from come first."""
+    """As many readable episodes as the budget allows. Held-out ones come first."""
 
     def __init__(self, data: Dataset, tasks: Sequence[Task], readable: EpisodeFlags, learned: EpisodeFlags) -> None:
         self.data, self._tasks, self._learned = data, tasks, learned
@@ -36,14 +36,14 @@ class Sample:
         self._chosen = np.isin(np.arange(data.episodes), order[:affordable])
         self.is_partial, self._read = affordable < len(order), cache(self._read_as)
 
-    def ticks(self, task: Task) -> Episode:
-        """With no axis of lanes."""
+    def vector_steps(self, task: Task) -> Episode:
+        """The sampled steps and their actions, without the env axis."""
         return self._read(task)[0]
 
     def logs(self, gamma: float | None, own_gamma: float) -> Logs:
-        """With no choice of action, as they describe the logging rule itself."""
-        (ticks, logged), stored = self._read(task := self._whole_task())
-        first, columns, table = ticks.restarted, columns_of(task.observations, ticks.obs), self.data.table
+        """The logs with no policy's actions, which describe the behaviour policy itself."""
+        (vector_steps, logged), stored = self._read(task := self._whole_task())
+        first, columns, table = vector_steps.restarted, columns_of(task.observations, vector_steps.obs), self.data.table
         context = table.context if table else Context()
         if table and context.adjust is not None and context.is_category is not None:
             rows = np.repeat(self._chosen, table.lengths + 1)
@@ -53,10 +53,10 @@ class Sample:
         dates = episodes if context.date is None else context.date[stored]
         logs = Logs(
             first,
-            ticks.reward.astype(float),
-            ticks.cut,
+            vector_steps.reward.astype(float),
+            vector_steps.terminal,
             columns,
-            gamma=(1.0 if mostly_terminate(first, ticks.cut) else own_gamma) if gamma is None else gamma,
+            gamma=(1.0 if mostly_terminate(first, vector_steps.terminal) else own_gamma) if gamma is None else gamma,
             judged=~self._learned[stored] | self._learned[stored].all(),
             time=np.argsort(np.argsort(dates, kind="stable")),
             cluster=episodes,
@@ -71,7 +71,7 @@ class Sample:
         return _in_clusters(logs, context.cluster[stored], logged, True)
 
     def _whole_task(self) -> Task:
-        """What a policy ignores may have guided the logs. So it counts, unless it cannot be read."""
+        """The task with all readable columns, since one that the policy ignores may be a confounder."""
         self._read(self._tasks[0])
         with contextlib.suppress(FractileError), without_warnings():
             if (own := self.data.task(())).observations != self._tasks[0].observations:
@@ -80,7 +80,7 @@ class Sample:
         return self._tasks[0]
 
     def _read_as(self, task: Task) -> tuple[Episode, Int[np.ndarray, " episode"]]:
-        parts, stored = zip(*self.data.numbered_ticks(task, self._chosen, STRANGE_ACTION))
+        parts, stored = zip(*self.data.numbered_steps(task, self._chosen, STRANGE_ACTION))
         return jax.tree.map(lambda *arrays: np.concatenate(arrays)[:, 0], *parts), np.concatenate(stored)
 
 

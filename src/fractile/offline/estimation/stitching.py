@@ -18,18 +18,18 @@ from scipy.special import softmax
 from fractile.offline.estimation.basis import inputs_of, relevant, standardized
 from fractile.offline.estimation.bounds import Mean
 from fractile.offline.estimation.doubly_robust import Fit
-from fractile.offline.estimation.logs import Columns, Logs, Ticks
+from fractile.offline.estimation.logs import Columns, Logs, Rows
 from fractile.offline.estimation.relevance import means_by
 from fractile.training.evaluation.objective import Returns
 
 _EPISODES, _REPLICATES = 20_000, 20
-_STEPS, _STEPS_OF_A_REPLICATE = 2_000_000, 40_000  # Long episodes are fewer.
+_STEPS, _STEPS_OF_A_REPLICATE = 2_000_000, 40_000  # Budgets of steps, so longer episodes mean fewer of them.
 _NEIGHBOURS, _DIRECTIONS, _NEGLIGIBLE, _STEPS_OF_A_PERIOD = 8, 5, 1e-4, 100
 
-Places = Float[np.ndarray, "tick direction"]
-Lanes = Int[np.ndarray, " lane"]
-# From where the stitched episodes stand, and what their last steps paid, to a policy's actions. None starts them.
-Player = Callable[[Lanes, Float[np.ndarray, " lane"] | None], Lanes]
+Places = Float[np.ndarray, "time direction"]
+Indices = Int[np.ndarray, " env"]
+# From the stitched episodes' rows and last rewards to a policy's actions. A reward of None starts them.
+Player = Callable[[Indices, Float[np.ndarray, " env"] | None], Indices]
 
 
 class Distribution(NamedTuple):
@@ -40,11 +40,11 @@ class Distribution(NamedTuple):
 class _Draws:
     """The stitched episodes, side by side. The first set of them is unweighted."""
 
-    def __init__(self, logs: Logs, ratios: Float[np.ndarray, " tick"], most: float = math.inf) -> None:
+    def __init__(self, logs: Logs, ratios: Float[np.ndarray, " time"], most: float = math.inf) -> None:
         self.logs, self.generator, self._ratios = logs, np.random.default_rng(0), ratios
         discounted = math.log(_NEGLIGIBLE) / math.log(logs.gamma) if 0 < logs.gamma < 1 else 1
         self.limit = int(logs.age.max()) if logs.gamma == 1 else math.ceil(min(discounted, 1e3 + 5 * logs.age.max()))
-        length = min(self.limit, len(logs.steps) / max(logs.cut.sum(), 1))
+        length = min(self.limit, len(logs.steps) / max(logs.terminal.sum(), 1))
         count = np.clip(_STEPS / length, 2_000, _EPISODES) if length > 1 else max(_EPISODES, 2 * len(logs.starts))
         sizes = np.array([count, *[np.clip(_STEPS_OF_A_REPLICATE / length, 400, count)] * _REPLICATES])
         self.sizes = np.ceil(sizes * min(1, most / sizes.sum())).astype(int)
@@ -52,27 +52,27 @@ class _Draws:
         self.weights = self.generator.exponential(size=(len(sizes), logs.cluster.max() + 1)).astype(np.float32)
         self.weights[0], self._cluster = 1, logs.cluster[logs.episode]
 
-    def evenly(self, ticks: Ticks, are_steps: bool) -> Lanes:
-        """For each episode one of them, in proportion to its weight."""
+    def evenly(self, rows: Rows, are_steps: bool) -> Indices:
+        """For each episode, one of these rows, drawn in proportion to its weight."""
         drawn = []
         for weights, size in zip(self.weights, self.sizes):
-            totals = np.cumsum(weights[self._cluster[ticks]] * (self._ratios[ticks] if are_steps else 1), dtype=float)
-            drawn.append(ticks[np.searchsorted(totals[:-1], (np.arange(size) + 0.5) / size * totals[-1])])
+            totals = np.cumsum(weights[self._cluster[rows]] * (self._ratios[rows] if are_steps else 1), dtype=float)
+            drawn.append(rows[np.searchsorted(totals[:-1], (np.arange(size) + 0.5) / size * totals[-1])])
         return np.concatenate(drawn)
 
-    def among(self, near: Int[np.ndarray, "lane neighbour"], lanes: Lanes) -> Lanes:
-        totals = np.cumsum(self._ratios[near] * self.weights[self.set[lanes, None], self._cluster[near]], axis=1)
+    def among(self, near: Int[np.ndarray, "env neighbour"], episodes: Indices) -> Indices:
+        totals = np.cumsum(self._ratios[near] * self.weights[self.set[episodes, None], self._cluster[near]], axis=1)
         passed = totals[:, :-1] < totals[:, -1:] * self.generator.random((len(near), 1))
         return near[np.arange(len(near)), passed.sum(axis=1)]
 
-    def played(self, following: Callable[[int, Lanes, Lanes], Lanes], mean: Mean | None) -> Distribution:
-        """`following` gives the live lanes' next steps, from the step's number and the ticks of all the lanes."""
+    def played(self, following: Callable[[int, Indices, Indices], Indices], mean: Mean | None) -> Distribution:
+        """Runs the episodes. `following` gives the live ones' next steps, from the step index and all the rows."""
         logs, at = self.logs, self.evenly(self.logs.starts, False)
         totals, live = np.zeros(len(at)), np.arange(len(at))
         for age in range(self.limit):
             at[live] = following(age, at, live) + 1
             totals[live] += logs.gamma**age * logs.reward[at[live]]
-            if not len(live := live[~logs.cut[at[live]]]):
+            if not len(live := live[~logs.terminal[at[live]]]):
                 break
         sets = np.split(totals, np.cumsum(self.sizes)[:-1])
         if mean is not None:
@@ -83,15 +83,15 @@ class _Draws:
 
 
 class _Nearby:
-    """The nearest of some steps, within the period of ages that a stitched episode has reached."""
+    """A nearest-neighbour search among logged steps of a similar step index."""
 
-    def __init__(self, logs: Logs, places: Places, steps: Ticks) -> None:
+    def __init__(self, logs: Logs, places: Places, steps: Rows) -> None:
         self._places, self._steps = places, steps[np.argsort(logs.age[steps], kind="stable")]
         self._ages = logs.clock[self._steps]
         self._firsts, self._period = _first_ages(np.bincount(self._ages)), -1
         self._near, self._known = np.empty((len(places), _NEIGHBOURS), np.int32), np.full(len(places), -1)
 
-    def __call__(self, age: int, at: Lanes) -> Int[np.ndarray, "lane neighbour"]:
+    def __call__(self, age: int, at: Indices) -> Int[np.ndarray, "env neighbour"]:
         if (period := int(np.searchsorted(self._firsts, age, "right")) - 1) != self._period:
             first, last = np.searchsorted(self._ages, [*self._firsts, np.inf][period : period + 2])
             self._period, self._own = period, self._steps[first:last]
@@ -112,7 +112,7 @@ def stitched_returns(fit: Fit, mean: Mean) -> Distribution:
         values = standardized(fit.values.pooled - means_by(logs.clock, fit.values.pooled)[logs.clock])
         return _Nearby(logs, _places(relevant(logs)[0], 2 * values), logs.followed)
 
-    def following(age: int, at: Lanes, live: Lanes) -> Lanes:
+    def following(age: int, at: Indices, live: Indices) -> Indices:
         if age == 0 and (len(firsts) >= _STEPS_OF_A_PERIOD or len(firsts) == len(logs.followed)):
             return draws.evenly(firsts, True)
         return draws.among(nearby()(age, at[live]), live)
@@ -130,7 +130,7 @@ def replayed_returns(logs: Logs, seen: Columns, player_for: Callable[[int], Play
         own = logs.steps[logs.logged[logs.steps] == action]
         return _Nearby(logs, places, own if len(own) else logs.steps)
 
-    def following(age: int, at: Lanes, live: Lanes) -> Lanes:
+    def following(age: int, at: Indices, live: Indices) -> Indices:
         actions, steps = player(at, logs.reward[at] if age else None)[live], np.empty_like(live)
         for action in np.unique(actions).tolist():
             own = live[actions == action]
@@ -141,7 +141,7 @@ def replayed_returns(logs: Logs, seen: Columns, player_for: Callable[[int], Play
 
 
 def _first_ages(counts: Int[np.ndarray, " age"]) -> list[int]:
-    """Of periods that each hold enough steps. The last step, which may be paid for ending, is one of its own."""
+    """Splits step indices into periods with enough data. The last step may pay a final reward, so it has its own."""
     firsts, held = [], 0
     for age in range(len(counts) - 1, 0, -1):
         held += counts[age]
@@ -153,16 +153,16 @@ def _first_ages(counts: Int[np.ndarray, " age"]) -> list[int]:
     return [0, *firsts[::-1]]
 
 
-def _places(inputs: Float[np.ndarray, "tick input"], *further: np.ndarray) -> Places:
-    """The last direction only breaks ties, so that all the steps of a state that often recurs are used."""
+def _places(inputs: Float[np.ndarray, "time input"], *further: np.ndarray) -> Places:
+    """Coordinates for the neighbour search. The last one breaks ties, so that all copies of a state are used."""
     directions = np.linalg.eigh(inputs.T.astype(float) @ inputs)[1][:, -_DIRECTIONS:]
     return np.column_stack([inputs @ directions, *further, 1e-3 * np.random.default_rng(0).random(len(inputs))])
 
 
 def _with_mean(returns: Returns, mean: float, logs: Logs) -> Returns:
-    """Drawn again with the least change of chances that gives this mean, so no new return appears.
+    """Resamples by exponential tilting to this mean, so that no new return appears.
 
-    Sums of many rewards that lie too far off for that are moved, within what such sums can be.
+    Sums of many rewards that lie too far off for that are shifted, within their possible range.
     """
     ordered, rewards = np.sort(returns), logs.reward[~logs.first]
     if logs.onward.any() and abs(mean - ordered.mean()) > ordered.std():

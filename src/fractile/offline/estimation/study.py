@@ -31,7 +31,7 @@ class Assessment(NamedTuple):
 
 
 class Study:
-    """Episodes that any of the subjects learned from give no term for any, so that their differences are paired."""
+    """Episodes that any subject trained on are left out for all of them, so that their differences are paired."""
 
     def __init__(self, dataset: str, subjects: Sequence[Subject], gamma: float | None) -> None:
         data = Dataset(dataset)
@@ -81,18 +81,18 @@ class Study:
 
     def assessed(self, subject: Subject) -> Assessment:
         if subject not in self._assessed:
-            if not (logs := subject.shadowing(self.sample, self.logs)).agrees.any():
+            if not (logs := subject.relabelled(self.sample, self.logs)).agrees.any():
                 raise FractileError(
                     f"{subject.name[0].upper()}{subject.name[1:]} never does what {self.sample.data.id} did, so those "
                     "logs say nothing of it."
                 )
             fit, corrections = corrected_fit(logs)
-            mean = Mean.of_terms(fit.terms, fit.doubt, self.logged_returns, logs.judged)
+            mean = Mean.of_terms(fit.terms, fit.extra_variance, self.logged_returns, logs.judged)
             self._assessed[subject] = Assessment(fit, mean, corrections, self._problems(fit, mean))
         return self._assessed[subject]
 
     def constants(self, subject: Subject, names: Sequence[str], most: int) -> tuple[list[Subject], int]:
-        """Always taking one of the subject's actions, for those that the logs take most. Also counts the others."""
+        """The constant policies of the most logged actions, and the number of actions left out."""
         logged = self.assessed(subject).fit.logs.logged
         taken = [(int(np.sum(logged == number)), number) for number in range(len(names))]
         usual = sorted(number for count, number in sorted(taken, reverse=True)[:most] if count)
@@ -100,14 +100,14 @@ class Study:
 
     @cached_property
     def logged_returns(self) -> Returns:
-        """The logs' own fitted value completes an episode that was cut short."""
+        """Each episode's logged return. A truncated one is completed by the behaviour policy's fitted value."""
         logs, fit = self.logs, self._of_logs
         returns = np.bincount(logs.episode, logs.reward * logs.gamma ** np.maximum(logs.age - 1.0, 0))
         return returns if fit is None else returns + self._beyond * fit.values.pooled[logs.ends]
 
     @property
     def _beyond(self) -> Returns:
-        """What the value at each episode's end counts for."""
+        """The discount of the value at each episode's end."""
         return self.logs.onward[self.logs.ends] * self.logs.gamma ** (self.logs.age[self.logs.ends] - 1.0)
 
     @cached_property
@@ -118,13 +118,17 @@ class Study:
 
     @cached_property
     def _logged(self) -> Mean:
-        """Completed episodes are as unsure as their fit."""
+        """The logs' mean return, with the fit's variance where episodes had to be completed."""
         fit = self._of_logs
-        return Mean.of(self.logged_returns) if fit is None else Mean.of(fit.terms)._replace(doubt=fit.doubt)
+        return (
+            Mean.of(self.logged_returns)
+            if fit is None
+            else Mean.of(fit.terms)._replace(extra_variance=fit.extra_variance)
+        )
 
     def _notes(self) -> Iterator[str]:
         logs = self.logs
-        if running := np.mean(~logs.cut[logs.ends]):
+        if running := np.mean(~logs.terminal[logs.ends]):
             limit = f"up to step {logs.age.max():,}" if logs.gamma == 1 else f"with a discount of {logs.gamma:g}"
             yield f"{running:.1%} of the episodes were cut short. Returns count what is likely to follow, {limit}."
         if 0 < self._unfamiliar <= _MOST_UNFAMILIAR:
@@ -151,7 +155,7 @@ class Study:
 
 
 def _apart(ours: Logs, theirs: Logs) -> float:
-    """Of the episodes in which the logs follow either, the share in which they somewhere follow just one."""
+    """The share of episodes that follow just one of the two somewhere, among those that follow either."""
     episodes = ours.episode[ours.steps]
     one, either = (len(np.unique(episodes[own])) for own in (ours.agrees ^ theirs.agrees, ours.agrees | theirs.agrees))
     return one / either

@@ -1,4 +1,4 @@
-"""Whose worth is estimated: a trained policy's, a rule's, or a constant action's."""
+"""What is estimated: a trained policy, a rule, or a constant action."""
 
 import abc
 import contextlib
@@ -17,7 +17,7 @@ from fractile.offline.datasets.fingerprints import Fingerprints
 from fractile.offline.estimation.bounds import Mean
 from fractile.offline.estimation.doubly_robust import Fit
 from fractile.offline.estimation.logs import Columns, EpisodeFlags, Logs
-from fractile.offline.estimation.relabelling import most_lanes, player_of, shadowed
+from fractile.offline.estimation.relabelling import max_num_envs, player_of, policy_actions
 from fractile.offline.estimation.sample import Sample
 from fractile.offline.estimation.stitching import Distribution, replayed_returns, stitched_returns
 from fractile.policies.record import PolicyRecord
@@ -30,7 +30,7 @@ class Subject(abc.ABC):
 
     @property
     def gamma(self) -> float:
-        """For logs whose episodes do not terminate."""
+        """The discount to use where episodes do not terminate."""
         return LearnerSettings().gamma
 
     def task(self, data: Dataset) -> Task:
@@ -40,11 +40,11 @@ class Subject(abc.ABC):
         return np.zeros(data.episodes, bool)
 
     @abc.abstractmethod
-    def shadowing(self, sample: Sample, logs: Logs) -> Logs:
-        """The logs, with its choices."""
+    def relabelled(self, sample: Sample, logs: Logs) -> Logs:
+        """The logs, with this subject's action at each row."""
 
     def distribution(self, sample: Sample, seen: Columns, fit: Fit, mean: Mean) -> tuple[Distribution, float]:
-        """Also gives its mean."""
+        """The distribution of the return, and its mean."""
         return stitched_returns(fit, mean), mean.value
 
 
@@ -78,18 +78,18 @@ class Trained(Subject):
                 )
         return np.zeros(data.episodes, bool) if known is None else known.found_in(data, self.task(data), readable)
 
-    def shadowing(self, sample: Sample, logs: Logs) -> Logs:
-        ticks, logged = sample.ticks(self.task(sample.data))
-        chosen, known = shadowed(self.policy, self.risk, ticks, logged)
-        first = 0 if logs.judged.all() else 1  # Its value holds the luck of the rows that it learned from.
+    def relabelled(self, sample: Sample, logs: Logs) -> Logs:
+        rows, logged = sample.vector_steps(self.task(sample.data))
+        chosen, known = policy_actions(self.policy, self.risk, rows, logged)
+        first = 0 if logs.judged.all() else 1  # Leave its value out, since it is overfitted to the training rows.
         return replace(logs, logged=logged, chosen=chosen).with_columns(Columns.of(known[:, first:]))
 
     def distribution(self, sample: Sample, seen: Columns, fit: Fit, mean: Mean) -> tuple[Distribution, float]:
-        """With an episode's risk the tail is what matters, so it is not reweighted, and the mean comes to meet it."""
+        """An episode's risk is about the tail, so the returns are not tilted, and the mean is adjusted instead."""
         if not self.policy.episode_risk:
             return super().distribution(sample, seen, fit, mean)
-        ticks, error = sample.ticks(self.task(sample.data))[0], mean.error(fit.logs.cluster)
-        found = replayed_returns(fit.logs, seen, partial(player_of, self.policy, self.risk, ticks), most_lanes(ticks))
+        rows, error = sample.vector_steps(self.task(sample.data))[0], mean.error(fit.logs.cluster)
+        found = replayed_returns(fit.logs, seen, partial(player_of, self.policy, self.risk, rows), max_num_envs(rows))
         return found, float(np.clip(found.returns.mean(), mean.value - error / 2, mean.value + error / 2))
 
 
@@ -98,20 +98,20 @@ class ByRule(Subject):
     rule: Rule
     name: str = "the rule"
 
-    def shadowing(self, sample: Sample, logs: Logs) -> Logs:
+    def relabelled(self, sample: Sample, logs: Logs) -> Logs:
         """The rule is asked in the logs' order, and never where an episode has ended."""
-        ticks, logged = sample.ticks(task := self.task(sample.data))
+        rows, logged = sample.vector_steps(task := self.task(sample.data))
         chosen, asked = np.zeros_like(logged), logs.is_reached
-        obs, mask = (tuple(leaf[asked] for leaf in ticks.obs), None if ticks.mask is None else ticks.mask[asked])
+        obs, mask = (tuple(leaf[asked] for leaf in rows.obs), None if rows.mask is None else rows.mask[asked])
         chosen[asked] = self.rule.numbers(task, sample.data.spaces[0], obs, mask)
         return replace(logs, logged=logged, chosen=chosen)
 
 
 @dataclass(frozen=True, eq=False)
 class Constant(Subject):
-    logged: Int[np.ndarray, " tick"]
+    logged: Int[np.ndarray, " time"]
     number: int
     name: str
 
-    def shadowing(self, sample: Sample, logs: Logs) -> Logs:
+    def relabelled(self, sample: Sample, logs: Logs) -> Logs:
         return replace(logs, logged=self.logged, chosen=np.full_like(self.logged, self.number))

@@ -21,8 +21,8 @@ Rows = Float[np.ndarray, "row column"]
 Model = Callable[[Rows], Float[np.ndarray, " row"]]
 
 
-def folds_of(logs: Logs) -> Int[np.ndarray, " tick"]:
-    """Too few units give no verdict, but they still give a figure."""
+def folds_of(logs: Logs) -> Int[np.ndarray, " time"]:
+    """Assigns folds by unit. With too few units there is still a figure, though no verdict."""
     units = np.unique(logs.unit, return_inverse=True)[1]
     if units.max() + 1 < FOLDS:
         return np.arange(len(logs.first)) * FOLDS // len(logs.first)
@@ -30,7 +30,7 @@ def folds_of(logs: Logs) -> Int[np.ndarray, " tick"]:
 
 
 def boosted(columns: Columns, target: np.ndarray, is_held_out: Bool[np.ndarray, " row"]) -> Model:
-    """Of a number's mean, or a flag's chance. The held-out rows choose only the number of trees."""
+    """Boosted regression, or classification for a flag. The held-out rows choose only the number of trees."""
     generator = np.random.default_rng(0)
     train, test = (generator.permutation(np.flatnonzero(own))[:_MOST_ROWS] for own in (~is_held_out, is_held_out))
     mean, spread = (target[train].mean(), target[train].std()) if len(train) else (0, 0)
@@ -57,9 +57,9 @@ def boosted(columns: Columns, target: np.ndarray, is_held_out: Bool[np.ndarray, 
 
 
 def _with_encoded_codes(columns: Columns, scores: Float[np.ndarray, " row"]) -> tuple[Rows, Callable[[Rows], Rows]]:
-    """Adds each level's shrunk mean of the target, for codes whose levels differ in it (Micci-Barreca 2001).
+    """Target encoding: adds each level's shrunk mean target, for codes where it varies (Micci-Barreca 2001).
 
-    The training rows get that of other rows. The function gives the same columns for new rows.
+    Training rows get the encoding from other rows. The returned function encodes new rows.
     """
     part, tables, own = np.arange(len(scores)) % FOLDS, {}, []
     for place, (values, is_category) in enumerate(zip(columns.values.T, columns.is_category)):

@@ -1,7 +1,7 @@
-"""The first model: a policy's values, by fitted evaluation (Le et al. 2019) on the steps that follow its choices.
+"""The value model: fitted Q evaluation (Le et al. 2019) on the steps that agree with the policy.
 
-Trees fit what is left of Bellman's equation, and would need a round for each step of the horizon. So between their
-rounds one linear system carries the values over all of it (Bradtke and Barto 1996).
+Trees fit the Bellman residual, and alone would need one round for each step of the horizon. So between their rounds,
+least-squares TD propagates the values over the whole horizon (Bradtke and Barto 1996).
 """
 
 from typing import NamedTuple
@@ -20,22 +20,22 @@ _ROUNDS = 2
 
 
 class Values(NamedTuple):
-    """The trees' part is by the fit that left out its own fold. The linear part is the mean of all the fits.
+    """Fitted values. The trees' part is cross-fitted, and the linear part is the mean over the folds.
 
     The weights cancel any function of the basis, but not one that differs from fold to fold.
     """
 
-    of_ticks: Float[np.ndarray, " tick"]
-    of_trees: Float[np.ndarray, " tick"]
-    residuals: Float[np.ndarray, " followed"]  # Their temporal differences.
-    errors: Float[np.ndarray, " followed"]  # Those of the fit that left out the step's fold, in both parts.
-    pooled: Float[np.ndarray, " tick"]  # With the trees' mean too, so it is the same at equal states.
+    of_rows: Float[np.ndarray, " time"]
+    of_trees: Float[np.ndarray, " time"]
+    residuals: Float[np.ndarray, " followed"]  # The TD errors of these values.
+    errors: Float[np.ndarray, " followed"]  # Out-of-fold TD errors, of both parts.
+    pooled: Float[np.ndarray, " time"]  # With the trees averaged over folds, so equal states get equal values.
 
 
 class _Fold(NamedTuple):
-    linear: Float[np.ndarray, " tick"]
-    of_trees: Float[np.ndarray, " tick"]
-    rest: Float[np.ndarray, " followed"]  # The temporal differences of the trees alone.
+    linear: Float[np.ndarray, " time"]
+    of_trees: Float[np.ndarray, " time"]
+    rest: Float[np.ndarray, " followed"]  # The TD errors of the trees alone.
     errors: Float[np.ndarray, " followed"]
 
 
@@ -61,7 +61,7 @@ def _without(logs: Logs, basis: Basis, is_held_out: np.ndarray, matrix: np.ndarr
 
     def solved(errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         weights = lu_solve(factors, basis.summed(steps, errors * ~is_held_out))
-        values = basis.at_ticks(weights)
+        values = basis.at_rows(weights)
         return values, errors - fall(values, values[steps] + basis.of_offsets(weights))
 
     baseline = _baseline(logs)
@@ -77,8 +77,8 @@ def _without(logs: Logs, basis: Basis, is_held_out: np.ndarray, matrix: np.ndarr
     return _Fold(baseline + linear, of_trees, rest, errors)
 
 
-def _baseline(logs: Logs) -> Float[np.ndarray, " tick"]:
-    """The mean reward, for as long as an episode is likely to go on. So the ridge shrinks no constant in it."""
+def _baseline(logs: Logs) -> Float[np.ndarray, " time"]:
+    """The mean reward times the expected steps left. It is subtracted so that the ridge does not shrink it."""
     goes_on = means_by(logs.clock[logs.steps], logs.onward[logs.steps + 1])
     lives = np.ones(len(goes_on) + 1) / (1 - min(goes_on[-1], 1 - 1e-6))
     for age in reversed(range(len(goes_on))):

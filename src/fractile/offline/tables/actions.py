@@ -1,4 +1,4 @@
-"""A table's action columns, as a few choices or as amounts."""
+"""A table's action columns, as discrete or continuous actions."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from fractile.spaces.discrete_actions import DiscreteActions
 from fractile.spaces.factored_actions import FactoredActions
 
 MAX_CHOICES = 256
-_FENCE = 3  # An amount is far if it lies beyond the central 98% by so many times their range.
+_FENCE = 3  # An outlier lies beyond the central 98% by so many times their range.
 
 
 def actions_in(
@@ -46,7 +46,7 @@ def _amounts(table: Table, columns: Sequence[Column], found: Ordering) -> tuple[
 
 
 def _bounds(amounts: np.ndarray) -> tuple[float, float]:
-    """A few far amounts, such as slips of the keyboard, would squeeze all the others into one point."""
+    """The range without outliers, such as typing errors, which would squeeze all other actions into one point."""
     low, high = np.quantile(amounts, [0.01, 0.99])
     margin = _FENCE * (high - low) or np.inf
     ordinary = amounts[(low - margin <= amounts) & (amounts <= high + margin)]

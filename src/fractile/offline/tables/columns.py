@@ -20,7 +20,7 @@ _LARGEST = 1e30  # Training squares them in float32.
 
 @dataclass(frozen=True)
 class Column:
-    """A category's value is the place of its label. NaN is a missing value."""
+    """A category's value is the index of its label. NaN is a missing value."""
 
     name: str
     kind: str  # "number", "flag" or "category"
@@ -120,7 +120,7 @@ def categories_of(name: str, cells: pa.ChunkedArray) -> Column:
 
 
 def _in_order(label: str) -> tuple[Any, ...]:
-    """So that order_2 comes before order_10."""
+    """A natural sort key, so that order_2 comes before order_10."""
     stem = label.rstrip("0123456789")
     return stem.casefold(), len(label), label
 

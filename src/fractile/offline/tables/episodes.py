@@ -51,12 +51,12 @@ def ordering(
     keys = [own.values for own in (order, episode) if own]
     rows = np.lexsort(keys) if keys else np.arange(len(table.rows))
     no = np.zeros(len(rows), bool)
-    ended, cut = ((no if flags is None else flags)[rows[:-1]] for flags in (terminated, truncated))
+    ended, terminal = ((no if flags is None else flags)[rows[:-1]] for flags in (terminated, truncated))
     if episode:
         comes_back = np.diff(rows) > 1 if order is None else False
-        starts = (np.diff(episode.values[rows]) != 0) | cut | (ended & comes_back)
+        starts = (np.diff(episode.values[rows]) != 0) | terminal | (ended & comes_back)
     else:
-        starts = ~no[1:] if terminated is None and truncated is None else ended | cut
+        starts = ~no[1:] if terminated is None and truncated is None else ended | terminal
     found = Ordering(rows, np.append(True, starts))
     if order and (tied := (np.diff(order.values[rows]) == 0) & ~starts).any():
         earlier, later = rows[tied.argmax() :][:2]

@@ -17,7 +17,7 @@ class HeldOut(NamedTuple):
 
     quantiles: Float[np.ndarray, "step level"]
     returns: Float[np.ndarray, " step"]
-    outcome: Int[np.ndarray, " step"]  # Neighbouring steps share most of their return, and so this number.
+    outcome: Int[np.ndarray, " step"]  # A cluster's id, since neighbouring steps share most of their return.
 
     def where(self, wanted: np.ndarray) -> "HeldOut":
         return HeldOut(*(array[wanted] for array in self))
@@ -47,7 +47,7 @@ def fitted_correction(held_out: HeldOut, resolution: float) -> Correction:
 
 
 def held(held_out: HeldOut, fold: Int[np.ndarray, " step"], resolution: float) -> Bool[np.ndarray, " step"]:
-    """Whether the 90% interval held. Each fold is judged with a correction from the others, so it takes two."""
+    """The coverage of the 90% interval. Each fold is corrected by the others, so it needs at least two."""
     inside = np.zeros(len(fold), bool)
     for number in np.unique(fold):
         own = held_out.where(fold == number)
@@ -72,7 +72,7 @@ def _shifts(errors: Float[np.ndarray, "step level"], outcomes: int) -> Float[np.
 
     The Anderson-Darling statistic says how far: chance alone makes it 1. A tail's shift outwards is kept, to be safe.
     """
-    levels = np.clip(0.5 + (LEVELS - 0.5) * (1 + 1 / outcomes), 0, 1)  # So that they hold for a new outcome.
+    levels = np.clip(0.5 + (LEVELS - 0.5) * (1 + 1 / outcomes), 0, 1)  # The finite-sample correction.
     shifts = np.sort(errors, axis=0)[np.round(levels * (len(errors) - 1)).astype(int), np.arange(len(LEVELS))]
     misfit = outcomes * (((errors <= 0).mean(axis=0) - LEVELS) ** 2 / (LEVELS * (1 - LEVELS))) @ PROBABILITIES
     kept = 1 - 1 / max(misfit, 1)

@@ -25,7 +25,7 @@ def folds_of(steps: Steps) -> Folds:
     """Whole episodes go to each fold in turn, since an episode's steps share one outcome. A very long one is split."""
     longest = max(1, np.count_nonzero(~steps.exploring) // FOLDS)
     piece = np.cumsum(steps.age % longest == 0) - 1
-    only_explores = np.bincount(piece, ~steps.exploring) == 0  # These are dealt last, so that no fold has them alone.
+    only_explores = np.bincount(piece, ~steps.exploring) == 0  # Assigned last, so that no fold has only these.
     return np.argsort(np.argsort(only_explores, kind="stable"))[piece] % FOLDS
 
 
@@ -72,6 +72,6 @@ def _measured(returns: Returns, generator: np.random.Generator) -> Indices:
 
 
 def _resolution(returns: np.ndarray) -> float:
-    """A least width, so that an interval holds a return that is certain. It follows the spread, or else the size."""
+    """A minimum width, so that an interval covers a certain return. It scales with the spread, or else the mean."""
     spread, size = float(np.median(np.abs(returns - np.median(returns)))), float(np.abs(returns).mean())
     return _RESOLUTION * (spread if spread > 1e-5 * size else size) or 1e-9

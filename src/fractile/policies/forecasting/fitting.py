@@ -45,7 +45,7 @@ def fitted_forecaster(
 
 
 def _encoding(features: Inputs, steps: Steps, gamma: float) -> Encoding:
-    """A spread has floors, so that neither a rare flag nor a feature that barely moves is magnified."""
+    """Means and standard deviations, with floors so that neither a rare flag nor a near-constant is magnified."""
     mean = features.mean(axis=0, dtype=float)
     floor = np.maximum(np.ptp(features, axis=0) / 4, 0.02 * np.maximum(1, np.abs(mean)))
     spread = np.maximum(features.std(axis=0, dtype=float), floor)
@@ -54,12 +54,12 @@ def _encoding(features: Inputs, steps: Steps, gamma: float) -> Encoding:
 
 
 def _remaining(steps: Steps) -> Float[np.ndarray, " age"]:
-    """By the Kaplan-Meier estimate. Where no episode ends, all ages have the longest horizon that the play shows."""
+    """The steps left at each step index, by Kaplan-Meier. If no episode ends, the longest horizon that was played."""
     alive = np.bincount(steps.age)
     if not steps.ended.any():
         return np.full(1, max(1, min(len(alive), len(steps.row) // _LEAST_SUMS)))
     hazard = np.bincount(steps.age, steps.ended) / alive
-    # The few oldest episodes would tell their own ends. They get the whole play's hazard, unless a limit ends them.
+    # The few longest episodes would leak their own ends, so they get the overall hazard, unless a limit ends them.
     hazard = np.where(alive >= min(5, alive[0]), hazard, steps.ended.mean())
     remaining = np.ones(len(alive) + 1)
     remaining[-1] = 0 if len(alive) == _time_limit(steps) else 1 / steps.ended.mean()
@@ -69,13 +69,13 @@ def _remaining(steps: Steps) -> Float[np.ndarray, " age"]:
 
 
 def _time_limit(steps: Steps) -> float:
-    """Only if every truncation came at one length, and no episode passed it."""
+    """The time limit, if every truncation came at one length and no episode was longer."""
     ages = steps.age[steps.ended & ~steps.terminated]
     return ages[0] + 1 if len(ages) and ages.min() == steps.age.max() else TO_THE_END
 
 
 def _support(standardized: Inputs, folds: Folds, generator: np.random.Generator) -> Support:
-    """Each prototype is the row furthest from those before it (Gonzalez 1985). One fold is left out, for the radius."""
+    """Prototypes of the visited states, by farthest-point sampling (Gonzalez 1985). A held-out fold sets the radius."""
     rows, others = (generator.permutation(np.flatnonzero(own))[:_SUPPORT_ROWS] for own in (folds != 0, folds == 0))
     candidates, picked = standardized[rows], [0]
     nearest, squares = np.full(len(rows), np.inf), (candidates**2).sum(axis=1)

@@ -8,12 +8,12 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from fractile.agents.faults import check_lanes, fault_error
+from fractile.agents.faults import check_step, fault_error
 from fractile.envs.vector_env import VectorEnv
 from fractile.policies.forecaster import View
 from fractile.policies.record import Episodes, PolicyRecord
 from fractile.seeds import derived_seed
-from fractile.timestep import Inputs, Played, Tick, choose_lanes
+from fractile.timestep import Action, Inputs, VectorStep, where_rows
 
 _LATE, _LATEST = 0.75, 0.88  # Shares of the play, between which the random actions begin.
 _LEAST_EPSILON = 0.1
@@ -22,7 +22,7 @@ _NO_ROW = -1
 
 
 class Steps(NamedTuple):
-    """Environment by environment, and in each in the order of time."""
+    """The steps, sorted by environment and then by time."""
 
     row: Int[np.ndarray, " step"]  # In the view: the state, with the action that was played.
     next_row: Int[np.ndarray, " step"]  # The state that followed, with the policy's own action.
@@ -32,7 +32,7 @@ class Steps(NamedTuple):
     ended: Bool[np.ndarray, " step"]  # Also by a truncation.
     last: Bool[np.ndarray, " step"]  # The episode ended, or its play was broken off.
     exploring: Bool[np.ndarray, " step"]  # Random actions may come from here on.
-    deviated: Bool[np.ndarray, " step"]  # This action was one.
+    deviated: Bool[np.ndarray, " step"]  # This action was random.
 
 
 def play(policy: PolicyRecord, envs: VectorEnv, steps: int, seed: int, pause: Callable[[], None]) -> tuple[View, Steps]:
@@ -40,46 +40,54 @@ def play(policy: PolicyRecord, envs: VectorEnv, steps: int, seed: int, pause: Ca
 
     Random actions show what the other actions return. They come late, so that most episodes are the policy's alone.
     """
-    lanes, ticks = envs.lanes, steps // envs.lanes
+    num_envs, vector_steps = envs.num_envs, steps // envs.num_envs
     generator, viewer, made = np.random.default_rng(seed), _Viewer(policy), list[Steps]()
     if policy.statistics:
         envs.adopt(policy.statistics, frozen=True)
-    episodes, age, exploring = Episodes(policy, policy.risk(), lanes), np.zeros(lanes, int), np.zeros(lanes, bool)
+    episodes, age, exploring = (
+        Episodes(policy, policy.risk(), num_envs),
+        np.zeros(num_envs, int),
+        np.zeros(num_envs, bool),
+    )
     ends, ended_steps, resets = 0, 0, True
-    for index in range(ticks):
+    for index in range(vector_steps):
         pause()
         if resets:
-            tick = envs.reset(lambda lane, count, index=index: derived_seed(seed, index, lane, count))  # type: ignore[misc]
-            acting = np.ones(lanes, bool)
-        check_lanes(envs.task, tick, acting, f"{index * lanes} of the play for forecasts")
-        age = np.where(tick.restarted, 0, age)
+            step = envs.reset(lambda env_index, count, index=index: derived_seed(seed, index, env_index, count))  # type: ignore[misc]
+            acting = np.ones(num_envs, bool)
+        check_step(envs.task, step, acting, f"{index * num_envs} of the play for forecasts")
+        age = np.where(step.restarted, 0, age)
         # An episode explores if it begins too late to end before all do. Where none ends, all begin earlier.
-        is_late = index >= min(_LATE * ticks, _LATEST * ticks - ended_steps / ends if ends else ticks)
-        exploring = exploring | (tick.restarted & is_late) | (index >= (_LATEST if ends else _LATE) * ticks)
+        is_late = index >= min(
+            _LATE * vector_steps, _LATEST * vector_steps - ended_steps / ends if ends else vector_steps
+        )
+        exploring = exploring | (step.restarted & is_late) | (index >= (_LATEST if ends else _LATE) * vector_steps)
 
-        action, deviated = episodes.act(tick), np.zeros(lanes, bool)
+        action, deviated = episodes.act(step), np.zeros(num_envs, bool)
         row = own_row = viewer.add(episodes.inputs, action, acting)
         if exploring.any():  # Short episodes get about one random action each.
-            deviated = acting & exploring & (generator.random(lanes) < max(_LEAST_EPSILON, ends / max(1, ended_steps)))
-            action = choose_lanes(deviated, envs.task.actions.perturbed(action, tick.mask, generator), action)
+            deviated = (
+                acting & exploring & (generator.random(num_envs) < max(_LEAST_EPSILON, ends / max(1, ended_steps)))
+            )
+            action = where_rows(deviated, envs.task.actions.perturbed(action, step.mask, generator), action)
             row = np.where(deviated, viewer.add(episodes.inputs, action, deviated), row)
             episodes.played(action)
         if made and not resets:
             made[-1].next_row[~made[-1].last] = own_row[~made[-1].last]
 
-        tick = envs.step(action)
-        if not np.isfinite(tick.reward[tick.stepped]).all():
-            raise fault_error("reward", f"{index * lanes} of the play for forecasts")
-        too_long = tick.stepped & ~tick.ended & (age + 1 >= policy.run.eval_max_steps)
-        resets, terminated = bool(too_long.any()), tick.cut & tick.ended  # A lost life ends no return.
-        last, next_row = tick.ended | resets | (index + 1 == ticks), np.full(lanes, _NO_ROW)
-        if (unfinished := tick.stepped & last & ~terminated).any():
-            reached = Tick.showing(tick.next_obs, tick.next_mask, np.zeros(lanes, bool), tick.reward)
+        step = envs.step(action)
+        if not np.isfinite(step.reward[step.stepped]).all():
+            raise fault_error("reward", f"{index * num_envs} of the play for forecasts")
+        too_long = step.stepped & ~step.ended & (age + 1 >= policy.run.eval_max_steps)
+        resets, terminated = bool(too_long.any()), step.terminal & step.ended  # A lost life ends no return.
+        last, next_row = step.ended | resets | (index + 1 == vector_steps), np.full(num_envs, _NO_ROW)
+        if (unfinished := step.stepped & last & ~terminated).any():
+            reached = VectorStep.showing(step.next_obs, step.next_mask, np.zeros(num_envs, bool), step.reward)
             next_row = viewer.add(*episodes.peek(reached), unfinished)
-        row = np.where(tick.stepped, row, _NO_ROW)
-        made.append(Steps(row, next_row, tick.reward, age, terminated, tick.ended, last, exploring, deviated))
-        age, acting = age + tick.stepped, tick.restarted | ~tick.ended
-        ends, ended_steps = ends + int(tick.ended.sum()), ended_steps + int(age[tick.ended].sum())
+        row = np.where(step.stepped, row, _NO_ROW)
+        made.append(Steps(row, next_row, step.reward, age, terminated, step.ended, last, exploring, deviated))
+        age, acting = age + step.stepped, step.restarted | ~step.ended
+        ends, ended_steps = ends + int(step.ended.sum()), ended_steps + int(age[step.ended].sum())
     columns = [np.stack(column, axis=1).ravel() for column in zip(*made)]
     played = Steps(*(column[columns[0] != _NO_ROW] for column in columns))
     if played.ended.any() or policy.learner_settings.gamma == 1:  # Then a total stops where an evaluation would.
@@ -95,8 +103,8 @@ class _Viewer:
         self._waiting: list[Inputs] = []
         self._views: list[View] = []
 
-    def add(self, inputs: Inputs, action: Played, wanted: Bool[np.ndarray, " lane"]) -> Int[np.ndarray, " lane"]:
-        """Gives the row of each wanted lane."""
+    def add(self, inputs: Inputs, action: Action, wanted: Bool[np.ndarray, " env"]) -> Int[np.ndarray, " env"]:
+        """Queues the inputs, and returns the row of each wanted environment."""
         rows = np.where(wanted, self._rows + np.cumsum(wanted) - 1, _NO_ROW)
         self._waiting.append(jax.tree.map(lambda array: np.asarray(array)[wanted], inputs._replace(action=action)))
         self._rows += int(np.count_nonzero(wanted))

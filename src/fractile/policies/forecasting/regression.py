@@ -28,7 +28,7 @@ _EXACT = 1e-5  # As a share of the returns' size, which is about what 32 bits ca
 
 
 def trained(returns: Returns, starts: Indices, updates: int, generator: np.random.Generator) -> QuantileNetwork:
-    """By AdamW, at a rate that falls to 0."""
+    """Trains by AdamW, with a learning rate that decays to 0."""
     sample = returns.examples(
         generator.choice(starts, min(4 * len(starts), _BASELINE_EXAMPLES)), len(returns.steps.row), generator
     )
@@ -54,7 +54,7 @@ def trained(returns: Returns, starts: Indices, updates: int, generator: np.rando
 
 
 def gradient(network: QuantileNetwork, inputs: Inputs, targets: Float[np.ndarray, "batch atom"]) -> np.ndarray:
-    """Of the mean pinball loss, in the network's own units, by its weights and then its biases, as one vector."""
+    """The gradient of the mean pinball loss, as one vector: the weights, and then the biases."""
     layers, gaps, quantiles = network.activations(inputs, np)
     below = np.add.reduce(targets.T[:, :, None] < quantiles, axis=0, dtype=np.float32) / targets.shape[1]
     slopes = (below - LEVELS) / np.float32(quantiles.size)
@@ -72,7 +72,7 @@ def gradient(network: QuantileNetwork, inputs: Inputs, targets: Float[np.ndarray
 def completed(
     network: QuantileNetwork, examples: Examples, generator: np.random.Generator, draws: int
 ) -> Float[np.ndarray, "example draw"]:
-    """Each return, with what follows its window drawn from the network's own distribution, one from each stratum."""
+    """n-step targets: the observed rewards, plus stratified samples of the network's own distribution."""
     returns, open_ = np.repeat(examples.rewards[:, None], draws, axis=1), np.flatnonzero(examples.discount)
     levels = (np.arange(draws) + generator.random((len(open_), 1))) / draws
     atoms = np.searchsorted(np.cumsum(PROBABILITIES)[:-1], levels)

@@ -63,7 +63,7 @@ def from_logs(record: Record, play: Play, dataset: str) -> FromLogs:
     for constant in constants:
         own = study.estimate(constant)
         rows.append((constant.name, [("not supported", "")] if own.problems else _figures(own, measure)))
-    log, (ticks, _) = study.assessed(subject).fit.logs, study.sample.ticks(subject.task(study.sample.data))
+    log, (steps, _) = study.assessed(subject).fit.logs, study.sample.vector_steps(subject.task(study.sample.data))
     return FromLogs(
         dataset,
         verdict=verdict(result),
@@ -75,7 +75,7 @@ def from_logs(record: Record, play: Play, dataset: str) -> FromLogs:
         columns=["Mean", "Gain over the logs", *(f"At {level:.0%}" for level in _LEVELS), measure_text(measure)],
         rows=rows,
         changes=changes(log, names) if names else [],
-        departures=departures(log, policy.task, ticks.obs, names) if names else [],
+        departures=departures(log, policy.task, steps.obs, names) if names else [],
     )
 
 

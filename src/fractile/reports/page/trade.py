@@ -24,7 +24,7 @@ _LEVELS = (0.05, 0.1, 0.25, 0.5, 1.0)
 _FEWEST, _MOST, _STEPS = 20, 2_000, 20_000  # Episodes of each policy, and the steps that set their number in between.
 
 
-class Played(NamedTuple):
+class Action(NamedTuple):
     label: str
     own: Returns
     by_level: dict[EpisodeRisk, Returns]  # Of the same network at each level, its own among them.
@@ -66,7 +66,7 @@ def _measure(records: Sequence[Record]) -> EpisodeRisk | None:
     return parse_episode_risk(specs[0]) if specs else None
 
 
-def _played(label: str, policy: PolicyRecord, play: Play) -> Played:
+def _played(label: str, policy: PolicyRecord, play: Play) -> Action:
     protocol, run = protocol_for(policy, seed=0), replace(policy.run, workers=0)
     with source_for(policy, play.where) as source, contextlib.closing(source.evaluation_env(_MOST, run)) as vector_env:
         lengths = scored(policy, moves(policy, vector_env, protocol, _FEWEST), _FEWEST).lengths
@@ -77,17 +77,17 @@ def _played(label: str, policy: PolicyRecord, play: Play) -> Played:
 
         own = returns(policy)
         if (trained := policy.episode_risk) is None:
-            return Played(label, own, {})
+            return Action(label, own, {})
         others = _LEVELS if trained.name == "cvar" else np.quantile(own, [0.05, 0.5, 0.95], method="lower").tolist()
         levels = sorted({trained, *(trained._replace(level=float(f"{level:.4g}")) for level in others)})
-        return Played(label, own, {at: own if at == trained else returns(policy.aimed(str(at))) for at in levels})
+        return Action(label, own, {at: own if at == trained else returns(policy.aimed(str(at))) for at in levels})
 
 
 def _text(estimate: Estimate) -> tuple[str, str]:
     return number_text(estimate.value), f"{number_text(estimate.low)} to {number_text(estimate.high)}"
 
 
-def _histograms(played: Sequence[Played], measure: EpisodeRisk) -> list[Panel]:
+def _histograms(played: Sequence[Action], measure: EpisodeRisk) -> list[Panel]:
     shown = [(run.label, run.own) for run in played]
     neutral = EpisodeRisk("cvar", 1.0)
     if len(played) == 1 and played[0].by_level.get(neutral, played[0].own) is not played[0].own:
@@ -100,7 +100,7 @@ def _histograms(played: Sequence[Played], measure: EpisodeRisk) -> list[Panel]:
     return panels
 
 
-def _frontier(played: Sequence[Played], measure: EpisodeRisk) -> Panel:
+def _frontier(played: Sequence[Action], measure: EpisodeRisk) -> Panel:
     with styled_figure(PANEL_INCHES[0], PANEL_INCHES[1] + 0.2 * len(played)) as figure:
         axes = figure.subplots()
         for run, colour in zip(played, COLOURS):

@@ -16,7 +16,7 @@ from fractile.envs.wrappers import Statistics
 from fractile.errors import FractileError, warn
 from fractile.policies.record import PolicyRecord
 from fractile.reports.playing.observation_pictures import observation_picture
-from fractile.timestep import Leaves, Played, Tick
+from fractile.timestep import Action, Leaves, VectorStep
 from fractile.training.evaluation.evaluate import EnvChoice, source_for
 
 _MODE = "rgb_array"
@@ -37,7 +37,7 @@ def rendering_source(policy: PolicyRecord, choice: EnvChoice, copies: bool = Tru
 
 
 class Camera:
-    """Shows the first lane: by the environment's own picture where it has one, or else by the observation."""
+    """Shows the first environment: by its own rendering, or else by the observation."""
 
     def __init__(self, policy: PolicyRecord, vector_env: VectorEnv) -> None:
         self._policy, self._vector_env = policy, vector_env
@@ -60,30 +60,30 @@ class Camera:
     def observation_picture(self, obs: Leaves) -> Image.Image:
         return observation_picture(self._vector_env.task.observations, obs, self._policy.run.channels)
 
-    def picture_after(self, seed: int, actions: Sequence[Played], obs: Leaves) -> Image.Image:
+    def picture_after(self, seed: int, actions: Sequence[Action], obs: Leaves) -> Image.Image:
         """Plays an episode again to picture a state of it. If that does not lead to `obs`, it shows `obs`."""
         if self._env is None:
             return self.observation_picture(obs)
-        tick, first_lane = self._vector_env.reset(lambda *_: seed), np.arange(self._vector_env.lanes) == 0
+        step, first_env = self._vector_env.reset(lambda *_: seed), np.arange(self._vector_env.num_envs) == 0
         for action in actions:
-            if tick.ended[0] or not self._vector_env.task.actions.allows(
-                action, None if tick.mask is None else tick.mask[0]
+            if step.ended[0] or not self._vector_env.task.actions.allows(
+                action, None if step.mask is None else step.mask[0]
             ):
                 return self.observation_picture(obs)
-            tick = self._vector_env.step(np.stack([action] * self._vector_env.lanes), first_lane)
-        same = all(np.array_equal(reached[0], wanted) for reached, wanted in zip(tick.obs, obs))
+            step = self._vector_env.step(np.stack([action] * self._vector_env.num_envs), first_env)
+        same = all(np.array_equal(reached[0], wanted) for reached, wanted in zip(step.obs, obs))
         return self.picture(obs) if same else self.observation_picture(obs)
 
 
 class RecordedEnv(VectorEnv):
-    """One lane. After each step, `picture` shows the state in which that step's action was chosen."""
+    """A single environment. After each step, `picture` shows the state in which that step's action was chosen."""
 
     picture: Image.Image
 
     def __init__(self, policy: PolicyRecord, vector_env: VectorEnv) -> None:
-        self.task, self.lanes, self._vector_env, self._camera = (
+        self.task, self.num_envs, self._vector_env, self._camera = (
             vector_env.task,
-            vector_env.lanes,
+            vector_env.num_envs,
             vector_env,
             Camera(policy, vector_env),
         )
@@ -94,20 +94,20 @@ class RecordedEnv(VectorEnv):
                 **vector_env.options | {"grayscale": False, "img_height": 210, "img_width": 160}
             )
 
-    def reset(self, seed_of: SeedOf) -> Tick:
+    def reset(self, seed_of: SeedOf) -> VectorStep:
         if self._twin is not None:
             self._screens = self._twin.reset(seed=self._vector_env._seed(seed_of))[0]  # type: ignore[attr-defined]
-        self._tick = self._vector_env.reset(seed_of)
-        return self._tick
+        self._vector_step = self._vector_env.reset(seed_of)
+        return self._vector_step
 
-    def step(self, actions: Actions, live: Flags | None = None) -> Tick:
+    def step(self, actions: Actions, live: Flags | None = None) -> VectorStep:
         if self._twin is None:
-            self.picture = self._camera.picture(tuple(leaf[0] for leaf in self._tick.obs))
+            self.picture = self._camera.picture(tuple(leaf[0] for leaf in self._vector_step.obs))
         else:
             self.picture = Image.fromarray(self._screens[0, 0])
             self._screens = self._twin.step(self.task.actions.actions(actions))[0]
-        self._tick = self._vector_env.step(actions, live)
-        return self._tick
+        self._vector_step = self._vector_env.step(actions, live)
+        return self._vector_step
 
     def adopt(self, statistics: Statistics, frozen: bool) -> None:
         self._vector_env.adopt(statistics, frozen)

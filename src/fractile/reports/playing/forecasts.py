@@ -17,7 +17,7 @@ from fractile.policies.caveats import Caveats, return_caveats, source_caveats
 from fractile.policies.forecaster import AnyForecaster
 from fractile.policies.record import PolicyFunctions, PolicyRecord
 from fractile.spaces.factored_actions import FactoredActions
-from fractile.timestep import Inputs, Played
+from fractile.timestep import Action, Inputs
 
 MAX_SHOWN_ACTIONS = 18
 CHECKED_LEVELS = np.arange(1, 20, dtype=np.float32) / 20
@@ -29,14 +29,14 @@ class Forecast(NamedTuple):
     """For a batch of states."""
 
     atoms: Atoms
-    values: Float[np.ndarray, "lane action"]
-    variances: Float[np.ndarray, "lane action"]
-    taken_quantiles: Float[np.ndarray, "lane level"]  # Of the action taken, at CHECKED_LEVELS.
-    taken: Int[np.ndarray, " lane"]  # Its place on the axis of actions.
-    outermost_levels: Float[np.ndarray, "lane action 2"]
-    scores: Float[np.ndarray, "lane action"]
+    values: Float[np.ndarray, "env action"]
+    variances: Float[np.ndarray, "env action"]
+    taken_quantiles: Float[np.ndarray, "env level"]  # Of the action taken, at CHECKED_LEVELS.
+    taken: Int[np.ndarray, " env"]  # Its place on the axis of actions.
+    outermost_levels: Float[np.ndarray, "env action 2"]
+    scores: Float[np.ndarray, "env action"]
     head_atoms: Atoms  # Of the action taken, by the agent's own head.
-    head_quantiles: Float[np.ndarray, "lane level"]
+    head_quantiles: Float[np.ndarray, "env level"]
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Predictor:
         self._by_value = policy.maximises_mean(risk)
         self._policy, self._names = policy, action_names(policy.run, policy.task.actions)
 
-    def __call__(self, inputs: Inputs, taken: Played, live: Any = slice(None)) -> Forecast:
+    def __call__(self, inputs: Inputs, taken: Action, live: Any = slice(None)) -> Forecast:
         inputs, places = inputs._replace(action=taken), self._policy.task.actions.places(taken)
         forecast = jax.device_get(
             self._forecast(self._policy.params, self._policy.forecaster, inputs, places.astype(np.int32))
@@ -70,30 +70,30 @@ class Predictor:
             raise FractileError("The policy's values are not finite. Check the observations for NaN or huge numbers.")
         return forecast
 
-    def state_forecast(self, forecast: Forecast, lane: int, action: Played, mask: Any) -> StateForecast:
+    def state_forecast(self, forecast: Forecast, env_index: int, action: Action, mask: Any) -> StateForecast:
         """Of too many actions, it keeps the one taken and the best legal ones."""
-        values, actions = forecast.values[lane], self._policy.task.actions
+        values, actions = forecast.values[env_index], self._policy.task.actions
         taken, names = (
             int(actions.places(action)),
             [actions.label(action)] if isinstance(actions, FactoredActions) else self._names,
         )
-        legal = np.ones(len(values), bool) if (mask := actions.axis_mask(mask)) is None else mask[lane]
+        legal = np.ones(len(values), bool) if (mask := actions.axis_mask(mask)) is None else mask[env_index]
         rows = np.sort(
-            np.lexsort((-forecast.scores[lane], ~legal, np.arange(len(values)) != taken))[:MAX_SHOWN_ACTIONS]
+            np.lexsort((-forecast.scores[env_index], ~legal, np.arange(len(values)) != taken))[:MAX_SHOWN_ACTIONS]
         )
-        atoms = Atoms(*(part[lane, rows] for part in forecast.atoms))
+        atoms = Atoms(*(part[env_index, rows] for part in forecast.atoms))
         chosen = rows.tolist().index(taken)
         return StateForecast(
             [names[row] for row in rows],
             np.asarray(_quantiles(atoms, _DRAWN_LEVELS)),
             values[rows],
-            forecast.variances[lane, rows],
+            forecast.variances[env_index, rows],
             legal[rows],
             chosen,
-            (np.array(forecast.head_atoms.values[lane]), np.array(forecast.head_atoms.probabilities[lane])),
+            (np.array(forecast.head_atoms.values[env_index]), np.array(forecast.head_atoms.probabilities[env_index])),
             len(values),
             atoms.values.shape[-1] == 1,
-            None if self._by_value else forecast.scores[lane, rows],
+            None if self._by_value else forecast.scores[env_index, rows],
         )
 
 

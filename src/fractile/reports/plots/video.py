@@ -57,13 +57,13 @@ def record_video(policy: PolicyRecord, protocol: Protocol, choice: EnvChoice) ->
                 scene, "PNG", compress_level=1
             )
             steps.append(VideoStep(scene.getvalue(), state_forecast, score))
-            score += float(move.tick.reward[0])
+            score += float(move.vector_step.reward[0])
     title = " · ".join(
         [choice.env or run.env, run.agent]
         + [str(policy.episode_risk or protocol.risk)] * (not policy.maximises_mean(protocol.risk))
     )
     pace = {"atari": 70, "minatar": 100}.get(source.game, 40)
-    return Video(title, return_label(policy), steps, score, not move.tick.ended[0], pace)
+    return Video(title, return_label(policy), steps, score, not move.vector_step.ended[0], pace)
 
 
 def write_gif(video: Video, path: Path) -> None:

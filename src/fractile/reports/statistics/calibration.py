@@ -20,7 +20,7 @@ class Episode(NamedTuple):
     """Predictions are for the action that was taken."""
 
     rewards: Float[np.ndarray, " step"]
-    cuts: Bool[np.ndarray, " step"]  # The episode terminated here, or a life was lost.
+    terminals: Bool[np.ndarray, " step"]  # The episode terminated here, or a life was lost.
     values: Float[np.ndarray, " step"]
     quantiles: Float[np.ndarray, "step level"]
 
@@ -35,7 +35,7 @@ class Calibration:
     @classmethod
     def of(cls, episodes: Sequence[Episode], gamma: float, clip_rewards: bool) -> "Calibration":
         horizon = math.inf if gamma == 1 else 1 if gamma == 0 else math.ceil(math.log(SLACK) / math.log(gamma))
-        limit = min((len(episode.cuts) for episode in episodes if not episode.cuts[-1]), default=math.inf)
+        limit = min((len(episode.terminals) for episode in episodes if not episode.terminals[-1]), default=math.inf)
         returns = [_followed(episode, gamma, clip_rewards, horizon) for episode in episodes]
         if horizon < limit < math.inf:
             # Late states go from every episode. Keeping those that terminated in time would select by the outcome.
@@ -45,7 +45,7 @@ class Calibration:
 
     @property
     def truncated(self) -> int:
-        return sum(not episode.cuts[-1] for episode in self.episodes)
+        return sum(not episode.terminals[-1] for episode in self.episodes)
 
     def why_nothing_counts(self) -> str:
         need = "an episode that terminates" + (
@@ -106,7 +106,7 @@ def _followed(episode: Episode, gamma: float, clip_rewards: bool, horizon: float
     returns, last = np.full(len(rewards), np.nan), len(rewards) - 1
     total, complete = float(episode.values[last]), False
     for step in range(last, -1, -1):
-        if episode.cuts[step]:
+        if episode.terminals[step]:
             total, complete = rewards[step], True
         elif step < last:
             total = rewards[step] + gamma * total

@@ -79,7 +79,7 @@ def protocol_for(
 
 @dataclass(frozen=True)
 class EnvChoice:
-    """Where the user wants a policy played. What is left out is the run's own."""
+    """The environment to play a policy in. Anything left out is taken from its run."""
 
     env: Any = None
     kwargs: dict[str, Any] = field(default_factory=dict)

@@ -34,14 +34,14 @@ class Evaluator:
         else:
             is_endless = self.evaluated(policy, 1, run.seed, run.eval_max_steps, interrupted).cut_short > 0
         period = min(run.eval_period_steps or run.steps, run.steps) if self.periodic else run.steps
-        # A policy that may be the best plays as long again.
+        # A candidate for the best policy plays as many episodes again.
         affordable = max(_SHORTEST_STRETCH, int(run.eval_share * period / (2 * run.eval_episodes)))
         return min(affordable, run.eval_max_steps) if is_endless else run.eval_max_steps
 
     def evaluated(
         self, policy: PolicyRecord, episodes: int, seed: int, max_steps: int, interrupted: Callable[[], bool]
     ) -> Evaluation:
-        """Meaningless if it was interrupted."""
+        """Plays the episodes. Discard the result if it was interrupted."""
         run, step = self._settings, policy.step
         if self._vector_env is None:
             self._vector_env = self.source.evaluation_env(run.eval_episodes, run)

@@ -1,4 +1,4 @@
-"""A measure of whole episodes' returns, as some episodes estimate it."""
+"""Estimates of a risk measure of the episode's return, from sampled episodes."""
 
 import math
 from typing import NamedTuple
@@ -14,7 +14,7 @@ Returns = Float[np.ndarray, " episode"]
 
 
 class Estimate(NamedTuple):
-    """With a 95% interval. One episode bounds nothing."""
+    """A value with its 95% interval, which is infinite for a single episode."""
 
     value: float
     low: float

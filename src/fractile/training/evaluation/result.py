@@ -1,4 +1,4 @@
-"""What some episodes scored."""
+"""The result of an evaluation."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -45,7 +45,7 @@ class Evaluation:
         return mean_of(self.returns)[1:]
 
     def quantiles(self, levels: Sequence[float]) -> Float[np.ndarray, " level"]:
-        """Of the returns that really came, at levels from 0 to 1."""
+        """The quantiles of the observed returns, at levels from 0 to 1."""
         return np.quantile(self.returns, checked_levels(levels))
 
     def cvar(self, level: float) -> float:
@@ -57,7 +57,7 @@ class Evaluation:
 
 
 def judged(result: Evaluation) -> Estimate:
-    """By what the policy was trained for."""
+    """The score by the objective that the policy was trained for."""
     return result.objective or mean_of(result.returns)
 
 
@@ -70,11 +70,11 @@ def scored(policy: PolicyRecord, played: Iterator[Move], episodes: int, info_key
         if not first.obs:
             first = jax.tree.map(lambda array: np.array(array[:1]), move.inputs)
         live = move.episode[move.live]
-        returns[live] += move.tick.reward[move.live]
-        discounted[live] += move.tick.reward[move.live] * gamma ** lengths[live]
-        lengths[live] += move.tick.stepped[move.live]
-        cut_short += int(np.count_nonzero(move.last & ~move.tick.ended))
-        if move.tick.infos is not None:
-            figures[move.episode[move.last]] = move.tick.infos[move.last]
+        returns[live] += move.vector_step.reward[move.live]
+        discounted[live] += move.vector_step.reward[move.live] * gamma ** lengths[live]
+        lengths[live] += move.vector_step.stepped[move.live]
+        cut_short += int(np.count_nonzero(move.last & ~move.vector_step.ended))
+        if move.vector_step.infos is not None:
+            figures[move.episode[move.last]] = move.vector_step.infos[move.last]
     infos = {key: own for key, own in zip(keys, figures.T) if key in info_keys or not np.isnan(own).all()}
     return Evaluation(returns, lengths, cut_short, first, infos, objective_of(discounted, risk) if risk else None)

@@ -1,4 +1,4 @@
-"""An agent's compiled functions. A process keeps its latest runs', for the next that differs only in numbers."""
+"""An agent's compiled functions, cached so that a later run which differs only in numbers compiles nothing."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -21,17 +21,17 @@ _KEPT = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Programs:
+class CompiledFunctions:
     agent: PureAgent
     options: Options
     seldom_options: Options = field(default_factory=dict)
     numbers: Numbers = field(default_factory=lambda: np.zeros(0, np.int32))
-    rebuilt: Callable[[Numbers], PureAgent] | None = None  # The agent, with these in place of its own numbers.
+    rebuilt: Callable[[Numbers], PureAgent] | None = None  # Builds the agent from traced numbers.
     known: dict[Any, Any] = field(default_factory=dict)
     device: jax.Device | None = None  # None: JAX's default.
 
-    def of_run(self, settings: Settings, parts: Parts, shared: bool) -> "Programs":
-        """A user's own code may change between runs without a sign, so a run that compiles any is not `shared`."""
+    def of_run(self, settings: Settings, parts: Parts, shared: bool) -> "CompiledFunctions":
+        """One run's functions. They are not `shared` if they hold a user's code, which may change between runs."""
         key = structure_of(settings), self.agent.task.to_json(), self.agent.data, self.options, jax.config.values
         return replace(
             self,
@@ -40,7 +40,7 @@ class Programs:
             known=_known(repr(key)) if shared else {},
         )
 
-    def on(self, device: jax.Device) -> "Programs":
+    def on(self, device: jax.Device) -> "CompiledFunctions":
         return replace(self, numbers=jax.device_put(np.asarray(self.numbers), device), device=device)
 
     def kept(self, key: object, make: Callable[[], Any]) -> Any:
@@ -51,7 +51,7 @@ class Programs:
     def compiled(
         self, function: Callable[..., Any], *fixed: Any, donated: int = 0, seldom: bool = False
     ) -> Callable[..., Any]:
-        """`function(agent, *fixed, *arguments)`, as a function of the arguments. It may overwrite the first few."""
+        """Compiles `function(agent, *fixed, *arguments)`. The first `donated` arguments are overwritten."""
         rebuilt, agent = self.rebuilt, self.agent
 
         def program(numbers: Numbers, *arguments: Any) -> Any:
@@ -74,5 +74,5 @@ def _known(key: str) -> dict[Any, Any]:
 
 
 def _rebuilt(settings: Settings, task: Task, parts: Parts, numbers: Numbers) -> PureAgent:
-    with without_warnings():  # The first building has given them.
+    with without_warnings():  # The first build has already warned.
         return build_agent(settings, task, parts, with_numbers(settings, numbers))

@@ -1,4 +1,4 @@
-"""The loop for pure JAX environments. A whole chunk of ticks is one compiled call."""
+"""The loop for pure JAX environments. A whole chunk of vector steps is one compiled call."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,21 +13,21 @@ from fractile.agents.actor import EpisodeState
 from fractile.agents.agent import AgentState, PureAgent
 from fractile.envs.jax_envs import JaxEnvs, Seeds
 from fractile.envs.vector_env import Snapshot
-from fractile.kernels.xla_options import block_of_ticks
-from fractile.maths.randomness import Stream
+from fractile.kernels.xla_options import steps_per_block
+from fractile.maths.randomness import KeySequence
 from fractile.networks.architecture import Tree, named_arrays, with_arrays
-from fractile.timestep import Played, Tick
-from fractile.training.loops.compiled_functions import Programs
+from fractile.timestep import Action, VectorStep
+from fractile.training.loops.compiled_functions import CompiledFunctions
 from fractile.training.loops.loop import Loop
 from fractile.training.storage.checkpoint import first_difference
 from fractile.training.storage.state_files import as_before, storable
 
 
 class Play(NamedTuple):
-    """The episodes under way."""
+    """The state of the running episodes."""
 
     envs: Any
-    action: Played
+    action: Action
     episodes: EpisodeState
 
 
@@ -39,12 +39,12 @@ def _as_stored(play: Play) -> dict[str, Any]:
 
 
 class CompiledLoop(Loop):
-    def __init__(self, programs: Programs, state: AgentState, envs: JaxEnvs) -> None:
-        super().__init__(programs, state)
-        self.envs, self._advance = envs, programs.compiled(advanced, envs, block_of_ticks(), donated=2)
+    def __init__(self, functions: CompiledFunctions, state: AgentState, envs: JaxEnvs) -> None:
+        super().__init__(functions, state)
+        self.envs, self._advance = envs, functions.compiled(advanced, envs, steps_per_block(), donated=2)
 
     def start(self) -> None:
-        self.state, self.play = self.programs.compiled(_started, self.envs, donated=1, seldom=True)(self.state)
+        self.state, self.play = self.functions.compiled(_started, self.envs, donated=1, seldom=True)(self.state)
 
     def advance(self, until_steps: int) -> None:
         self.state, self.play = self._advance(self.state, self.play, np.int32(until_steps))
@@ -64,23 +64,23 @@ class CompiledLoop(Loop):
 
 
 def _started(agent: PureAgent, envs: JaxEnvs, state: AgentState) -> tuple[AgentState, Play]:
-    games, tick = envs.reset(_seeds(agent, state), state.steps)
-    return _seen(agent, state, games, agent.start_episodes(), tick)
+    games, step = envs.reset(_seeds(agent, state), state.steps)
+    return _seen(agent, state, games, agent.start_episodes(), step)
 
 
 def advanced(agent: PureAgent, envs: JaxEnvs, block: int, state: AgentState, play: Play, until_steps: Array) -> Carry:
-    """Where it can, it makes a `block` of ticks at a time, in loops whose lengths the compiler knows."""
+    """Trains up to a step count. Where it can, it runs `block` vector steps in a loop of static length."""
 
-    def ticked(learn: Callable[[AgentState], AgentState], carry: Carry) -> Carry:
+    def stepped(learn: Callable[[AgentState], AgentState], carry: Carry) -> Carry:
         state, play = carry
         state = state._replace(steps=state.steps + agent.envs)
-        games, tick = envs.step(play.envs, play.action, _seeds(agent, state), state.steps)
-        state, play = _seen(agent, state, games, play.episodes, tick)
+        games, step = envs.step(play.envs, play.action, _seeds(agent, state), state.steps)
+        state, play = _seen(agent, state, games, play.episodes, step)
         return learn(state), play
 
     carry = state, play
     if block and (updates := agent.schedule.steady_updates(agent.envs)):
-        steadily = partial(ticked, partial(_repeated, updates, agent.update))
+        steadily = partial(stepped, partial(_repeated, updates, agent.update))
 
         def fits(carry: Carry) -> Array:
             return (carry[0].steps >= agent.schedule.warmup_steps) & (
@@ -88,7 +88,7 @@ def advanced(agent: PureAgent, envs: JaxEnvs, block: int, state: AgentState, pla
             )
 
         carry = lax.while_loop(fits, partial(_repeated, block, steadily), carry)
-    return lax.while_loop(lambda carry: carry[0].steps < until_steps, partial(ticked, agent.catch_up), carry)
+    return lax.while_loop(lambda carry: carry[0].steps < until_steps, partial(stepped, agent.catch_up), carry)
 
 
 def _repeated(count: int, change: Callable[[Tree], Tree], value: Tree) -> Tree:
@@ -96,15 +96,15 @@ def _repeated(count: int, change: Callable[[Tree], Tree], value: Tree) -> Tree:
 
 
 def _seen(
-    agent: PureAgent, state: AgentState, games: Any, episodes: EpisodeState, tick: Tick
+    agent: PureAgent, state: AgentState, games: Any, episodes: EpisodeState, step: VectorStep
 ) -> tuple[AgentState, Play]:
-    params, stream = agent.acting_params(state), Stream(state.seed, state.steps)
-    last_action = agent.last_action(params, episodes, tick, stream) if agent.needs_last_actions else None
-    episodes, action = agent.act(params, episodes, tick, stream)
+    params, rng = agent.acting_params(state), KeySequence(state.seed, state.steps)
+    last_action = agent.last_action(params, episodes, step, rng) if agent.needs_last_actions else None
+    episodes, action = agent.act(params, episodes, step, rng)
     fault = state.fault.noted(state.steps, exploration=jnp.any(action == agent.task.actions.unknown))
-    return agent.observe(state._replace(fault=fault), tick, action, last_action), Play(games, action, episodes)
+    return agent.observe(state._replace(fault=fault), step, action, last_action), Play(games, action, episodes)
 
 
 def _seeds(agent: PureAgent, state: AgentState) -> Seeds:
-    # An odd stride gives every lane another seed.
-    return state.seed + jnp.arange(1, agent.lanes + 1, dtype=jnp.uint32) * jnp.uint32(0x9E3779B9)
+    # An odd stride gives every environment a different seed.
+    return state.seed + jnp.arange(1, agent.num_envs + 1, dtype=jnp.uint32) * jnp.uint32(0x9E3779B9)

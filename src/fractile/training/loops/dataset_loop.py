@@ -12,9 +12,9 @@ from fractile.agents.learner import LearnerState
 from fractile.errors import without_warnings
 from fractile.networks.architecture import named_arrays
 from fractile.offline.datasets.dataset import Dataset, Episode
-from fractile.offline.datasets.held_out import split_ticks
-from fractile.timestep import Tick
-from fractile.training.loops.compiled_functions import Programs
+from fractile.offline.datasets.held_out import split_steps
+from fractile.timestep import VectorStep
+from fractile.training.loops.compiled_functions import CompiledFunctions
 from fractile.training.loops.loop import Loop
 
 _DATASET_BLOCK = 256
@@ -23,31 +23,33 @@ _DATASET_BLOCK = 256
 class DatasetLoop(Loop):
     """Fills the replay once. Steps then only pace the updates."""
 
-    def __init__(self, programs: Programs, state: AgentState, dataset: Dataset | None, held_out: float = 0) -> None:
-        super().__init__(programs, state)
-        self._dataset, self._held_out, self._learn = dataset, held_out, programs.compiled(_learned, donated=1)
+    def __init__(
+        self, functions: CompiledFunctions, state: AgentState, dataset: Dataset | None, held_out: float = 0
+    ) -> None:
+        super().__init__(functions, state)
+        self._dataset, self._held_out, self._learn = dataset, held_out, functions.compiled(_learned, donated=1)
 
     def start(self) -> None:
         assert self._dataset is not None
         for is_held_out in (False, True) if self._held_out else (False,):
-            store = self.programs.compiled(_stored, is_held_out, donated=1)
-            ticks = split_ticks(self._dataset, self.agent.task, self._held_out, is_held_out)
-            for block in _blocks(_with_closing_tick(ticks)):
+            store = self.functions.compiled(_stored, is_held_out, donated=1)
+            vector_steps = split_steps(self._dataset, self.agent.task, self._held_out, is_held_out)
+            for block in _blocks(_with_closing_step(vector_steps)):
                 # Waiting keeps blocks from piling up in memory.
                 self.state = jax.block_until_ready(store(self.state, *block))
         learners = {name: self._with_ranges(name, own) for name, own in self.state.learners.items()}
         self.state = self.state._replace(episode_stats=self.state.episode_stats.cleared(), learners=learners)
 
     def _with_ranges(self, name: str, state: LearnerState) -> LearnerState:
-        """Those within which the learned steps took each action, where the network keeps any."""
+        """Fits the range of inputs in which the dataset took each action, if the network keeps such ranges."""
         network = self.agent.learners[name].architecture.bind(jax.device_get(state.params))
         if not self._dataset or not (ranges := getattr(network.behaviour, "ranges", None)):
             return state
         steps = []
         with without_warnings():
-            for tick, actions in split_ticks(self._dataset, self.agent.task, self._held_out, False):
-                kept = tuple(tick.obs[place] for place in ranges.places), actions, tick.mask
-                steps.append(jax.tree.map(lambda array, at=~tick.ended: array[at], kept))
+            for step, actions in split_steps(self._dataset, self.agent.task, self._held_out, False):
+                kept = tuple(step.obs[place] for place in ranges.places), actions, step.mask
+                steps.append(jax.tree.map(lambda array, at=~step.ended: array[at], kept))
         fitted = ranges.fitted(*jax.tree.map(lambda *arrays: np.concatenate(arrays), *steps))
         return state._replace(params=state.params | jax.device_put(named_arrays(fitted, "behaviour.ranges.")))
 
@@ -59,25 +61,27 @@ def _learned(agent: PureAgent, state: AgentState, steps: Array) -> AgentState:
     return agent.catch_up(state._replace(steps=steps))
 
 
-def _stored(agent: PureAgent, is_held_out: bool, state: AgentState, ticks: Tick, actions: Array) -> AgentState:
+def _stored(
+    agent: PureAgent, is_held_out: bool, state: AgentState, vector_steps: VectorStep, actions: Array
+) -> AgentState:
     if is_held_out:
         agent = replace(agent, feeds={HELD_OUT: next(iter(agent.feeds.values()))})
 
-    def store(state: AgentState, one: tuple[Tick, Array]) -> tuple[AgentState, None]:
+    def store(state: AgentState, one: tuple[VectorStep, Array]) -> tuple[AgentState, None]:
         return agent.observe(state, *one, None), None
 
-    return lax.scan(store, state, (ticks, actions))[0]
+    return lax.scan(store, state, (vector_steps, actions))[0]
 
 
-def _with_closing_tick(episodes: Iterator[Episode]) -> Iterator[Episode]:
-    """The replay closes an episode, and fills in its Monte Carlo returns, when the next begins. So one more begins."""
+def _with_closing_step(episodes: Iterator[Episode]) -> Iterator[Episode]:
+    """Appends a reset, since the replay fills in an episode's Monte Carlo returns only when the next begins."""
     for episode in episodes:
         yield episode
     yield _rows(episode, 0, 1)
 
 
 def _blocks(episodes: Iterator[Episode]) -> Iterator[Episode]:
-    """The same ticks in blocks of one length. Zeros fill the last: ticks in which nothing steps or restarts."""
+    """The same steps in blocks of one length. The last is padded with zeros, in which nothing steps or restarts."""
     parts, room = [], _DATASET_BLOCK
     for episode in episodes:
         first, length = 0, len(episode[1])

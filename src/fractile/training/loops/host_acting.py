@@ -11,38 +11,38 @@ from jaxtyping import UInt32
 from fractile.agents.actor import EpisodeState
 from fractile.agents.agent import AgentState, PureAgent
 from fractile.agents.faults import fault_error
-from fractile.envs.vector_env import Actions, Snapshot, first_tick
+from fractile.envs.vector_env import Actions, Snapshot, reset_step
 from fractile.kernels.inline import inline_device, mirrored
-from fractile.maths.randomness import Stream
+from fractile.maths.randomness import KeySequence
 from fractile.networks.architecture import Params, named_arrays, with_arrays
-from fractile.timestep import Played, Tick
-from fractile.training.loops.compiled_functions import Programs
+from fractile.timestep import Action, VectorStep
+from fractile.training.loops.compiled_functions import CompiledFunctions
 from fractile.training.storage.state_files import host_copy
 
 Clock = UInt32[np.ndarray | Array, "2"]  # The seed and the step count, as one argument.
 
 
 class HostActing:
-    """With the newest weights, so it waits for each update to end."""
+    """Acts with the newest weights, so it waits for each update to end."""
 
-    def __init__(self, programs: Programs, state: AgentState) -> None:
-        self._agent, self._device, self._seed = programs.agent, programs.device, int(state.seed)
-        self._act, self._last_action = programs.compiled(_acted), programs.compiled(_last_action)
+    def __init__(self, functions: CompiledFunctions, state: AgentState) -> None:
+        self._agent, self._device, self._seed = functions.agent, functions.device, int(state.seed)
+        self._act, self._last_action = functions.compiled(_acted), functions.compiled(_last_action)
         agent, actions = self._agent, self._agent.task.actions
         self._needs_last_actions, self._no_action = agent.needs_last_actions, actions.unknown
-        self._unknown = np.full((agent.lanes, *actions.number_shape), actions.unknown, actions.number_type)
+        self._unknown = np.full((agent.num_envs, *actions.number_shape), actions.unknown, actions.number_type)
         self._remembers = any(actor.stacking.size > 1 or actor.state_size for actor in agent.actors.values())
 
     def start(self) -> None:
         self._episodes = jax.device_put(self._first_episodes(), self._device)
 
-    def chosen(self, state: AgentState, tick: Tick, steps: int) -> tuple[Actions, Actions]:
+    def chosen(self, state: AgentState, step: VectorStep, steps: int) -> tuple[Actions, Actions]:
         """The actions to play, and those at the last observations of the episodes that ended."""
-        if tick.mask is not None and (~tick.mask.any(axis=1) & (tick.restarted | ~tick.ended)).any():
+        if step.mask is not None and (~step.mask.any(axis=1) & (step.restarted | ~step.ended)).any():
             raise fault_error("mask", steps)  # At once, or the environment would be sent an illegal action.
-        (params, shown, clock), last_action = self._inputs(state, tick, steps), self._unknown
-        if self._needs_last_actions and tick.ended.any():
-            last_action = np.asarray(self._last_action(params, self._episodes, tick._replace(infos=None), clock))
+        (params, shown, clock), last_action = self._inputs(state, step, steps), self._unknown
+        if self._needs_last_actions and step.ended.any():
+            last_action = np.asarray(self._last_action(params, self._episodes, step._replace(infos=None), clock))
         self._episodes, action = self._act(params, self._episodes, shown, clock)
         action = np.asarray(action)
         if self._no_action in action.ravel().tolist():
@@ -62,23 +62,23 @@ class HostActing:
         """None where the actors remember nothing, so that no call passes it."""
         return self._agent.start_episodes() if self._remembers else None
 
-    def _shown_of(self, tick: Tick) -> Tick:
-        return Tick.showing(tick.obs, tick.mask, *((tick.restarted, tick.reward) if self._remembers else ()))
+    def _shown_of(self, step: VectorStep) -> VectorStep:
+        return VectorStep.showing(step.obs, step.mask, *((step.restarted, step.reward) if self._remembers else ()))
 
-    def _inputs(self, state: AgentState, tick: Tick, steps: int) -> tuple[dict[str, Params], Tick, Clock]:
-        return self._agent.acting_params(state), self._shown_of(tick), np.array([self._seed, steps], np.uint32)
+    def _inputs(self, state: AgentState, step: VectorStep, steps: int) -> tuple[dict[str, Params], VectorStep, Clock]:
+        return self._agent.acting_params(state), self._shown_of(step), np.array([self._seed, steps], np.uint32)
 
 
 class OverlappedActing(HostActing):
-    """With the weights from before the latest updates, however soon those end. So a run repeats exactly."""
+    """Acts with the weights from before the latest updates, even if those have ended, so that a run is reproducible."""
 
-    def __init__(self, programs: Programs, state: AgentState) -> None:
-        super().__init__(programs.on(inline_device()), state)
+    def __init__(self, functions: CompiledFunctions, state: AgentState) -> None:
+        super().__init__(functions.on(inline_device()), state)
         agent, params = self._agent, jax.device_get(self._agent.acting_params(state))
-        lanes, task = agent.lanes, agent.task
-        obs = tuple(np.zeros((lanes, *leaf.shape), leaf.dtype) for leaf in task.observations.leaves)
-        mask = np.zeros((lanes, task.actions.mask_size), bool) if task.masked else None
-        shown = self._shown_of(first_tick(obs, mask))
+        num_envs, task = agent.num_envs, agent.task
+        obs = tuple(np.zeros((num_envs, *leaf.shape), leaf.dtype) for leaf in task.observations.leaves)
+        mask = np.zeros((num_envs, task.actions.mask_size), bool) if task.masked else None
+        shown = self._shown_of(reset_step(obs, mask))
         clock = np.array([self._seed, 0], np.uint32)
         (self._params, self._shown, self._clock), self._mirror = mirrored((params, shown, clock))
         self._arrays, self._coming = _by_type(self._params), flattened(params, np)
@@ -99,14 +99,14 @@ class OverlappedActing(HostActing):
         for name, array in named_arrays(self._params, "acting.").items():
             array[...] = snapshot.get(name, array)
 
-    def _inputs(self, state: AgentState, tick: Tick, steps: int) -> tuple[dict[str, Params], Tick, Clock]:
+    def _inputs(self, state: AgentState, step: VectorStep, steps: int) -> tuple[dict[str, Params], VectorStep, Clock]:
         shown, self._clock[1] = self._shown, steps
         if self._remembers:
-            shown.restarted[...], shown.reward[...] = tick.restarted, tick.reward
-        for kept, frames in zip(shown.obs, tick.obs):
+            shown.restarted[...], shown.reward[...] = step.restarted, step.reward
+        for kept, frames in zip(shown.obs, step.obs):
             kept[...] = frames
         if shown.mask is not None:
-            shown.mask[...] = tick.mask
+            shown.mask[...] = step.mask
         return self._mirror
 
 
@@ -121,17 +121,17 @@ def _by_type(params: dict[str, Params]) -> dict[str, list[Any]]:
 
 
 def _acted(
-    agent: PureAgent, params: dict[str, Params], episodes: EpisodeState | None, tick: Tick, clock: Clock
-) -> tuple[EpisodeState | None, Played]:
-    after, action = agent.act(params, episodes or agent.start_episodes(), tick, _stream(clock))
+    agent: PureAgent, params: dict[str, Params], episodes: EpisodeState | None, step: VectorStep, clock: Clock
+) -> tuple[EpisodeState | None, Action]:
+    after, action = agent.act(params, episodes or agent.start_episodes(), step, _key_sequence(clock))
     return episodes and after, action
 
 
 def _last_action(
-    agent: PureAgent, params: dict[str, Params], episodes: EpisodeState | None, tick: Tick, clock: Clock
-) -> Played:
-    return agent.last_action(params, episodes or agent.start_episodes(), tick, _stream(clock))
+    agent: PureAgent, params: dict[str, Params], episodes: EpisodeState | None, step: VectorStep, clock: Clock
+) -> Action:
+    return agent.last_action(params, episodes or agent.start_episodes(), step, _key_sequence(clock))
 
 
-def _stream(clock: Clock) -> Stream:
-    return Stream(jnp.asarray(clock[0]), jnp.asarray(clock[1], jnp.int32))
+def _key_sequence(clock: Clock) -> KeySequence:
+    return KeySequence(jnp.asarray(clock[0]), jnp.asarray(clock[1], jnp.int32))

@@ -1,8 +1,8 @@
 """The loop for environments that step on the host: Gymnasium's and Atari.
 
-A compiled call costs time for each array that it is given. So a small one chooses the actions, and ticks wait in a
-few packed arrays until an update is due. That call returns at once, and the environments step while it runs: once,
-or with `overlap` until the next update.
+A compiled call costs time for each array that it is given. So a small one chooses the actions, and the steps wait in a
+few arrays until an update is due. That call is asynchronous, and the environments step while it runs: once, or with
+`overlap` until the next update.
 """
 
 import math
@@ -19,56 +19,68 @@ from fractile.envs.vector_env import Actions, SeedOf, Snapshot, VectorEnv
 from fractile.envs.wrappers import Statistics
 from fractile.errors import FractileError
 from fractile.seeds import derived_seed
-from fractile.timestep import Leaves, Played, Tick
-from fractile.training.loops.compiled_functions import Programs
+from fractile.timestep import Action, Leaves, VectorStep
+from fractile.training.loops.compiled_functions import CompiledFunctions
 from fractile.training.loops.host_acting import HostActing, OverlappedActing, flattened
 from fractile.training.loops.info_means import InfoMeans
 from fractile.training.loops.loop import Loop
 
-_MAX_WAITING_TICKS = 32
+_MAX_PENDING_STEPS = 32
 
 
-class Waiting(NamedTuple):
-    """Ticks not yet stored, on the first axis. Observations and masks are pairs: where a step led, and what is next."""
+class PendingSteps(NamedTuple):
+    """Steps that wait to be stored, on the first axis. `obs` and `mask` are pairs: before and after any reset."""
 
-    numbers: Any  # (tick, 5, lane): the reward, and four flags.
+    numbers: Any  # (time, 5, env): the reward, and four flags.
     actions: Any
     obs: Leaves
     mask: Any
 
     @classmethod
-    def of(cls, ticks: Sequence[Tick], actions: Sequence[tuple[Actions, Actions]]) -> "Waiting":
+    def of(cls, vector_steps: Sequence[VectorStep], actions: Sequence[tuple[Actions, Actions]]) -> "PendingSteps":
         return cls(
-            np.array([(tick.reward, tick.stepped, tick.cut, tick.ended, tick.restarted) for tick in ticks], np.float32),
+            np.array(
+                [(step.reward, step.stepped, step.terminal, step.ended, step.restarted) for step in vector_steps],
+                np.float32,
+            ),
             np.array(actions),
-            tuple([np.array(pairs) for pairs in zip(*[zip(tick.next_obs, tick.obs) for tick in ticks])]),
-            None if ticks[0].mask is None else np.array([(tick.next_mask, tick.mask) for tick in ticks]),
+            tuple([np.array(pairs) for pairs in zip(*[zip(step.next_obs, step.obs) for step in vector_steps])]),
+            None if vector_steps[0].mask is None else np.array([(step.next_mask, step.mask) for step in vector_steps]),
         )
 
-    def get(self, index: Array) -> tuple[Tick, Played, Played]:
+    def get(self, index: Array) -> tuple[VectorStep, Action, Action]:
         (reward, *flags), (action, last_action), obs, mask = jax.tree.map(lambda array: array[index], tuple(self))
-        stepped, cut, ended, restarted = (flag != 0 for flag in flags)
+        stepped, terminal, ended, restarted = (flag != 0 for flag in flags)
         reached, current = (jax.tree.map(lambda pair: pair[side], (obs, mask)) for side in (0, 1))  # noqa: B023
-        return Tick(stepped, reward, cut, ended, reached[0], reached[1], restarted, *current), action, last_action
+        return (
+            VectorStep(stepped, reward, terminal, ended, reached[0], reached[1], restarted, *current),
+            action,
+            last_action,
+        )
 
 
 class HostLoop(Loop):
     def __init__(
-        self, programs: Programs, state: AgentState, vector_env: VectorEnv, info_keys: Sequence[str], overlap: bool
+        self,
+        functions: CompiledFunctions,
+        state: AgentState,
+        vector_env: VectorEnv,
+        info_keys: Sequence[str],
+        overlap: bool,
     ) -> None:
-        super().__init__(programs, state)
+        super().__init__(functions, state)
         self._vector_env, self._steps, self._seed = vector_env, int(state.steps), int(state.seed)
-        self._room = min(math.ceil(self.agent.schedule.steps_per_update / self.agent.envs), _MAX_WAITING_TICKS)
-        self._ticks, self._actions = list[Tick](), list[tuple[Actions, Actions]]()
+        self._room = min(math.ceil(self.agent.schedule.steps_per_update / self.agent.envs), _MAX_PENDING_STEPS)
+        self._vector_steps, self._actions = list[VectorStep](), list[tuple[Actions, Actions]]()
         self._infos = InfoMeans(info_keys)
-        self._acting = (OverlappedActing if overlap else HostActing)(programs, state)
-        self._absorb = programs.compiled(_absorbed, overlap, donated=1)
+        self._acting = (OverlappedActing if overlap else HostActing)(functions, state)
+        self._absorb = functions.compiled(_absorbed, overlap, donated=1)
 
     def start(self) -> None:
         self._first_step = self._steps
-        tick = self._vector_env.reset(self._seed_of())
+        step = self._vector_env.reset(self._seed_of())
         self._acting.start()
-        self._see(tick)
+        self._see(step)
         self._flush()
 
     def advance(self, until_steps: int) -> None:
@@ -76,22 +88,22 @@ class HostLoop(Loop):
         updates = updates_due(self._steps)
         while self._steps < until_steps:
             try:
-                tick = self._vector_env.step(self._action)
+                step = self._vector_env.step(self._action)
             except FractileError as error:
                 raise FractileError(f"At step {self._steps + 1}: {error}") from None
             except Exception as error:
                 error.add_note(f"The environment raised this at step {self._steps + 1} of training.")
                 raise
-            self._steps += tick.stepped.tolist()[:envs].count(True)
-            if tick.infos is not None:
-                self._infos.add(tick.infos[:envs])
-            self._see(tick)
+            self._steps += step.stepped.tolist()[:envs].count(True)
+            if step.infos is not None:
+                self._infos.add(step.infos[:envs])
+            self._see(step)
             if (due := updates_due(self._steps)) > updates:
                 updates = due
                 self._acting.updated(self._flush())
-            elif len(self._ticks) == self._room:
+            elif len(self._vector_steps) == self._room:
                 self._flush()
-        if self._ticks:
+        if self._vector_steps:
             self._flush()
 
     def snapshot(self) -> Snapshot:
@@ -124,28 +136,28 @@ class HostLoop(Loop):
         """A seed for each episode. It includes the step of the last `start`, which counts episodes from 0 again."""
         return partial(derived_seed, self._seed, self._first_step)
 
-    def _see(self, tick: Tick) -> None:
-        actions = self._acting.chosen(self.state, tick, self._steps)
+    def _see(self, step: VectorStep) -> None:
+        actions = self._acting.chosen(self.state, step, self._steps)
         self._action = actions[0]
-        self._ticks.append(tick)
+        self._vector_steps.append(step)
         self._actions.append(actions)
 
     def _flush(self) -> Any:
-        ticks, actions, spare = self._ticks, self._actions, self._room - len(self._ticks)
-        waiting = Waiting.of(ticks + ticks[:1] * spare, actions + actions[:1] * spare)
-        self.state, weights = self._absorb(self.state, waiting, len(ticks))
-        self._ticks, self._actions = [], []
+        vector_steps, actions, spare = self._vector_steps, self._actions, self._room - len(self._vector_steps)
+        waiting = PendingSteps.of(vector_steps + vector_steps[:1] * spare, actions + actions[:1] * spare)
+        self.state, weights = self._absorb(self.state, waiting, len(vector_steps))
+        self._vector_steps, self._actions = [], []
         return weights
 
 
 def _absorbed(
-    agent: PureAgent, overlap: bool, state: AgentState, waiting: Waiting, count: Array
+    agent: PureAgent, overlap: bool, state: AgentState, waiting: PendingSteps, count: Array
 ) -> tuple[AgentState, Any]:
     """Stores the steps and makes the updates that are due. With `overlap` it also returns a copy of the weights."""
 
     def store(index: Array, state: AgentState) -> AgentState:
-        tick, *actions = waiting.get(index)
-        return agent.observe(state._replace(steps=state.steps + tick.stepped[: agent.envs].sum()), tick, *actions)
+        step, *actions = waiting.get(index)
+        return agent.observe(state._replace(steps=state.steps + step.stepped[: agent.envs].sum()), step, *actions)
 
     state = agent.catch_up(lax.fori_loop(0, count, store, state))
     return state, flattened(agent.acting_params(state)) if overlap else None

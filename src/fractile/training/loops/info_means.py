@@ -1,4 +1,4 @@
-"""The means of the figures that training episodes ended with."""
+"""The means of the `info` values at the end of training episodes."""
 
 from collections.abc import Sequence
 
@@ -13,13 +13,13 @@ class InfoMeans:
     def __init__(self, info_keys: Sequence[str]) -> None:
         self._totals = {key: np.zeros(2) for key in logged_keys(info_keys)}  # Each has a sum and a count.
 
-    def add(self, figures: Float[np.ndarray, "lane key"]) -> None:
+    def add(self, figures: Float[np.ndarray, "env key"]) -> None:
         given = np.isfinite(figures)
         for total, own in zip(self._totals.values(), zip(figures.sum(axis=0, where=given), given.sum(axis=0))):
             total += own
 
     def taken(self) -> dict[str, float]:
-        """Since they were last taken."""
+        """The means since the last call."""
         means = {key: float(total / count) for key, (total, count) in self._totals.items() if count}
         self._totals = {key: np.zeros(2) for key in self._totals}
         return means

@@ -1,7 +1,7 @@
 """The contract of a loop, which drives an agent.
 
-A tick is always the same: the environments step, the agent chooses its next actions, the replay stores the tick, and
-the agent makes the updates that are due. So where a loop pauses changes nothing.
+Every loop keeps one order: the environments step, the agent chooses its next actions, the replay stores the step, and
+the agent runs the updates that are due. So where a loop pauses changes nothing.
 """
 
 import abc
@@ -9,12 +9,12 @@ import abc
 from fractile.agents.agent import AgentState
 from fractile.envs.vector_env import Snapshot
 from fractile.envs.wrappers import Statistics
-from fractile.training.loops.compiled_functions import Programs
+from fractile.training.loops.compiled_functions import CompiledFunctions
 
 
 class Loop(abc.ABC):
-    def __init__(self, programs: Programs, state: AgentState) -> None:
-        self.agent, self.programs, self.state = programs.agent, programs, state
+    def __init__(self, functions: CompiledFunctions, state: AgentState) -> None:
+        self.agent, self.functions, self.state = functions.agent, functions, state
 
     @property
     def steps(self) -> int:
@@ -26,22 +26,22 @@ class Loop(abc.ABC):
 
     @abc.abstractmethod
     def advance(self, until_steps: int) -> None:
-        """Runs whole ticks until the step count is at least this."""
+        """Runs whole vector steps until the step count is at least this."""
 
     def snapshot(self) -> Snapshot:
         """What the loop needs beside the agent's state to go on."""
         return {}
 
     def restore(self, snapshot: Snapshot) -> bool:
-        """In place of `start`. Says whether the environments are back where they were."""
+        """Called in place of `start` on a resume. Returns whether the environments were restored exactly."""
         return True
 
     def info_means(self) -> dict[str, float]:
-        """Of the training episodes that have ended since the last call."""
+        """The mean `info` values of the training episodes that have ended since the last call."""
         return {}
 
     def statistics(self) -> Statistics:
-        """What the environment's wrappers have learned."""
+        """The running statistics of the environment's normalising wrappers."""
         return {}
 
     def adopt(self, statistics: Statistics) -> None:  # noqa: B027

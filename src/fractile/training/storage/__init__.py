@@ -1,1 +1,1 @@
-"""The run folder, its checkpoints and logs, and files that users ask for."""
+"""The run folder, its checkpoints and its logs."""

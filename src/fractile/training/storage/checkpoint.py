@@ -27,12 +27,13 @@ class RunStatus:
     """How far a run has come, beside its arrays."""
 
     step: int = 0
-    logged_step: int = 0  # Of the log's last row.
+    logged_step: int = 0  # The step of the log's last row.
     elapsed_seconds: float = 0.0
     log_bytes: dict[str, int] = field(default_factory=dict)
     best: dict[str, dict[str, float]] = field(default_factory=dict)  # Each learner's "step", "return", and more.
-    lost_rows: list[list[int]] = field(default_factory=list)  # The steps between which the log was found cut.
-    logged_play: list[float] = field(default_factory=lambda: [0, 0])  # Reward and steps under way at the last row.
+    lost_rows: list[list[int]] = field(default_factory=list)  # The ranges of steps whose log rows were lost.
+    # Unfinished episodes' reward and steps at the last row.
+    logged_play: list[float] = field(default_factory=lambda: [0, 0])
 
     def __post_init__(self) -> None:
         self.step, self.logged_step = int(self.step), int(self.logged_step)
@@ -53,7 +54,7 @@ class RunStatus:
 
 class StoredPolicy(NamedTuple):
     params: Arrays
-    statistics: Arrays  # Of its wrappers.
+    statistics: Arrays  # The running statistics of its wrappers.
     step: int
     forecaster: Arrays  # Empty where it has none.
     fingerprints: Fingerprints | None = None  # `stored_policy` adds them.

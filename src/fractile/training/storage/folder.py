@@ -75,7 +75,7 @@ class RunFolder:
             raise
 
     def _missing_settings(self, values: dict[str, Any]) -> list[str]:
-        """A run lists the settings that it began with. For an early one, the file's last lines must be there."""
+        """Settings that a damaged config.toml has lost. For an early run, with no list, its last lines are checked."""
         last = ("new_priority", "env_kwargs", *(["passive_new_priority"] if values.get("passive_agent") else []))
         with self.reading(_IDENTITY):
             listed = [RENAMED_SINCE_FORMAT_1.get(name, name) for name in self.identity().get("settings", last)]

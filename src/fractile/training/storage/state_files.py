@@ -117,7 +117,7 @@ def _columns(replay: ReplayState) -> Columns:
 
 
 def _filled_slots(replay: Replay, cursor: Cursor) -> int:
-    return min(int(np.max(np.asarray(cursor.position))) + 1, replay.ring.rows) * replay.ring.lanes
+    return min(int(np.max(np.asarray(cursor.position))) + 1, replay.ring.rows) * replay.ring.num_envs
 
 
 def _is_key(array: Array) -> bool:
