@@ -10,7 +10,7 @@ from gymnasium import spaces
 from hardy import FIXTURES, TINY, Sampled, assert_same_arrays
 
 import fractile
-from benchmarks.continuous_tasks import Stake, habit, market_value, market_weeks
+from benchmarks.tasks.continuous_tasks import Stake, habit, market_value, market_weeks
 from fractile.cli.main import main
 from fractile.errors import FractileError
 from fractile.export.files import export

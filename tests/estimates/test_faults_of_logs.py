@@ -3,20 +3,17 @@
 import itertools
 import sys
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import fractile
+from benchmarks.tasks.log_kinds import KINDS, always, ramp, scored, shared_days, subscribers
+from benchmarks.tasks.logged_tasks import TASKS
 from fractile.errors import FractileWarning
 from fractile.offline.datasets.dataset import Dataset
 from fractile.offline.datasets.held_out import learned_episodes
-
-sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks"))
-from log_kinds import KINDS, always, ramp, scored, shared_days, subscribers
-from logged_tasks import TASKS
 
 sys.path.pop(0)  # Its learning.py would hide the tests' own folder of that name.
 

@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 from hardy import TINY
 
 import fractile
-from benchmarks import long_haul
+from benchmarks.tasks import long_haul
 from fractile.errors import FractileError, FractileWarning
 from fractile.export.files import export
 

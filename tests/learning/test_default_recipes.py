@@ -7,7 +7,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 import fractile
-from benchmarks.lotteries import CONTINUOUS, Lotteries, calibration
+from benchmarks.tasks.lotteries import CONTINUOUS, Lotteries, calibration
 from fractile.kernels import xla_options
 from fractile.networks.architecture import Role
 

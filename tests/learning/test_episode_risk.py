@@ -1,8 +1,6 @@
 """The risk of the whole episode: it is learned, and it goes with every other part and every way to use a policy."""
 
 import json
-import sys
-from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -14,13 +12,11 @@ from learning.tiny_worlds import Wander
 from reports.picture_helpers import Page
 
 import fractile
+from benchmarks.tasks import exact_tasks as exact
 from fractile.cli.main import main
 from fractile.offline.collecting import collect
 from fractile.policies.policy import record_of
 from fractile.training.evaluation.objective import chance_of, cvar_of
-
-sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks"))
-import exact_tasks as exact
 
 pytestmark = pytest.mark.filterwarnings("ignore::fractile.errors.FractileWarning")
 CATCH_UP = exact.TUNED["Catch-up"][0]

@@ -1,8 +1,5 @@
 """Agents with memory learn what is out of sight, with every other part, and can be played, shipped and resumed."""
 
-import sys
-from pathlib import Path
-
 import equinox as eqx
 import gymnasium
 import jax.numpy as jnp
@@ -15,12 +12,10 @@ from learning.tiny_worlds import Wander
 from reports.picture_helpers import Page
 
 import fractile
+from benchmarks.learning.memory import Storm, storm_errors
+from benchmarks.tasks.memory_tasks import Cue
 from fractile.cli.main import main
 from fractile.parts import Core
-
-sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks"))
-from memory_tasks import Cue
-from recall import Storm, storm_errors
 
 pytestmark = pytest.mark.filterwarnings("ignore::fractile.errors.FractileWarning")
 MEMORY = {

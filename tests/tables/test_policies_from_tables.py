@@ -5,7 +5,6 @@ import json
 import re
 import shlex
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -17,14 +16,13 @@ from learning.tiny_runs import checkpoint_arrays, differing
 from reports.picture_helpers import HOSTILE, Page
 
 import fractile
+from benchmarks.tasks.logged_tasks import TASKS
 from fractile.cli.main import main
 from fractile.errors import FractileWarning
 from fractile.offline.datasets.held_out import held_out_episodes
 from fractile.sweeps.grid import read_grid
 
 ROOT = Path(__file__).parents[2]
-sys.path.insert(0, str(ROOT / "benchmarks"))
-from logged_tasks import TASKS  # noqa: E402
 
 SHOP = TASKS["Shop"]
 SMALL = {"steps": 4_000, "hidden": [32, 32], "quantiles": 8, "batch_size": 64, "learning_rate": 5e-3, "progress": False}

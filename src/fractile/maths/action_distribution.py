@@ -7,15 +7,19 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.lax import stop_gradient
 from jax.scipy.special import ndtr
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from fractile.maths.choice import Mask, legal_only
+from fractile.maths.randomness import uniform
 from fractile.spaces.factored_actions import FactoredActions
 
 Vectors = Float[Array, "batch component"]
+
+_RAREST_ALTERNATIVE = -4  # The floor on a log-probability when alternatives are drawn, so that none is given up.
 
 
 class SquashedNormal(NamedTuple):
@@ -35,10 +39,16 @@ class SquashedNormal(NamedTuple):
 
 
 class Sample(NamedTuple):
-    action: Vectors
-    # Categorical components add their expected log-probability, which is minus their entropy.
-    log_prob: Float[Array, " batch"]
-    encoded: Float[Array, "batch input"]  # Its gradient passes straight through a choice to its probabilities.
+    action: Vectors  # The ordered components are reparameterised.
+    log_prob: Float[Array, " batch"]  # Categorical components add minus their entropy, with no gradient.
+
+
+class Alternatives(NamedTuple):
+    """Actions that each differ from a sampled one in a single categorical component."""
+
+    action: Float[Array, "alternative batch component"]
+    log_odds: Float[Array, "alternative batch"]  # Of the alternative against the sampled action.
+    exists: Bool[Array, "alternative batch"]  # False where that component has only one legal value.
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,16 +76,40 @@ class ActionDistribution:
             ordered, log_prob = self.normal.sample_and_log_prob(actions.ordered_of(noise))
         if self.logits is None:
             assert ordered is not None
-            return Sample(ordered, log_prob, ordered)
+            return Sample(ordered, log_prob)
         probs = jnp.exp(self.log_probs)
         totals = jnp.cumsum(probs, axis=2)
         is_reached = (totals >= ndtr(noise[:, actions.choices, None]) * totals[:, :, -1:]) & (probs > 0)
         action = actions.assembled(ordered, is_reached.argmax(axis=2), jnp)
-        log_prob += jnp.sum(probs * jnp.where(probs > 0, self.log_probs, 0), axis=(1, 2))
-        mean_index = jnp.sum(probs * jnp.arange(probs.shape[2])[None, None], axis=2)
-        soft = actions.assembled(None if ordered is None else 0 * ordered, mean_index, jnp), actions.flags_of(probs)
-        softened = jnp.concatenate(soft, axis=1)
-        return Sample(action, log_prob, actions.encoded(action, jnp) + softened - stop_gradient(softened))
+        entropy = -jnp.sum(probs * jnp.where(probs > 0, self.log_probs, 0), axis=(1, 2))
+        return Sample(action, log_prob - stop_gradient(entropy))
+
+    def alternatives(self, action: Vectors, key: Array, count: int) -> Alternatives:
+        """`count` of them for each action, in different components. Likelier values are drawn more often."""
+        actions, (rows, choices, values) = self.actions, self.log_probs.shape
+        uniforms = uniform(key, (rows, choices, values + 1))
+        is_taken = actions.by_choice(actions.one_hot(action, jnp), False, jnp)
+        is_other = (self.log_probs > -jnp.inf) & ~is_taken
+        gumbels = jnp.maximum(self.log_probs, _RAREST_ALTERNATIVE) - jnp.log(-jnp.log(uniforms[:, :, 1:]))
+        other = jnp.where(is_other, gumbels, -jnp.inf).argmax(axis=2)
+        is_drawn = is_other & (other[:, :, None] == jnp.arange(values)[None, None])
+        log_odds = jnp.sum(self.log_probs, axis=2, where=is_drawn) - jnp.sum(self.log_probs, axis=2, where=is_taken)
+
+        component = (
+            (uniforms[None, :, :1, 0] * choices).astype(jnp.int32) + jnp.arange(count)[:, None, None]
+        ) % choices
+        changes = (component == jnp.arange(choices)[None, None]) & is_other.any(axis=2)[None]
+        indices = jnp.where(changes, other[None], is_taken.argmax(axis=2)[None])
+        ordered = jnp.tile(actions.ordered_of(action), (count, 1, 1))
+        log_odds = jnp.where(changes, log_odds[None], 0).sum(axis=2)
+        return Alternatives(actions.assembled(ordered, indices, jnp), log_odds, changes.any(axis=2))
+
+
+def ordinal_logits(actions: FactoredActions, centre: Array, log_precision: Array) -> Float[Array, "batch flag"]:
+    """A discretised normal over each categorical component's values, for those whose values have an order."""
+    component = np.repeat(np.arange(len(actions.choices)), actions.choice_sizes)
+    gaps = actions.choice_numbers[None] - centre[:, component]
+    return -jnp.exp(jnp.minimum(log_precision, 10))[:, component] * gaps**2
 
 
 def masked_logits(actions: FactoredActions, logits: Array | None, mask: Mask) -> Float[Array, "batch choice value"]:

@@ -106,10 +106,12 @@ class ActionAsInput(Critic):
         every = jnp.tile(actions.encoded(np.arange(actions.count)), (rows, 1))
         return self._passes(forward, jnp.repeat(forward.features, actions.count, axis=0), every, rows)
 
-    def frozen_at(self, forward: "Pass", action: EncodedActions) -> list["HeadPass"]:
+    def frozen_at(self, forward: "Pass", action: Action) -> list["HeadPass"]:
         """Passes on the first rows of the batch, in which only the actions get a gradient."""
         features = stop_gradient(forward.features[: len(action)])
-        return stop_gradient(self)._passes(forward, features, action, is_frozen=True)
+        return stop_gradient(self)._passes(
+            forward, features, forward.network.actions.encoded(action, jnp), is_frozen=True
+        )
 
     def with_heads(self, head: Head, change: Callable[[Head], Head]) -> tuple[Critic, Head]:
         return ActionAsInput(tuple(replace(member, head=change(member.head)) for member in self.members)), head

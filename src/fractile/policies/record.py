@@ -119,7 +119,7 @@ class PolicyFunctions:
         return atoms, jnp.zeros(atoms.values.shape[:2])
 
     def q_values(self, params: Params, inputs: Inputs, forecaster: AnyForecaster = None) -> Scores:
-        """The head's means for discrete actions. A critic's are biased by truncation, so a forecaster goes first."""
+        """The head's means for discrete actions. A critic's include the entropy bonus, so a forecaster goes first."""
         if self.actor.task.is_factored and forecaster is not None:
             return self.forecast(params, inputs, forecaster)[0].mean()
         forward = self._forward(params, inputs)

@@ -27,6 +27,7 @@ _MOST_CHOICES_IN_A_BOX = 3
 _AS_GOOD_AS_INFINITE = 1e30  # Environments write the largest float where they mean no bound.
 _MOST_WHOLE_VALUES = 2**22  # The limit of exact integers in float32, with a margin.
 _ROUNDING = 1e-5  # How far a given action may lie outside, as a share of its bounds' size.
+_ONE_HOT = 0.2  # The size of a one-hot input. It is small, so that a network first tries the values' order.
 
 Vectors = Float[Any, "*batch component"]
 
@@ -128,6 +129,12 @@ class FactoredActions(ActionSpace):
     @cached_property
     def choice_sizes(self) -> Int[np.ndarray, " choice"]:
         return (np.subtract(self.high, self.low)[self.choices] + 1).astype(np.int32)
+
+    @cached_property
+    def choice_numbers(self) -> Float[np.ndarray, " flag"]:
+        """The number from -1 to 1 of each value of each categorical component."""
+        values, sizes = self._values_and_sizes
+        return (2 * values + 1) / sizes - 1
 
     def leaves(self, path: KeyPath = (), start: int = 0) -> Iterator[tuple[KeyPath, "FactoredActions", slice]]:
         """Each array of the user's action, with its path and its components."""
@@ -267,7 +274,7 @@ class FactoredActions(ActionSpace):
         """A categorical component is both one-hot and a number, since its values often have an order."""
         if not self.mask_size:
             return numbers
-        return xp.concatenate([numbers, self.one_hot(numbers, xp).astype(numbers.dtype)], axis=-1)
+        return xp.concatenate([numbers, _ONE_HOT * self.one_hot(numbers, xp).astype(numbers.dtype)], axis=-1)
 
     def random(self, uniforms: Float[Any, "batch uniform"], mask: Mask, xp: Any = np) -> Vectors:
         numbers, indices = 2 * uniforms[:, : self.width] - 1, None

@@ -68,7 +68,7 @@ def build_selector(
         return OwnSelector(own)
     if not isinstance(actions, FactoredActions):
         return Greedy()
-    widths, outputs = (features, *settings.hidden), 2 * len(actions.ordered) + actions.mask_size
+    widths, outputs = (features, *settings.hidden), sum(LearnedActor.output_sizes(actions))
     trunk = Trunk(dense_layers(settings, initializer, widths))
     output = Dense(widths[-1], outputs, initializer, settings.precision).restarted(0.1, bias=0)
     return LearnedActor(trunk, output, np.array(math.log(settings.temperature), np.float32), actions)

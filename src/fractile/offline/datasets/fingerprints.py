@@ -52,7 +52,7 @@ class Fingerprints(NamedTuple):
         return np.bincount(episode, learned, dataset.episodes) > 0
 
     def _in_order(self, steps: Checksums, chance: float) -> tuple[StepFlags, StepFlags]:
-        """Matches runs of consecutive steps, since single rows recur by chance. Flags the known and the trained ones."""
+        """Matches runs of consecutive steps, since single rows recur by chance. Flags the known and the trained."""
         longest = min(len(steps), len(self.steps))
         for size in (min(size, longest) for size in _WINDOWS):
             ours, kinds = np.unique(_windows(self.steps, size), return_inverse=True)

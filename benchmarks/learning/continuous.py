@@ -1,0 +1,157 @@
+"""TQC at its defaults, for docs/continuous.md. It skips what it has results for. Run each under `taskset -c CORE`.
+
+python -m benchmarks.learning.continuous scores
+python -m benchmarks.learning.continuous stake
+python -m benchmarks.learning.continuous logs
+python -m benchmarks.learning.continuous swings
+python -m benchmarks.learning.continuous race PYTHON
+    # Beside sb3-contrib and sbx, which PYTHON has: peers/tqc_peers.txt.
+"""
+
+import itertools
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from functools import cache
+
+import numpy as np
+
+import fractile
+from benchmarks.pages import measure_missing, read_results, write_table
+from benchmarks.peers.tqc_racer import RACES
+from benchmarks.tasks.continuous_tasks import Stake, habit, market_value, market_weeks
+from fractile.offline.collecting import collect
+
+SEEDS, LEVELS = range(3), np.arange(1, 20) / 20
+# The return to reach, and the steps. The last two had no part in tuning the recipe.
+TASKS = {
+    "Pendulum-v1": (-175, 20_000),
+    "MountainCarContinuous-v0": (90, 50_000),
+    "LunarLanderContinuous-v3": (200, 100_000),
+    "HalfCheetah-v5": (5_000, 100_000),
+    "Hopper-v5": (2_200, 300_000),
+    "InvertedDoublePendulum-v5": (9_100, 50_000),
+    "Reacher-v5": (-5, 50_000),
+}
+HEADS, CVAR = ("table", "implicit", "categorical"), 0.25
+LIBRARIES = ("sb3_contrib", "sbx", "fractile")
+
+
+def score(task, seed):
+    began = time.process_time()
+    policy = fractile.train(task, steps=TASKS[task][1], seed=seed, forecast_steps=0, progress=False).policy
+    seconds = round(time.process_time() - began)
+    return {"score": round(fractile.evaluate(policy, episodes=50).mean, 1), "seconds": seconds}
+
+
+def stake(head, risk, seed):
+    policy = fractile.train(Stake(), head=head, risk=risk, steps=20_000, seed=seed, progress=False).policy
+    action = float(policy.act(0)[0])
+    truth = Stake.quantiles(action, LEVELS)
+    return {
+        "action": round(action, 1),
+        "error": round(np.abs(policy.quantiles(0, LEVELS) - truth).mean() / truth.std(), 3),
+    }
+
+
+def logs(cloning, seed):
+    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
+        os.environ["MINARI_DATASETS_PATH"] = scratch
+        fractile.import_table(market_weeks(habit, 3_000, seed), "market-v0", action=["price", "advertising"])
+        given = {} if cloning == "default" else {"cloning": cloning, "support": 0}
+        policy = fractile.train(dataset="market-v0", seed=seed, progress=False, **given).policy
+    return {"value": round(market_value(lambda seen, _: policy.act(seen))), "logged": round(market_value(habit))}
+
+
+def swings(cloning, seed):
+    """From a good policy's play alone, which never shows what other actions would do."""
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["MINARI_DATASETS_PATH"] = scratch
+        collect(teacher(), "swings-v0", 20_000, seed=seed)
+        given = {"steps": 20_000, "seed": seed} | ({} if cloning == "default" else {"cloning": cloning, "support": 0})
+        policy = fractile.train("Pendulum-v1", dataset="swings-v0", progress=False, **given).policy
+    return {"value": round(fractile.evaluate(policy).mean), "logged": round(fractile.evaluate(teacher()).mean)}
+
+
+@cache
+def teacher():
+    return fractile.train("Pendulum-v1", progress=False).policy
+
+
+def race(python, library, measure, task, seed):
+    command = [sys.executable if library == "fractile" else python, "-m", "benchmarks.peers.tqc_racer"]
+    command += [library, measure, task, *([str(seed)] if measure == "race" else [])]
+    cold = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+    return json.loads(subprocess.check_output(command, env=cold).splitlines()[-1])
+
+
+def races():
+    cells = [("rate", "HalfCheetah-v5", 0), *(("race", "Pendulum-v1", seed) for seed in SEEDS)]
+    return [(library, *cell) for cell in [*cells, ("race", "HalfCheetah-v5", 0)] for library in LIBRARIES]
+
+
+def write_tables():
+    def found(name, **wanted):
+        rows = (row for row in read_results(name) if wanted.items() <= row.items())
+        return sorted(rows, key=lambda row: row["seed"])
+
+    def listed(rows, field, form="g"):
+        return ", ".join(format(row[field], form) for row in rows if field in row)
+
+    def median(rows, field):
+        return f"**{statistics.median(row[field] for row in rows):,g}**" + f" ({listed(rows, field)})" * (len(rows) > 1)
+
+    runs = {task: rows for task in TASKS if (rows := found("continuous", task=task))}
+    rows = [
+        (f"`{task}`", f"{TASKS[task][1]:,}", f"{TASKS[task][0]:,}", median(own, "score"), listed(own, "seconds"))
+        for task, own in runs.items()
+    ]
+    write_table("continuous.md", "scores", ("Task", "Steps", "To reach", "Return", "CPU seconds"), rows)
+    rows = [
+        (head, f"`{risk}`", f"{Stake.best(level):.0f}", listed(own, "action"), listed(own, "error", ".1%"))
+        for head, (risk, level) in itertools.product(HEADS, (("mean", 1), (f"cvar:{CVAR}", CVAR)))
+        if (own := found("continuous-stake", head=head, risk=risk))
+    ]
+    write_table("continuous.md", "stake", ("Head", "Risk", "Best stake", "Stakes", "Errors"), rows)
+    rows = [
+        (
+            name,
+            listed(found("continuous-swings", cloning=name), "value"),
+            listed(own, "value"),
+        )
+        for name in ("default", 0)
+        if (own := found("continuous-logs", cloning=name))
+    ]
+    write_table("continuous.md", "logs", ("`cloning` and `support`", "Pendulum", "Market"), rows)
+    titles = {("rate", "HalfCheetah-v5", "steps_per_second"): "Steps a second, on the same work"}
+    titles |= {("race", task, "seconds"): f"Seconds to {goal:,} on `{task}`" for task, (goal, *_) in RACES.items()}
+    rows = [
+        (title, *(median(own, field) for own in each))
+        for (measure, task, field), title in titles.items()
+        if all(each := [found("continuous-race", library=library, measure=measure, task=task) for library in LIBRARIES])
+    ]
+    write_table("continuous.md", "race", ("", "sb3-contrib", "sbx", "fractile"), rows)
+
+
+def by_seed(*axes):
+    return [(*cell, seed) for seed in SEEDS for cell in itertools.product(*axes)]
+
+
+if __name__ == "__main__":
+    {
+        "scores": lambda *tasks: measure_missing("continuous", ("task", "seed"), by_seed(tasks or TASKS), score),
+        "stake": lambda: measure_missing(
+            "continuous-stake", ("head", "risk", "seed"), by_seed(HEADS, ("mean", f"cvar:{CVAR}")), stake
+        ),
+        "logs": lambda: measure_missing("continuous-logs", ("cloning", "seed"), by_seed(("default", 0)), logs),
+        "swings": lambda: measure_missing("continuous-swings", ("cloning", "seed"), by_seed(("default", 0)), swings),
+        "race": lambda python: measure_missing(
+            "continuous-race", ("library", "measure", "task", "seed"), races(), lambda *cell: race(python, *cell)
+        ),
+    }[sys.argv[1]](*sys.argv[2:])
+    write_tables()

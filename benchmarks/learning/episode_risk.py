@@ -1,0 +1,62 @@
+"""How near `episode_risk` comes to the exact optimum at its defaults, for docs/episode-risk.md.
+
+python -m benchmarks.learning.episode_risk
+
+It takes an hour on one core, and skips the runs that it has results for.
+"""
+
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+import fractile
+from benchmarks.pages import measure_missing, read_results, write_table
+
+sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
+
+import stock_keeping
+
+from benchmarks.tasks import exact_tasks as exact
+
+STALL = exact.Rounds(stock_keeping.DAYS, stock_keeping.outcomes, stock_keeping.ROOM + 1, stock_keeping.ROOM + 1)
+TASKS = exact.TUNED | {"Flower stall": (STALL, ("cvar:0.05",))} | exact.HELD_OUT
+
+
+def measured(name, kind, seed):
+    """One training, at the first objective of a kind, serves them all. Each gets its value and its prediction."""
+    task, specs = TASKS[name][0], [spec for spec in TASKS[name][1] if spec.startswith(kind)]
+    env, seen = (stock_keeping.Stall, lambda day, crates: ([crates], [day])) if task is STALL else (task, None)
+    start = time.perf_counter()
+    policy = fractile.train(
+        env, episode_risk=exact.in_units(task, specs[0]), seed=seed, forecast_steps=0, progress=False
+    ).policy
+    seconds = round(time.perf_counter() - start)
+    return {"seconds": seconds} | {
+        spec: np.round(exact.achieved(task, policy, spec, seen)[:2], 4).tolist() for spec in specs
+    }
+
+
+def table_row(name, spec):
+    task, rows = TASKS[name][0], [row for row in read_results("episode-risk") if row["task"] == name and spec in row]
+    values, predicted = np.array([row[spec] for row in sorted(rows, key=lambda row: row["seed"])]).T
+    blind, best = exact.blind(task, spec), exact.optimum(task, spec)
+    gained, span = 100 * (values - blind) / (best - blind), 1 if "reach" in spec else np.ptp(exact.return_range(task))
+    by_seed = f"**{np.median(gained):.0f}** ({', '.join(f'{share:.0f}' for share in gained)})"
+    error, seconds = np.abs(predicted - values).max() / span, max(row["seconds"] for row in rows)
+    return name, f"`{spec}`", f"{blind:.3f}", f"{best:.3f}", by_seed, f"{error:.1%}", seconds
+
+
+if __name__ == "__main__":
+    trainings = dict.fromkeys((name, spec.partition(":")[0]) for name, (_, specs) in TASKS.items() for spec in specs)
+    measure_missing(
+        "episode-risk", ("task", "kind", "seed"), [(*own, seed) for seed in range(5) for own in trainings], measured
+    )
+    header = "Task", "Objective", "Blind", "Optimum", "Gained, %", "Worst prediction", "Longest run, s"
+    write_table(
+        "episode-risk.md",
+        "exact",
+        header,
+        [table_row(name, spec) for name, (_, specs) in TASKS.items() for spec in specs],
+    )

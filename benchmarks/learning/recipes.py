@@ -1,0 +1,174 @@
+"""What the recipes learn, and how soon. Each run is `fractile train` in a new process, with no compilation cache.
+
+    python -m benchmarks.learning.recipes GROUP... [--again]
+
+It skips the runs that it has results for, resumes one that was cut short, and rewrites the tables of docs/results.md.
+Start it once for each core, under `taskset`.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from typing import NamedTuple
+
+import gymnasium
+
+import fractile
+from benchmarks.pages import (
+    ROOT,
+    late_training_return,
+    measure_missing,
+    outdated_mark,
+    read_results,
+    write_results,
+    write_table,
+)
+from benchmarks.tasks.held_out import HELD_OUT
+from fractile.config.presets.agents import FOR_DISCRETE_ACTIONS
+
+
+class Task(NamedTuple):
+    env: object  # An id, or a function that makes the environment.
+    mark: float | None
+    seeds: int = 1
+    episodes: int = 100
+    flags: str = ""
+
+
+def scaled_cartpole(observations=1, rewards=1):
+    def make():
+        env = gymnasium.make("CartPole-v1")
+        space = gymnasium.spaces.Box(-float("inf"), float("inf"), (4,))
+        env = gymnasium.wrappers.TransformObservation(env, lambda obs: obs * observations, space)
+        return gymnasium.wrappers.TransformReward(env, lambda reward: reward * rewards)
+
+    return Task(make, 475 * rewards)
+
+
+ALL_PARTS = "--agent fqf --munchausen --representation ksme --prioritized --dueling --n-step 3 --risk cvar:0.5"
+MINATAR = ("Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders")
+GROUPS = {
+    "presets": {name: Task("CartPole-v1", 475, flags=f"--agent {name}") for name in FOR_DISCRETE_ACTIONS},
+    "short": {
+        "MinAtar Breakout, `--steps 2000000`": Task("MinAtar/Breakout-v0", 15, flags="--steps 2000000"),
+        f"Taxi, `{ALL_PARTS}`": Task("Taxi-v4", 7, episodes=1_000, flags=f"{ALL_PARTS} --steps 100000"),
+    },
+    "precision": {
+        name: Task("MinAtar/Breakout-v0", None, 3, flags=f"--steps 500000 --precision {name}")
+        for name in ("float32", "bfloat16")
+    },
+    "classic": {
+        "CartPole-v1": Task("CartPole-v1", 475, 10),
+        "Acrobot-v1": Task("Acrobot-v1", -80, 5),
+        "MountainCar-v0": Task("MountainCar-v0", -110, 5),
+        "LunarLander-v3": Task("LunarLander-v3", 200, 5),
+        "Taxi-v4": Task("Taxi-v4", 7.5, 5, 1_000),
+        "FrozenLake-v1": Task("FrozenLake-v1", 0.7, 5, 1_000),
+    },
+    "unseen": {name: Task(env, mark, episodes=episodes) for name, (env, mark, episodes) in HELD_OUT.items()},
+    "units": {
+        "Observations times 1,000": scaled_cartpole(observations=1_000),
+        "Rewards times 0.001": scaled_cartpole(rewards=0.001),
+        "Rewards times 1,000": scaled_cartpole(rewards=1_000),
+    },
+    "minatar": {game: Task(f"MinAtar/{game}-v0", None, 3) for game in MINATAR},
+    "pong": {"ALE/Pong-v5": Task("ALE/Pong-v5", 15, episodes=10)},
+    "published": {"Asterix": Task("MinAtar/Asterix-v0", None, flags="--agent qrdqn --recipe published")},
+}
+# Training returns, model-read from figures: Obando-Ceron and Castro (2021). pgx's Seaquest is another game.
+PUBLISHED = {
+    "minatar": {"Asterix": 55, "Breakout": 13.4, "Freeway": 61, "Seaquest": "", "SpaceInvaders": 93},
+    "published": {"Asterix": 44},
+}
+
+
+def folder(group, name, seed):
+    return ROOT / "runs" / "learning" / f"{group}-{list(GROUPS[group]).index(name)}-{seed}"
+
+
+def measured(group, name, seed):
+    task, out = GROUPS[group][name], folder(group, name, seed)
+    resumed, began = out.exists(), time.perf_counter()
+    command = [
+        "-m",
+        "fractile",
+        "train",
+        task.env,
+        "--seed",
+        seed,
+        "--out",
+        out,
+        "--forecast-steps",
+        0,
+        *task.flags.split(),
+    ]
+    if callable(task.env):
+        call = (
+            f"fractile.train(recipes.GROUPS[{group!r}][{name!r}].env, seed={seed}, out={str(out)!r}, forecast_steps=0)"
+        )
+        command = ["-c", f"import fractile; from benchmarks.learning import recipes; {call}"]
+    cold = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false", "PYTHONPATH": str(ROOT)}
+    subprocess.run([sys.executable, *map(str, command)], env=cold, check=True, stdout=subprocess.DEVNULL)
+    seconds = None if resumed else round(time.perf_counter() - began)
+    rows = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
+    returns = {"score": fractile.evaluate(fractile.load(out), task.env, task.episodes).mean}
+    if group in PUBLISHED:
+        returns["training"] = late_training_return(rows)
+    return {name: float(f"{value:.4g}") for name, value in returns.items()} | {
+        "steps": rows[-1]["step"],
+        "seconds": seconds,
+    }
+
+
+def table_row(group, name, results):
+    """The published scores are means, so the groups that stand beside them take means too."""
+    mark, average = GROUPS[group][name].mark, statistics.mean if group in PUBLISHED else statistics.median
+    scores = [row["score"] for row in sorted(results, key=lambda row: row["seed"])]
+    timed = [row["seconds"] for row in results if row["seconds"]]
+    listed = f" ({', '.join(f'{score:g}' for score in scores)})" if len(scores) > 1 else ""
+    cells = {
+        "Task": name + outdated_mark(results),
+        "Pass mark": "" if mark is None else f"{mark:g}",
+        "Score": f"**{float(f'{average(scores):.4g}'):g}**{listed}",
+        "Steps": f"{results[0]['steps']:,}",
+        "Seconds": f"{statistics.median(timed):,.0f}" if timed else "",
+    }
+    if group in PUBLISHED:
+        cells["Training return"] = f"{average(row['training'] for row in results):.1f}"
+        cells["Published"] = PUBLISHED[group][name]
+    return cells
+
+
+def write_tables():
+    results = read_results("learning")
+    for group, tasks in GROUPS.items():
+        own = {name: [row for row in results if (row["group"], row["task"]) == (group, name)] for name in tasks}
+        if rows := [table_row(group, name, found) for name, found in own.items() if found]:
+            header = [column for column in rows[0] if any(row[column] for row in rows)]
+            write_table("results.md", group, header, [[row[column] for column in header] for row in rows])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"Any of: {', '.join(GROUPS)}.")
+    parser.add_argument("--again", action="store_true", help="Run them anew, as after a change to a recipe.")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.groups) - set(GROUPS):
+        parser.error(f"There is no group {unknown.pop()}. The groups are {', '.join(GROUPS)}.")
+    cells = [
+        (group, name, seed)
+        for group in arguments.groups
+        for name, task in GROUPS[group].items()
+        for seed in range(task.seeds)
+    ]
+    if arguments.again:
+        write_results("learning", [row for row in read_results("learning") if row["group"] not in arguments.groups])
+        for cell in cells:
+            shutil.rmtree(folder(*cell), ignore_errors=True)
+    measure_missing("learning", ("group", "task", "seed"), sorted(cells, key=lambda cell: cell[2]), measured)
+    write_tables()

@@ -1,0 +1,125 @@
+"""From a table to a policy and its estimate, against exact values, for docs/tables.md.
+
+python -m benchmarks.learning.tables coverage      # 10 fresh logs of each task, in 20 minutes
+python -m benchmarks.learning.tables peer PYTHON
+    # Beside d3rlpy, which PYTHON has, with pandas. Keep the machine quiet.
+python -m benchmarks.learning.tables import
+
+It skips the runs that it has results for.
+"""
+
+import contextlib
+import itertools
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import fractile
+from benchmarks.pages import ROOT, measure_missing, read_results, write_table
+from benchmarks.tasks.logged_tasks import TASKS
+
+ROWS, LOGS, PEER_LOGS, LEVELS = 15_000, 10, 1, np.arange(0.05, 1, 0.1)
+COMMAND = [sys.executable, "-m", "fractile"]
+
+
+def whole_job(task, seed):
+    """One log gives the policy and its estimate, at the defaults. A log with no noise must be flagged."""
+    fractile.import_table(task.logs(ROWS, seed), "noisy-v0")
+    fractile.import_table(task.logs(ROWS, seed, noise=0), "sure-v0")
+    policy = fractile.train(dataset="noisy-v0", seed=seed, progress=False).policy
+    (values, chances), estimate = task.returns_of(policy.act), fractile.estimate(policy, "noisy-v0")
+    with warnings.catch_warnings(action="ignore"):
+        flagged = bool(fractile.estimate(policy, "sure-v0").problems)
+    gaps = np.abs(estimate.quantiles(LEVELS) - values[np.searchsorted(np.cumsum(chances), LEVELS)])
+    figures = {"truth": values @ chances, "mean": estimate.mean, "interval": estimate.interval, "gap": gaps.mean()}
+    return figures | {"flagged": flagged, "doubted": bool(estimate.problems)}
+
+
+def true_value(task, seed):
+    fractile.import_table(task.logs(ROWS, seed), "log-v0")
+    values, chances = task.returns_of(fractile.train(dataset="log-v0", seed=seed, progress=False).policy.act)
+    return {"truth": values @ chances}
+
+
+def measure(name, job, seeds):
+    """Each job has a folder of its own."""
+
+    def in_a_folder(title, seed):
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            os.environ["MINARI_DATASETS_PATH"] = folder
+            return job(title, seed)
+
+    measure_missing(name, ("task", "seed"), [(title, seed) for seed in range(seeds) for title in TASKS], in_a_folder)
+    return pd.DataFrame(read_results(name)).sort_values("seed")
+
+
+def span_of(task):
+    """Of the logs' returns, from 0.1% to 99.9%. That is narrower than all that can happen."""
+    values, chances = task.logged_returns()
+    return np.ptp(values[np.searchsorted(np.cumsum(chances), [0.001, 0.999])])
+
+
+def coverage():
+    rows, table = measure("tables", lambda title, seed: whole_job(TASKS[title], seed), LOGS), []
+    for title, task in TASKS.items():
+        own = rows[rows["task"] == title]
+        span, truth, (low, high) = span_of(task), own["truth"], np.array(own["interval"].tolist()).T
+        errors, held = (own["mean"] - truth).abs() / span, (low <= truth) & (truth <= high)
+        cells = [title, f"{np.dot(*task.logged_returns()):.5g}", f"{truth.min():.5g}, {truth.median():.5g}"]
+        cells += [f"{errors.median():.1%}, {errors.max():.1%}", f"{own['gap'].median() / span:.1%}"]
+        table.append(
+            [
+                *cells,
+                held.sum(),
+                f"{np.median(high - low) / span:.0%}",
+                f"{own['doubted'].sum()}, {own['flagged'].sum()}",
+            ]
+        )
+    header = "Task", "Logged", "Learned: worst, median", "Error: median, worst", "Quantiles", "Held", "Width", "Flagged"
+    write_table("tables.md", "coverage", header, table)
+
+
+def peer(python):
+    def both(title, seed):
+        command = [python, "-m", "benchmarks.peers.tables_d3rlpy", title, str(ROWS), str(seed)]
+        return {
+            "fractile": true_value(TASKS[title], seed),
+            "d3rlpy": json.loads(subprocess.check_output(command, cwd=ROOT).splitlines()[-1]),
+        }
+
+    rows, table = measure("tables-peer", both, PEER_LOGS), []
+    for title, name in itertools.product(TASKS, ("fractile", "d3rlpy")):
+        own = pd.DataFrame(rows[rows["task"] == title][name].tolist())
+        table.append([title, name, ", ".join(map("{:.5g}".format, own["truth"]))])
+    write_table("tables.md", "peer", ("Task", "Library", "True value"), table)
+
+
+def importing():
+    """The shop's log, with three further columns of decimals. The rows grow, since only the peak of memory is known."""
+    block = TASKS["Shop"].logs(10_000, 0)
+    for rows in (250_000, 1_000_000, 4_000_000):
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            for copy in range(rows // len(block)):
+                more = dict(zip("abc", np.random.default_rng(copy).normal(size=(3, len(block))).round(4)))
+                block.assign(episode=block["episode"] + 1_000 * copy, **more).to_csv(
+                    "log.csv", index=False, mode="a", header=not copy
+                )
+            began, words = time.perf_counter(), ["import", "log.csv", "--dataset", "log-v0"]
+            subprocess.check_output(COMMAND + words, env=os.environ | {"MINARI_DATASETS_PATH": folder})
+            peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
+            print(f"{rows:,} rows: {time.perf_counter() - began:.1f} s, {peak:.2f} GB")
+
+
+if __name__ == "__main__":
+    {"coverage": coverage, "peer": peer, "import": importing}[sys.argv[1]](
+        *(Path(own).absolute() for own in sys.argv[2:])
+    )

@@ -1,0 +1,98 @@
+"""The losses that train a learned actor against its critics."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from jax.lax import stop_gradient
+from jaxtyping import Float
+
+from fractile.agents.context import Context
+from fractile.agents.forward import Pass
+from fractile.agents.selectors import LearnedActor
+from fractile.maths.action_distribution import ActionDistribution, Vectors
+from fractile.maths.loss import Loss
+from fractile.maths.schedules import is_on
+from fractile.networks.critics import ActionAsInput
+
+_CHOICE_ENTROPY = 0.25  # The target entropy of a categorical component, as a share of its maximum.
+_MOST_ALTERNATIVES = 4  # For each state. Each costs a forward pass of the critics.
+
+
+@dataclass(frozen=True)
+class ActorObjective:
+    """Raises the critics' score of a learned actor's samples, and tunes its temperature (Haarnoja et al. 2018).
+
+    Cloning keeps the actor within the support of a dataset's behaviour, or without a model of it near the logged
+    actions (Fujimoto and Gu 2021). Its weight follows the values' spread, which an offset in the rewards leaves alone.
+    """
+
+    share: float  # The share of each batch that the actor trains on.
+    entropy: float  # The target for each ordered component.
+    by_lowest: bool  # Take the minimum over critics, as SAC does, in place of the mean.
+    cloning: float = 0.0
+
+    def __call__(self, context: Context) -> dict[str, Loss]:
+        online, rows = context.online, math.ceil(self.share * len(context.batch.action))
+        actor = online.network.selector
+        assert isinstance(actor, LearnedActor)
+        action, log_prob = actor.draw(distribution := actor.distribution(online, rows), online.key("action"), rows)
+        score = self._score(online, action)
+        surplus = stop_gradient(-log_prob - self._target_entropy(distribution))
+        log_temperature = actor.log_temperature
+        losses = {
+            "actor": Loss(actor.temperature * log_prob - score),
+            "entropy": Loss(surplus**2 / 2 + surplus * (log_temperature - stop_gradient(log_temperature))),
+        }
+        if distribution.logits is not None:
+            losses["choices"] = self._choice_loss(
+                online, distribution, *stop_gradient((action, score)), actor.temperature
+            )
+        if is_on(self.cloning):
+            distance = _distance_from_logs(context, distribution, rows)
+            losses["cloning"] = Loss(distance, self.cloning * stop_gradient(jnp.maximum(score.std(), 1)))
+        return losses
+
+    def _score(self, online: Pass, action: Vectors) -> Float[Array, " batch"]:
+        critic = online.network.critic
+        assert isinstance(critic, ActionAsInput)
+        scores = jnp.concatenate([member.scores() for member in critic.frozen_at(online, action)], axis=1)
+        return online.transform.compressed(scores.min(axis=1) if self.by_lowest else scores.mean(axis=1))
+
+    def _choice_loss(
+        self, online: Pass, distribution: ActionDistribution, action: Vectors, score: Array, temperature: Array
+    ) -> Loss:
+        """Fits the log-odds of two values of a component to the gap in their scores over the temperature.
+
+        That is the soft-optimal policy. It asks the critics only about real actions, where a straight-through gradient
+        would read their slope between one-hot inputs, which nothing has trained.
+        """
+        count = min(len(distribution.actions.choices), _MOST_ALTERNATIVES)
+        others = distribution.alternatives(action, online.key("alternatives"), count)
+        scores = jax.vmap(partial(self._score, online))(others.action)
+        gaps = stop_gradient(scores - score[None])
+        losses = optax.sigmoid_binary_cross_entropy(others.log_odds, jax.nn.sigmoid(gaps / temperature))
+        weights = others.exists * (jnp.abs(gaps) + temperature)  # The regret of a wrong order.
+        return Loss(len(distribution.actions.choices) * jnp.mean(weights * losses, axis=0))
+
+    def _target_entropy(self, distribution: ActionDistribution) -> Array | float:
+        target = self.entropy * len(distribution.actions.ordered)
+        if distribution.logits is None:
+            return target
+        return target + _CHOICE_ENTROPY * jnp.log(jnp.sum(distribution.log_probs > -np.inf, axis=2)).sum(axis=1)
+
+
+def _distance_from_logs(context: Context, distribution: ActionDistribution, rows: int) -> Array:
+    online, actions, logged = context.online, distribution.actions, context.batch.action[:rows]
+    if online.network.behaviour is not None:  # Categorical components are masked to the support instead.
+        return online.network.behaviour.distance_from_support(online.features[:rows], distribution.mode())
+    distances = [actions.ordered_of(distribution.mode() - logged) ** 2]
+    if distribution.logits is not None:
+        is_logged = actions.by_choice(actions.one_hot(logged, jnp), False, jnp)
+        distances.append(1 - jnp.sum(is_logged * jnp.exp(distribution.log_probs), axis=2))
+    return jnp.concatenate(distances, axis=1)
