@@ -7,9 +7,10 @@ import sys
 import tomllib
 
 import gymnasium
+import jax
 import numpy as np
 import pytest
-from fixtures.make_runs import OWN, RUNS, RUNS_OF_FORMAT_2, outputs
+from fixtures.make_runs import OWN, RUNS, RUNS_OF_FORMAT_2, import_tables, outputs
 from hardy import FIXTURES, copy_of, log_without_timings, stored_arrays
 
 import fractile
@@ -18,6 +19,7 @@ from fractile.config.presets.resolve import fresh_settings
 from fractile.config.settings.files import settings_text
 from fractile.config.settings.flat import Settings
 from fractile.errors import FractileWarning
+from fractile.offline.datasets.dataset import Dataset
 from fractile.training.storage.folder import RunFolder
 
 KNOWN = json.loads((FIXTURES / "outputs.json").read_text())
@@ -72,8 +74,25 @@ def test_a_run_of_format_2_gives_the_outputs_that_it_gave_and_extends(name, tmp_
         assert found.pop("action") == known["action"]
     for key in found:
         np.testing.assert_allclose(found[key], known[key], rtol=1e-3, atol=1e-3)
-    run = fractile.train(out=copy_of(stored / name, tmp_path), steps=52, forecast_steps=0)
+    run = fractile.train(RUNS_OF_FORMAT_2[name][0], out=copy_of(stored / name, tmp_path), steps=52, forecast_steps=0)
     assert (run.steps, run.policy.calibration) == (52, None)
+
+
+@pytest.mark.parametrize(("format", "name"), [(1, "fixture-v0"), (1, "amounts-v0"), (2, "roles-v0")])
+def test_a_stored_dataset_holds_what_a_new_import_of_its_table_does(format, name, tmp_path, monkeypatch):
+    def content(folder):
+        monkeypatch.setenv("MINARI_DATASETS_PATH", str(folder))
+        task = (dataset := Dataset(name)).task(())
+        episodes = [episode.rewards for episode in pytest.importorskip("minari").load_dataset(name)]
+        return task, jax.tree.leaves((list(dataset.vector_steps(task)), dataset.table.context, episodes))
+
+    task, arrays = content(copy_of(FIXTURES.with_name(f"format-{format}") / "datasets", tmp_path))
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "new"))
+    import_tables()
+    new_task, new_arrays = content(tmp_path / "new")
+    assert task == new_task
+    for stored, new in zip(arrays, new_arrays, strict=True):
+        np.testing.assert_array_equal(stored, new)
 
 
 def test_a_stored_run_with_continuous_actions_gets_a_fitted_forecaster_when_it_is_extended(tmp_path):

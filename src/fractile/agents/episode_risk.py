@@ -59,7 +59,7 @@ class UtilityDifference:
         for critic in critics:
             expected, outputs = critic.expected_utility, chosen(critic.utility_outputs, index)
             error = stop_gradient(chosen(expected, index) - target)
-            best = best_score(expected, batch.mask) if expected.shape[1] > 1 else expected[:, 0]
+            best = best_score(expected, network.actions.axis_mask(batch.mask))
             # Apply the error to the logits, as in logistic regression. Through the link its gradient would vanish.
             losses = error**2 / 2 + error * (outputs - stop_gradient(outputs))
             total += stop_gradient(utility.importance(best)) * losses

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from fractile.agents.forward import Pass
-from fractile.agents.selectors import LearnedActor
+from fractile.agents.learned_actor import LearnedActor
 from fractile.maths.choice import greedy, information_ratio
 from fractile.maths.randomness import held, normal, uniform
 from fractile.maths.schedules import Count, Linear

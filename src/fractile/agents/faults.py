@@ -48,10 +48,8 @@ class Fault(NamedTuple):
 
     def checked(self, step: Array, task: Task, vector_step: VectorStep) -> "Fault":
         """Records the first invalid reward, observation or mask in a vector step."""
-        fault, moved = (
-            self.noted(step, reward=~jnp.all(jnp.isfinite(vector_step.reward))),
-            jnp.tile(vector_step.stepped | vector_step.restarted, 2),
-        )
+        fault = self.noted(step, reward=~jnp.all(jnp.isfinite(vector_step.reward)))
+        moved = jnp.tile(vector_step.stepped | vector_step.restarted, 2)
         if vector_step.misfit is not None:
             fault = fault.noted(step, mask_values=vector_step.misfit.min() < 0)
             fault = fault.noted(step, vector_step.misfit.max() - 1, misfit=vector_step.misfit.max() > 0)
@@ -59,12 +57,8 @@ class Fault(NamedTuple):
             if (invalid := leaf.is_invalid(jnp.concatenate(frames), jnp)) is not None:
                 fault = fault.noted(step, index, observation=jnp.any(invalid & moved))
         if task.masked:
-            fault = fault.noted(
-                step,
-                mask=jnp.any(
-                    ~vector_step.mask.any(axis=1) & (vector_step.restarted | (vector_step.stepped & ~vector_step.ended))
-                ),
-            )
+            acts = vector_step.restarted | (vector_step.stepped & ~vector_step.ended)
+            fault = fault.noted(step, mask=jnp.any(acts & ~vector_step.mask.any(axis=1)))
         return fault
 
     def check(self, task: Task) -> None:

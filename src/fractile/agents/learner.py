@@ -86,10 +86,8 @@ class Learner:
         def objective(weights: Weights) -> tuple[Array, tuple[Array, Atoms, Array, tuple[Array | None, ...]]]:
             trial = self._with_weights(state, weights)
             context = self.context(trial, batch, clock, other)
-            losses, of_hooks = (
-                self.losses(trial, context),
-                tuple(own() if own else None for own in context._hook_results),
-            )
+            losses = self.losses(trial, context)
+            of_hooks = tuple(own() if own else None for own in context._hook_results)
             return losses.total, (context.online.features, context.target_atoms, losses.priorities, of_hooks)
 
         differentiated = jax.value_and_grad(objective, has_aux=True)

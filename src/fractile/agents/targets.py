@@ -13,6 +13,7 @@ from fractile.maths.atoms import Atoms, backup, chosen
 from fractile.maths.choice import soft_policy
 from fractile.maths.truncation import truncated
 from fractile.replay.readers import Batch
+from fractile.spaces.actions import ActionSpace
 
 
 class Target(abc.ABC):
@@ -66,15 +67,15 @@ class Sarsa(Target):
 
     needs_next_action: ClassVar[bool] = True
 
-    unknown: int  # What stands for no action.
+    actions: ActionSpace
     equal_weights: bool = False
 
     def __call__(self, context: Context) -> Atoms:
-        taken = jnp.maximum(context.batch.next_action, self.unknown + 1)
+        taken = self.actions.known(context.batch.next_action, jnp)
         return context.backup(_weighted(context.target_next.atoms_of(taken, "target"), self.equal_weights))
 
     def usable(self, batch: Batch) -> Bool[Array, " batch"]:
-        is_known = batch.next_action.reshape(len(batch.discount), -1)[:, 0] != self.unknown
+        is_known = batch.next_action.reshape(len(batch.discount), -1)[:, 0] != self.actions.unknown
         return is_known | (batch.discount == 0)
 
 

@@ -78,11 +78,8 @@ def run(arguments: argparse.Namespace) -> None:
         print("Quantiles of these returns:", _by_level(_LEVELS, result.quantiles(_LEVELS)))
         print("CVaR, the mean of the worst:", _by_level(_CVAR_LEVELS, map(result.cvar, _CVAR_LEVELS)))
         if result.objective:
-            print(
-                "Its objective, {}: {:.6g}, with a 95% interval of {:.6g} to {:.6g}".format(
-                    policy.episode_risk, *result.objective
-                )
-            )
+            value, low, high = result.objective
+            print(f"Its objective, {policy.episode_risk}: {value:.6g}, with a 95% interval of {low:.6g} to {high:.6g}")
     for key, mean in result.info_means().items():
         print(f"Mean {printable(key)}: {mean:.6g}")
     _print_first_choice(policy, protocol.risk, result._first)

@@ -75,12 +75,8 @@ class GymVectorEnv(GymEnvs):
         restarted = ended
         if ended.any():
             last = info.get("final_info", info) if self._mode == AutoresetMode.SAME_STEP else info
-            infos = ending_figures(
-                [
-                    self._reader.figures(self._of_env(last, env_index)) if end else None
-                    for env_index, end in enumerate(ended)
-                ]
-            )
+            own = [self._reader.figures(self._of_env(last, index)) if end else None for index, end in enumerate(ended)]
+            infos = ending_figures(own)
         if self._mode == AutoresetMode.NEXT_STEP:
             restarted, self._awaiting_reset = self._awaiting_reset, ended
             if not getattr(self.env.unwrapped, "shared_memory", True):

@@ -88,10 +88,8 @@ class JaxVectorEnv(VectorEnv):
         self._reset, self._step = envs.compiled_reset, envs.compiled_step
 
     def reset(self, seed_of: SeedOf) -> VectorStep:
-        self._seeds, self._counter = (
-            np.array([seed_of(env_index, 0) for env_index in range(self.num_envs)], np.uint32),
-            0,
-        )
+        self._seeds = np.array([seed_of(env_index, 0) for env_index in range(self.num_envs)], np.uint32)
+        self._counter = 0
         self._states, step = self._reset(self._seeds, np.int32(0))
         return jax.tree.map(np.asarray, step)
 

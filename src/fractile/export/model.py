@@ -85,11 +85,8 @@ def action_ports(actions: FactoredActions) -> list[Port]:
 def answers(policy: PolicyRecord, risk: Risk, levels: Sequence[float], arrays: Arrays, given: Any) -> dict[str, Any]:
     """A batch's outputs, with each discrete action as its number."""
     (params, forecaster), (stacks, mask, carried), functions = arrays, given, policy.functions
-    legal = (
-        policy.task.legal(tuple(stack[:, -1] for stack in stacks), mask, (len(stacks[0]),), jnp)
-        if mask is None
-        else mask
-    )
+    newest = tuple(stack[:, -1] for stack in stacks)
+    legal = policy.task.legal(newest, None, (len(stacks[0]),), jnp) if mask is None else mask
     seen, next_state, action = functions.actor_with(risk).act_on_stacks(params, stacks, legal, *carried[::-1])
     found = {
         "action": action,

@@ -92,11 +92,8 @@ class Correction(eqx.Module):
         width, knots = self.width(quantiles), self.log_widths[None, :]
         passed = xp.clip((xp.log(width) - knots[:, :-1]) / (knots[:, 1:] - knots[:, :-1]), 0, 1)
         shifts = self.shifts[:1] + passed @ (self.shifts[1:] - self.shifts[:-1])
-        return (
-            quantiles
-            + width * shifts
-            + (self.resolution + _SLACK * width) * (_NORMAL / (_NORMAL[HIGH] - _NORMAL[LOW]))[None, :]
-        )
+        floor = (self.resolution + _SLACK * width) * (_NORMAL / (_NORMAL[HIGH] - _NORMAL[LOW]))[None, :]
+        return quantiles + width * shifts + floor
 
 
 class ReturnModel(eqx.Module):

@@ -28,13 +28,8 @@ def _bins_between(first: int, last: int) -> Float[np.ndarray, "bin bin"]:
     return ((first <= places) & (places <= last) & (np.arange(_BINS) > 0)[:, None]).astype(np.float32)
 
 
-_WINDOWS = np.concatenate(
-    [
-        _bins_between(*span)
-        for span in ((1 - _GAP_BINS, 0), (1, _GAP_BINS), (_GAP_BINS + 1, _REACH_BINS), (_REACH_BINS + 1, _BINS))
-    ],
-    axis=1,
-)
+_SPANS = (1 - _GAP_BINS, 0), (1, _GAP_BINS), (_GAP_BINS + 1, _REACH_BINS), (_REACH_BINS + 1, _BINS)
+_WINDOWS = np.hstack([_bins_between(*span) for span in _SPANS])
 
 
 class RewardScale(eqx.Module):

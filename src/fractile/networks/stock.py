@@ -36,12 +36,8 @@ class Recent(eqx.Module):
 
     def with_first(self, batch: Any, wanted: Bool[Array, " batch"]) -> "Recent":
         def added(rows: Array, offered: Array) -> Array:
-            place = self.count % len(rows)
-            return (
-                jnp.asarray(rows)
-                .at[place]
-                .set(jnp.where(wanted.any(), offered[wanted.argmax()], jnp.asarray(rows)[place]))
-            )
+            place, rows = self.count % len(rows), jnp.asarray(rows)
+            return rows.at[place].set(jnp.where(wanted.any(), offered[wanted.argmax()], rows[place]))
 
         return Recent(jax.tree.map(added, self.rows, batch), self.count + wanted.any())
 

@@ -17,7 +17,7 @@ from fractile.policies.record import PolicyRecord
 from fractile.spaces.task import Task
 from fractile.system.outputs import replacing
 
-FORMAT = 2  # The same version as a run folder's.
+FORMAT = 2  # The version of policy files and of run folders.
 _KEY, _WRAPPERS = "fractile", "wrappers."
 
 Arrays = dict[str, np.ndarray]
@@ -47,6 +47,11 @@ def write_policy(policy: PolicyRecord, path: Path) -> None:
         file.write(safetensors.numpy.save(arrays, {_KEY: json.dumps(facts | {"crc32": _checksum(facts, arrays)})}))
 
 
+def check_format(path: Path, version: int) -> None:
+    if version > FORMAT:
+        raise FractileError(f"{path} has format {version}, and this fractile reads up to {FORMAT}. Upgrade it.")
+
+
 def is_policy_file(path: Path) -> bool:
     try:
         with safetensors.safe_open(path, "numpy") as file:
@@ -59,10 +64,7 @@ def read_policy(path: Path) -> PolicyFile:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             facts, arrays = json.loads(file.metadata()[_KEY]), {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if facts["format"] > FORMAT:
-            raise FractileError(
-                f"{path} has format {facts['format']}, and this fractile reads up to {FORMAT}. Upgrade it."
-            )
+        check_format(path, facts["format"])
         if facts.pop("crc32") != _checksum(facts, arrays):
             raise ValueError("its checksum is not the one recorded")
         settings, task = Settings.from_flat(cleaned(tomllib.loads(facts["settings"]))), Task.from_json(facts["task"])

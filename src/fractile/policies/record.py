@@ -13,7 +13,7 @@ from jaxtyping import Float
 
 from fractile.agents.actor import EpisodeState
 from fractile.agents.forward import Pass
-from fractile.agents.selectors import LearnedActor
+from fractile.agents.learned_actor import LearnedActor
 from fractile.config.building.layers import kappa_schedule
 from fractile.config.building.learners import build_actor
 from fractile.config.building.own_parts import Parts, reaches

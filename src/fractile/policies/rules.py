@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from jaxtyping import Bool
 
 from fractile.errors import FractileError, import_users_module, printable, suggestion
 from fractile.policies.actor import PolicyActor
+from fractile.spaces.actions import Mask
 from fractile.spaces.allowed import key_of
 from fractile.spaces.discrete_actions import DiscreteActions
 from fractile.spaces.factored_actions import FactoredActions
@@ -16,8 +16,6 @@ from fractile.spaces.observations import KeyPath, Leaf
 from fractile.spaces.rows import FLAG_WORDS, MISSING_LABEL, folded, label_of
 from fractile.spaces.task import Task
 from fractile.timestep import Action, Leaves
-
-Mask = Bool[np.ndarray, "batch action"] | None
 
 
 class Rule:

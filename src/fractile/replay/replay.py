@@ -54,10 +54,8 @@ class Replay:
             ring.slot(position + ring.stacking.size - 1)
             for position in (before.position + step.stepped, cursor.position)
         ]
-        slots, is_new = (
-            jnp.concatenate([ring.slot(before.position), *lost]),
-            jnp.pad(step.stepped, (0, 2 * ring.num_envs)),
-        )
+        slots = jnp.concatenate([ring.slot(before.position), *lost])
+        is_new = jnp.pad(step.stepped, (0, 2 * ring.num_envs))
         return ReplayState(columns, cursor, self.sampler.written(state.sampler, slots, is_new))
 
     def sample(self, state: ReplayState, key: Array, count: int, elapsed_steps: Count) -> tuple[Slots, Weights]:

@@ -101,6 +101,10 @@ class ActionSpace(abc.ABC):
         """Whether a mask allows one action."""
         return mask is None or bool(np.all(self.validated(np.array([number]), mask[None], 1) > self.unknown))
 
+    def known(self, numbers: Action, xp: Any = np) -> Action:
+        """The same actions, with a real one in place of `unknown`."""
+        return xp.maximum(numbers, self.unknown + 1)
+
     def axis_mask(self, mask: Mask) -> Mask:
         """The mask for the action axis, where that lists all actions."""
         return mask if self.is_enumerated else None

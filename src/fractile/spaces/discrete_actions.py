@@ -39,13 +39,8 @@ class DiscreteActions(ActionSpace):
         if isinstance(space, spaces.Tuple | spaces.Dict) and len(space):
             own = [cls.of(child) for child in (space.values() if isinstance(space, spaces.Dict) else space)]
             counts, firsts = sum((part.sizes for part in own), ()), sum((part.starts for part in own), ())
-            return cls(
-                (len(counts),),
-                counts,
-                firsts,
-                "int64",
-                dict(zip(space, own)) if isinstance(space, spaces.Dict) else own,
-            )
+            parts = dict(zip(space, own)) if isinstance(space, spaces.Dict) else own
+            return cls((len(counts),), counts, firsts, "int64", parts)
         starts, highest = (np.asarray(end, np.int64) for end in bounds_of(space))
         sizes = np.asarray(highest - starts + 1)
         return cls(sizes.shape, tuple(sizes.ravel().tolist()), tuple(starts.ravel().tolist()), str(space.dtype))
@@ -177,12 +172,8 @@ class DiscreteActions(ActionSpace):
         if not isinstance(mask, tuple | list) or not mask or np.ndim(mask[0]) != len(batch) + 1:
             return []
         parts = [mask_flags(part, xp) for part in mask]
-        if (
-            isinstance(mask, tuple)
-            or batch
-            or len(self.sizes) > 2
-            or [part.shape for part in parts] != [self.sizes[1:]] * self.sizes[0]
-        ):
+        is_table = [part.shape for part in parts] == [self.sizes[1:]] * self.sizes[0]
+        if isinstance(mask, tuple) or batch or len(self.sizes) > 2 or not is_table:
             return parts
         if self.sizes != (2, 2):  # The rows of a table, with a flag for each action.
             return []
@@ -200,13 +191,8 @@ class DiscreteActions(ActionSpace):
         nested, start = [], 0
         for part in self.parts.values() if isinstance(self.parts, dict) else self.parts:
             own = components[..., start : (start := start + len(part.sizes))]
-            nested.append(
-                part._nested(
-                    own.reshape(own.shape[:-1] + part.shape).astype(
-                        part.dtype if isinstance(own, np.ndarray) else own.dtype
-                    )[()]
-                )
-            )
+            dtype = part.dtype if isinstance(own, np.ndarray) else own.dtype
+            nested.append(part._nested(own.reshape(own.shape[:-1] + part.shape).astype(dtype)[()]))
         return dict(zip(self.parts, nested)) if isinstance(self.parts, dict) else tuple(nested)
 
     def _components(self, actions: Any, count: int) -> np.ndarray:

@@ -337,9 +337,8 @@ def bounds_of(space: spaces.Space[Any]) -> tuple[Any, Any]:
     if isinstance(space, spaces.Box):
         return space.low, space.high
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        return space.start, space.start + (space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(
-            int
-        ) - 1
+        sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        return space.start, space.start + sizes.astype(int) - 1
     if isinstance(space, spaces.MultiBinary):
         return np.zeros(space.shape, int), np.ones(space.shape, int)
     raise FractileError(

@@ -187,11 +187,9 @@ class ObservationSpec:
 
     def packed(self, arrays: Sequence[Any], xp: Any = np) -> Leaves:
         """The leaves, from one array for each of `named`."""
-        return (
-            (xp.stack([array.astype("float32") for array in arrays], axis=-1),)
-            if self.leaves[0].columns
-            else (*arrays,)
-        )
+        if not self.leaves[0].columns:
+            return tuple(arrays)
+        return (xp.stack([array.astype("float32") for array in arrays], axis=-1),)
 
     def unpacked(self, obs: Leaves) -> Leaves:
         if not (columns := self.leaves[0].columns):

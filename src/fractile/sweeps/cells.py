@@ -51,11 +51,8 @@ def train(cells: list[Cell], progress_files: ProgressFiles, lock_wait_seconds: f
     with _noted_warnings() as noted, contextlib.ExitStack() as stack:
         for cell in cells:
             try:
-                trainers[cell.name] = launch(
-                    replace(_request(cell, progress_files), lock_wait_seconds=lock_wait_seconds),
-                    reporters[cell.name],
-                    stack,
-                )
+                request = replace(_request(cell, progress_files), lock_wait_seconds=lock_wait_seconds)
+                trainers[cell.name] = launch(request, reporters[cell.name], stack)
             except Exception as error:
                 errors[cell.name] = error
         try:

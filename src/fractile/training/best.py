@@ -24,6 +24,9 @@ class Best:
     episodes: int = 0  # The further episodes behind `score`. 0: it is still the logged score.
     max_steps: int = 0  # The step limit of those episodes.
 
+    def to_json(self) -> dict[str, float]:
+        return {"step": self.policy.step, "return": self.score, "episodes": self.episodes, "max_steps": self.max_steps}
+
 
 def better_of(
     holder: Best | None,

@@ -174,11 +174,8 @@ def _evaluator(plan: Plan, eval_env: Any, stack: contextlib.ExitStack) -> Evalua
     run = plan.settings.run
     source = plan.source
     if eval_env is not None:
-        source = stack.enter_context(
-            contextlib.closing(
-                open_source(eval_env, {}, run.wrappers if isinstance(eval_env, str) else (), not run.workers)
-            )
-        )
+        wrappers = run.wrappers if isinstance(eval_env, str) else ()
+        source = stack.enter_context(contextlib.closing(open_source(eval_env, {}, wrappers, not run.workers)))
         plan.agent.task.check_fits(source.task(run), "the environment in training", "eval_env")
     shared = source.lone is not None and source.lone is plan.source.lone and not run.dataset
     check_can_stop(run, periodic=not shared)

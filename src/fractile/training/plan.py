@@ -23,7 +23,8 @@ from fractile.envs.sources import JaxSource, open_source, stored_env, stored_wra
 from fractile.errors import FractileError, warn
 from fractile.offline.datasets.dataset import Dataset
 from fractile.spaces.task import Task
-from fractile.training import dataset_settings, memory_budget
+from fractile.training import dataset_settings
+from fractile.training.memory_budget import check_replay_fits, replay_bytes, room_for_replay
 from fractile.training.request import Request
 from fractile.training.storage.folder import RunFolder
 
@@ -75,13 +76,11 @@ def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
             preset_settings(name)
 
     dataset = Dataset(given["dataset"]) if given.get("dataset") else None
-    opened = (
-        NoEnvironment(lambda run: dataset.task(run.ignore_obs))
-        if dataset and request.env is None
-        else open_source(
-            request.env, given.get("env_kwargs", {}), given.get("wrappers", ()), _needs_copies(given, request)
-        )
-    )
+    if dataset and request.env is None:
+        opened: Source = NoEnvironment(lambda run: dataset.task(run.ignore_obs))
+    else:
+        kwargs, wrappers = given.get("env_kwargs", {}), given.get("wrappers", ())
+        opened = open_source(request.env, kwargs, wrappers, _needs_copies(given, request))
     source = stack.enter_context(contextlib.closing(opened))
     task = None if source.game else source.task(RunSettings(ignore_obs=given.get("ignore_obs", ())))
     kind = source.game if task is None else kind_of(task, given.get("channels", "auto"))
@@ -102,24 +101,19 @@ def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
     capacities = [name for name in ("replay_capacity", "passive_replay_capacity") if name in given]
     if dataset:
         dataset.check_fits(agent.task)
-        memory_budget.check_replay_fits(
-            agent, settings, f"It must hold all of {dataset.name}. Use a smaller one, or more memory."
-        )
+        check_replay_fits(agent, settings, f"It must hold all of {dataset.name}. Use a smaller one, or more memory.")
         if dataset.has_masks and not agent.task.masked and settings.run.eval_episodes:
             warn(f"The masks of {dataset.name} limit the targets. Evaluation has none, like the environment.")
         resolved = resolved.amended(dataset_settings.from_content(settings, given, dataset), given)
         agent = build(
             settings := resolved.settings, task=replace(agent.task, masked=agent.task.masked or dataset.has_masks)
         )
-    elif (
-        not capacities
-        and (share := memory_budget.room_for_replay(agent, settings) / memory_budget.replay_bytes(agent)) < 1
-    ):
+    elif not capacities and (share := room_for_replay(agent, settings) / replay_bytes(agent)) < 1:
         capacity = max(1, int(0.8 * share * settings.learners["active"].replay_capacity))
         warn(f"The recipe's replay does not fit in memory, so replay_capacity is {capacity:,}.")
         resolved = resolved.amended(Layers.of({"replay_capacity": capacity}, "no more fits in memory"), given)
         agent = build(settings := resolved.settings)
-    memory_budget.check_replay_fits(agent, settings, f"Lower {' or '.join(capacities) or 'replay_capacity'}.")
+    check_replay_fits(agent, settings, f"Lower {' or '.join(capacities) or 'replay_capacity'}.")
     _warn_of_waste(agent, settings.run)
     reasons = resolved.reasons | ({"agent": _FACTORED} if is_factored and "agent" not in request.given else {})
     return Plan(settings, agent, source, dataset, recipe_note(kind, settings, given), reasons)
@@ -141,7 +135,7 @@ def _resumed(request: Request, folder: RunFolder, stack: contextlib.ExitStack) -
     if replace(found, masked=task.masked) != task:
         raise FractileError(f"The environment's types have changed since {folder.path} began. Undo that.")
     agent = build_agent(settings, task, request.parts)
-    memory_budget.check_replay_fits(agent, settings, "The run's replay_capacity needs a machine with more memory.")
+    check_replay_fits(agent, settings, "The run's replay_capacity needs a machine with more memory.")
     stored = {name: "given" if name in request.given else f"stored in {folder.path}" for name in settings.flat()}
     return Plan(settings, agent, source, reasons=stored)
 

@@ -166,15 +166,7 @@ class Trainer:
         ):
             with self._explaining_divergence():
                 raise fault_error("diverged", self.loop.steps)
-        status.best = {
-            name: {
-                "step": best.policy.step,
-                "return": best.score,
-                "episodes": best.episodes,
-                "max_steps": best.max_steps,
-            }
-            for name, best in self._best.items()
-        }
+        status.best = {name: best.to_json() for name, best in self._best.items()}
         status.step, status.elapsed_seconds = self.loop.steps, time.monotonic() - self._began
         with self.folder.writing(status.step):
             status.log_bytes = self._logs.synced_lengths()

@@ -9,8 +9,9 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from fractile.agents.learned_actor import LearnedActor
 from fractile.agents.own_parts import OwnSelector
-from fractile.agents.selectors import Greedy, LearnedActor, Selector
+from fractile.agents.selectors import Greedy, Selector
 from fractile.config.building.action_spaces import takes_action_as_input
 from fractile.config.building.layers import any_head, branch, dense_layers
 from fractile.config.building.own_parts import Parts

@@ -9,11 +9,11 @@ import optax
 from fractile.agents.actor import Actor
 from fractile.agents.episode_risk import StockAugmentation
 from fractile.agents.exploration import ActorNoise, EpsilonGreedy, Exploration, InformationDirected
+from fractile.agents.learned_actor import LearnedActor
 from fractile.agents.learner import Learner
 from fractile.agents.optimizers import Optimizer
 from fractile.agents.own_parts import OwnExploration, OwnTarget, OwnTargetUpdate
 from fractile.agents.recurrence import Recurrence
-from fractile.agents.selectors import LearnedActor
 from fractile.agents.target_updates import Periodic, Polyak, TargetUpdate
 from fractile.agents.targets import Bootstrap, MonteCarlo, Munchausen, Sarsa, Target
 from fractile.config.building.layers import rate_share
@@ -130,7 +130,7 @@ def _target(settings: LearnerSettings, network: Network) -> Target:
         constants = settings.munchausen_temperature, settings.munchausen_scale, settings.munchausen_clip
         return Munchausen(*constants, settings.munchausen_mixture or not head.actions_share_probabilities, equal)
     if settings.loss == "sarsa":
-        return Sarsa(network.actions.unknown, equal)
+        return Sarsa(network.actions, equal)
     if settings.loss == "mc_return":
         return MonteCarlo()
     selects, evaluates = (settings.loss in (loss, "double_q_pv") for loss in ("double_q_p", "double_q_v"))

@@ -64,12 +64,8 @@ def _network(settings: LearnerSettings, encoder: Encoder, task: Task, parts: Par
     stock = None
     if utility := _UTILITIES.get(parse_episode_risk(settings.episode_risk).name):
         stacks = tuple(jax.ShapeDtypeStruct((encoder.frames, *leaf.shape), leaf.dtype) for leaf in encoder.spec.leaves)
-        stock = Stock.empty(
-            stacks,
-            jax.ShapeDtypeStruct((actions.mask_size,), bool) if task.masked else None,
-            settings.gamma,
-            utility.exact_share,
-        )
+        mask = jax.ShapeDtypeStruct((actions.mask_size,), bool) if task.masked else None
+        stock = Stock.empty(stacks, mask, settings.gamma, utility.exact_share)
     remembers = "core" in parts or settings.memory != "none"
     if stock and not remembers:
         shapes[VECTOR] = (sum(shapes.get(VECTOR, ())) + stock.input_count,)
@@ -132,10 +128,8 @@ def _behaviour(
     if isinstance(actions, FactoredActions):
         log_std = np.zeros(len(actions.ordered), np.float32)
         return FactoredBehaviour(*model(settings.hidden, 2 * len(log_std) + actions.mask_size), actions, log_std)
-    coverage, ranges = (
-        Coverage.empty(features, settings.replay_capacity),
-        ActionRanges.unbounded(encoder, actions.count),
-    )
+    coverage = Coverage.empty(features, settings.replay_capacity)
+    ranges = ActionRanges.unbounded(encoder, actions.count)
     return DiscreteBehaviour(*model(settings.hidden[-1:], actions.count), coverage, ranges)
 
 
@@ -197,12 +191,9 @@ def _image_stack(
     widths = list(zip((shape[2], *filters), filters))
     layer = partial(Convolution, initializer=initializer, precision=settings.precision)
     if kind == "impala":
+        residual = partial(layer, spectral_norm=settings.spectral_norm)
         stages = tuple(
-            (
-                layer(inputs, outputs, 3),
-                *(layer(outputs, outputs, 3, spectral_norm=settings.spectral_norm) for _ in range(4)),
-            )
-            for inputs, outputs in widths
+            (layer(before, width, 3), *(residual(width, width, 3) for _ in range(4))) for before, width in widths
         )
         return ImpalaStack(stages, settings.impala_pool)
     kernels = [_NATURE_KERNELS[min(stage, 2) if kind == "nature" else 2] for stage in range(len(widths))]

@@ -10,9 +10,8 @@ import equinox as eqx
 import jax
 
 from fractile.agents.actor import Actor
-from fractile.agents.actor_objective import ActorObjective
 from fractile.agents.episode_risk import UtilityDifference
-from fractile.agents.selectors import LearnedActor
+from fractile.agents.learned_actor import ActorObjective, LearnedActor
 from fractile.agents.targets import Bootstrap, Target
 from fractile.agents.terms import (
     Conservative,

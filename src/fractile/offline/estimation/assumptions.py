@@ -40,10 +40,8 @@ def corrected_fit(logs: Logs) -> tuple[Fit, list[str]]:
             break
         fit, corrections = doubly_robust(logs), [*corrections, correction]
     if roughness := _roughness(fit):
-        fit, corrections = (
-            fit._replace(extra_variance=fit.extra_variance + roughness**2),
-            [*corrections, ADDED_VARIANCE],
-        )
+        fit = fit._replace(extra_variance=fit.extra_variance + roughness**2)
+        corrections = [*corrections, ADDED_VARIANCE]
     return fit, list(dict.fromkeys(corrections))
 
 

@@ -35,11 +35,8 @@ class Mean(NamedTuple):
 
     def minus(self, other: "Mean", apart: float) -> "Mean":
         """A paired difference. The extra variances cancel, except in the share `apart` where the two differ."""
-        return Mean(
-            self.value - other.value,
-            self.influence - other.influence,
-            apart * (self.extra_variance + other.extra_variance),
-        )
+        extra_variance = apart * (self.extra_variance + other.extra_variance)
+        return Mean(self.value - other.value, self.influence - other.influence, extra_variance)
 
     def error(self, cluster: Int[np.ndarray, " episode"]) -> float:
         return math.sqrt(np.sum(np.bincount(cluster, self.influence) ** 2) + self.extra_variance)

@@ -59,10 +59,8 @@ def _groups(leaf: Leaf, values: np.ndarray) -> Iterator[tuple[str, Bool[np.ndarr
         if leaf.kind == "category" or len(distinct) <= _MOST_VALUES:
             labels = leaf.labels or (("false", "true") if leaf.kind == "flag" else ())
             for value in distinct[counts >= _LEAST_SHARE * len(column)].tolist():
-                yield (
-                    f"{own} is {printable(labels[int(value)] or 'missing') if labels else f'{value:.6g}'}",
-                    column == value,
-                )
+                text = printable(labels[int(value)] or "missing") if labels else f"{value:.6g}"
+                yield f"{own} is {text}", column == value
         else:
             edges = np.unique(np.quantile(column[~missing], np.linspace(0, 1, _BINS + 1), method="nearest"))
             for low, high in pairwise(edges):

@@ -7,11 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from fractile.offline.datasets.fingerprints import EpisodeFlags, StepFlags
 from fractile.timestep import Action
 
 Rows = Int[np.ndarray, " step"]
-StepFlags = Bool[np.ndarray, " step"]
-EpisodeFlags = Bool[np.ndarray, " episode"]
 
 _NEAR, _NEAR_IN_EACH = 0.6, 1.2  # Bandwidths, in stds of the logged actions: overall, and in any component.
 _FAR_END = 0.9  # As a share of the steps.

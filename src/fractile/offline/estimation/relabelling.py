@@ -25,17 +25,15 @@ def policy_actions(
     num_envs = min(_ENVS, max_num_envs(rows))
     firsts = np.unique(starts[np.searchsorted(starts, np.arange(num_envs) * count / num_envs, "right") - 1])
     lasts = np.append(firsts[1:], count) - 1
-    playing, describe, found = (
-        Episodes(policy, risk, len(firsts)),
-        jax.jit(lambda *given: _described(policy, *given)),
-        [],
-    )
+    playing = Episodes(policy, risk, len(firsts))
+    describe = jax.jit(lambda *given: _described(policy, *given))
+    found = []
     for offset in range(np.max(lasts - firsts) + 1):
         at, live = np.minimum(firsts + offset, lasts), firsts + offset <= lasts
         shown = VectorStep.showing(rows.obs, rows.mask, rows.restarted, rows.reward)
         action = playing.act(jax.tree.map(lambda array, at=at: array[at], shown))
         results = at, action, describe(policy.params, playing.inputs, policy.task.actions.places(action))
-        playing.played(np.maximum(logged[at], policy.task.actions.unknown + 1))
+        playing.played(policy.task.actions.known(logged[at]))
         found.append([np.asarray(own)[live] for own in results])
     at, chosen, known = (np.concatenate(own) for own in zip(*found))
     order = np.argsort(at)

@@ -120,11 +120,9 @@ class Study:
     def _logged(self) -> Mean:
         """The logs' mean return, with the fit's variance where episodes had to be completed."""
         fit = self._of_logs
-        return (
-            Mean.of(self.logged_returns)
-            if fit is None
-            else Mean.of(fit.terms)._replace(extra_variance=fit.extra_variance)
-        )
+        if fit is None:
+            return Mean.of(self.logged_returns)
+        return Mean.of(fit.terms)._replace(extra_variance=fit.extra_variance)
 
     def _notes(self) -> Iterator[str]:
         logs = self.logs

@@ -35,10 +35,8 @@ def fitted_correction(held_out: HeldOut, resolution: float) -> Correction:
     blank = np.zeros(0, np.float32)
     correction = Correction(blank, blank, np.array(resolution, np.float32))
     width = correction.width(held_out.quantiles)
-    errors, groups = (
-        (held_out.returns[:, None] - held_out.quantiles) / width,
-        _groups(np.ravel(width), held_out.outcome),
-    )
+    errors = (held_out.returns[:, None] - held_out.quantiles) / width
+    groups = _groups(np.ravel(width), held_out.outcome)
     shifts = [_shifts(errors[group], len(set(held_out.outcome[group]))) for group in groups]
     middles = [np.log(width[group[len(group) // 2], 0]) for group in groups]
     places = np.minimum(np.arange(CORRECTION_GROUPS), len(groups) - 1)

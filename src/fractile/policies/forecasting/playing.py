@@ -44,11 +44,9 @@ def play(policy: PolicyRecord, envs: VectorEnv, steps: int, seed: int, pause: Ca
     generator, viewer, made = np.random.default_rng(seed), _Viewer(policy), list[Steps]()
     if policy.statistics:
         envs.adopt(policy.statistics, frozen=True)
-    episodes, age, exploring = (
-        Episodes(policy, policy.risk(), num_envs),
-        np.zeros(num_envs, int),
-        np.zeros(num_envs, bool),
-    )
+    episodes = Episodes(policy, policy.risk(), num_envs)
+    age = np.zeros(num_envs, int)
+    exploring = np.zeros(num_envs, bool)
     ends, ended_steps, resets = 0, 0, True
     for index in range(vector_steps):
         pause()

@@ -81,12 +81,10 @@ class RecordedEnv(VectorEnv):
     picture: Image.Image
 
     def __init__(self, policy: PolicyRecord, vector_env: VectorEnv) -> None:
-        self.task, self.num_envs, self._vector_env, self._camera = (
-            vector_env.task,
-            vector_env.num_envs,
-            vector_env,
-            Camera(policy, vector_env),
-        )
+        self.task = vector_env.task
+        self.num_envs = vector_env.num_envs
+        self._vector_env = vector_env
+        self._camera = Camera(policy, vector_env)
         # The policy sees small grey frames. A twin with the same seed and actions gives the screen in colour.
         self._twin = None
         if isinstance(vector_env, AtariEnvs):

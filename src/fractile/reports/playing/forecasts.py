@@ -73,10 +73,8 @@ class Predictor:
     def state_forecast(self, forecast: Forecast, env_index: int, action: Action, mask: Any) -> StateForecast:
         """Of too many actions, it keeps the one taken and the best legal ones."""
         values, actions = forecast.values[env_index], self._policy.task.actions
-        taken, names = (
-            int(actions.places(action)),
-            [actions.label(action)] if isinstance(actions, FactoredActions) else self._names,
-        )
+        taken = int(actions.places(action))
+        names = [actions.label(action)] if isinstance(actions, FactoredActions) else self._names
         legal = np.ones(len(values), bool) if (mask := actions.axis_mask(mask)) is None else mask[env_index]
         rows = np.sort(
             np.lexsort((-forecast.scores[env_index], ~legal, np.arange(len(values)) != taken))[:MAX_SHOWN_ACTIONS]

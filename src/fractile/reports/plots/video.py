@@ -118,10 +118,8 @@ def _frame_painter(video: Video) -> Callable[[int], Image.Image]:
         counter.set_text(f"return so far {number_text(shown.score)}   step {step:,}")
         for artist in (counter, *chart.show(shown.state_forecast)):
             figure.draw_artist(artist)
-        image, scene = (
-            Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"),
-            Image.open(io.BytesIO(shown.scene)),
-        )
+        image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+        scene = Image.open(io.BytesIO(shown.scene))
         image.paste(scene, ((left - scene.width) // 2, _HEADER_HEIGHT + (body - _MARGIN - scene.height) // 2))
         return image
 

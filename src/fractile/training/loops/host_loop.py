@@ -37,26 +37,18 @@ class PendingSteps(NamedTuple):
     mask: Any
 
     @classmethod
-    def of(cls, vector_steps: Sequence[VectorStep], actions: Sequence[tuple[Actions, Actions]]) -> "PendingSteps":
-        return cls(
-            np.array(
-                [(step.reward, step.stepped, step.terminal, step.ended, step.restarted) for step in vector_steps],
-                np.float32,
-            ),
-            np.array(actions),
-            tuple([np.array(pairs) for pairs in zip(*[zip(step.next_obs, step.obs) for step in vector_steps])]),
-            None if vector_steps[0].mask is None else np.array([(step.next_mask, step.mask) for step in vector_steps]),
-        )
+    def of(cls, steps: Sequence[VectorStep], actions: Sequence[tuple[Actions, Actions]]) -> "PendingSteps":
+        numbers = [(step.reward, step.stepped, step.terminal, step.ended, step.restarted) for step in steps]
+        obs = tuple([np.array(pairs) for pairs in zip(*[zip(step.next_obs, step.obs) for step in steps])])
+        mask = None if steps[0].mask is None else np.array([(step.next_mask, step.mask) for step in steps])
+        return cls(np.array(numbers, np.float32), np.array(actions), obs, mask)
 
     def get(self, index: Array) -> tuple[VectorStep, Action, Action]:
         (reward, *flags), (action, last_action), obs, mask = jax.tree.map(lambda array: array[index], tuple(self))
         stepped, terminal, ended, restarted = (flag != 0 for flag in flags)
         reached, current = (jax.tree.map(lambda pair: pair[side], (obs, mask)) for side in (0, 1))  # noqa: B023
-        return (
-            VectorStep(stepped, reward, terminal, ended, reached[0], reached[1], restarted, *current),
-            action,
-            last_action,
-        )
+        step = VectorStep(stepped, reward, terminal, ended, reached[0], reached[1], restarted, *current)
+        return step, action, last_action
 
 
 class HostLoop(Loop):

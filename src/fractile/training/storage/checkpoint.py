@@ -15,11 +15,10 @@ import safetensors.numpy
 from fractile.errors import FractileError
 from fractile.offline.datasets.fingerprints import Fingerprints
 from fractile.policies.forecaster import PREFIX
+from fractile.policies.policy_file import Arrays
 from fractile.system.durable import sync_folder, write_durably
 from fractile.training.storage.folder import MANIFEST, RunFolder
 from fractile.training.storage.migrations import migrated_arrays
-
-Arrays = dict[str, np.ndarray]
 
 
 @dataclass

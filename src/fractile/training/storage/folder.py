@@ -16,10 +16,10 @@ from fractile.config.settings.files import RENAMED_SINCE_FORMAT_1, read_settings
 from fractile.config.settings.flat import Settings
 from fractile.config.settings.run import usual_forecast_steps
 from fractile.errors import FractileError, Location, users_path
+from fractile.policies.policy_file import FORMAT, check_format
 from fractile.spaces.task import Task
 from fractile.system.durable import sync_folder, write_durably
 
-FORMAT = 2
 MANIFEST = "checkpoint.json"
 _IDENTITY, _CONFIG, _LOCK = "run.json", "config.toml", ".fractile.lock"
 _LEFT_BY_FILE_BROWSERS = {".DS_Store", "Thumbs.db", "desktop.ini"}
@@ -146,10 +146,7 @@ class RunFolder:
     def read_json(self, name: str) -> dict[str, Any]:
         with self.reading(name):
             content = json.loads((self.path / name).read_text("utf-8-sig"))
-            if content["format"] > FORMAT:
-                raise FractileError(
-                    f"{self.path} has format {content['format']}, and this fractile reads up to {FORMAT}. Upgrade it."
-                )
+            check_format(self.path, content["format"])
             return content
 
     @contextlib.contextmanager

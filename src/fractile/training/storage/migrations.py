@@ -9,9 +9,8 @@ import re
 import numpy as np
 
 from fractile.policies.forecaster import PREFIX
+from fractile.policies.policy_file import Arrays
 from fractile.spaces.task import Task
-
-Arrays = dict[str, np.ndarray]
 
 _STARTS = "stock.starts.rows.0."
 _OF_A_COLUMN = re.compile(rf"(?P<before>obs\.|scales\.obs\.|{_STARTS})\d+(?P<after>(\.\w+)?)")

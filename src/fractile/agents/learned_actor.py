@@ -1,9 +1,11 @@
-"""The losses that train a learned actor against its critics."""
+"""The selector for factored actions: a learned actor, and the losses that train it against the critics."""
 
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,14 +16,63 @@ from jaxtyping import Float
 
 from fractile.agents.context import Context
 from fractile.agents.forward import Pass
-from fractile.agents.selectors import LearnedActor
-from fractile.maths.action_distribution import ActionDistribution, Vectors
+from fractile.agents.selectors import Selector
+from fractile.maths.action_distribution import ActionDistribution, Sample, SquashedNormal, Vectors, ordinal_logits
 from fractile.maths.loss import Loss
+from fractile.maths.randomness import normal
 from fractile.maths.schedules import is_on
-from fractile.networks.critics import ActionAsInput
+from fractile.networks.critics import ActionAsInput, Trunk
+from fractile.networks.dense import Dense
+from fractile.spaces.factored_actions import FactoredActions
+from fractile.timestep import Action
 
+_LEAST_LOG_STD, _MOST_LOG_STD = -6, 2
 _CHOICE_ENTROPY = 0.25  # The target entropy of a categorical component, as a share of its maximum.
 _MOST_ALTERNATIVES = 4  # For each state. Each costs a forward pass of the critics.
+
+
+class LearnedActor(Selector):
+    """A distribution for each component of the action. Its gradient does not reach the torso (Yarats et al. 2021)."""
+
+    trunk: Trunk
+    output: Dense
+    log_temperature: Any  # The weight of the entropy bonus, in normalised rewards.
+    actions: FactoredActions = eqx.field(static=True)
+
+    @staticmethod
+    def output_sizes(actions: FactoredActions) -> list[int]:
+        """The means and log stds of the ordered components, and the logits, centres and precisions of the others."""
+        return [len(actions.ordered)] * 2 + [actions.mask_size] + [len(actions.choices)] * 2
+
+    @property
+    def temperature(self) -> Float[Array, ""]:
+        return stop_gradient(jnp.exp(self.log_temperature))
+
+    def distribution(self, forward: Pass, rows: int | None = None) -> ActionDistribution:
+        """The action distribution at the first `rows` observations, or at all."""
+        outputs, actions = self.output(self.trunk(stop_gradient(forward.features[:rows]))), self.actions
+        mean, free_std, logits, *ordinal = jnp.split(outputs, np.cumsum(self.output_sizes(actions))[:-1], axis=1)
+        log_std = _LEAST_LOG_STD + (_MOST_LOG_STD - _LEAST_LOG_STD) * (1 + jnp.tanh(free_std / 2 + 0.7)) / 2
+        mask = None if forward.candidates is None else forward.candidates[:rows]
+        squashed = SquashedNormal(mean, log_std) if mean.size else None
+        return ActionDistribution(
+            actions, squashed, logits + ordinal_logits(actions, *ordinal) if logits.size else None, mask
+        )
+
+    def best_action(self, forward: Pass) -> Action:
+        action, behaviour = self.distribution(forward).mode(), forward.network.behaviour
+        return action if behaviour is None else behaviour.within_support(forward.features, action)
+
+    def sample(self, forward: Pass, key: Array) -> tuple[Action, Float[Array, " batch"]]:
+        action, log_prob = self.draw(self.distribution(forward), key, len(forward.features))
+        return action, -self.temperature * log_prob
+
+    def draw(self, distribution: ActionDistribution, key: Array, rows: int) -> Sample:
+        return distribution.sample(normal(key, (rows, self.actions.width)))
+
+    def metrics(self, forward: Pass) -> dict[str, Array]:
+        log_prob = self.draw(self.distribution(forward), forward.key("action"), len(forward.features)).log_prob
+        return {"temperature": self.temperature * forward.network.scales.reward_unit(), "entropy": -log_prob.mean()}
 
 
 @dataclass(frozen=True)
