@@ -17,10 +17,19 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its threads would spin aga
 os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 
+import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=20)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def optimized_loops(monkeypatch):
+    """The other tests compile plainly, which is far too slow for thousands of updates of a recipe's network."""
+    from fractile.kernels import xla_options
+
+    monkeypatch.setitem(xla_options._ALWAYS, "xla_backend_optimization_level", 2)
 
 
 def pytest_collection_modifyitems(items):

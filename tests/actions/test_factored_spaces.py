@@ -13,6 +13,7 @@ from gymnasium import spaces
 from hardy import TINY, assert_same_arrays
 
 import fractile
+from benchmarks.tasks.action_tasks import Warehouse
 from fractile.errors import FractileError
 from fractile.export.files import export
 from fractile.maths.action_distribution import ActionDistribution, SquashedNormal
@@ -130,6 +131,27 @@ def test_masks_work_by_component_in_random_and_in_learned_choices():
         (sampled, [0.5, 0, 1.5, 0, 0, 0, 1, 1, 0.4, 1.6]),
     ):
         np.testing.assert_allclose(actions.one_hot(np.asarray(numbers)).mean(axis=0), np.array(shares) / 2, atol=0.015)
+
+
+def test_an_alternative_changes_one_component_to_another_legal_value_and_has_its_odds():
+    actions, generator, count = actions_of(spaces.MultiDiscrete([3, 300, 5, 2])), np.random.default_rng(0), 500
+    masks = np.tile(np.array([1, 0, 1, 1, 1, 0, 1, 1, 0, 1], bool), (count, 1))
+    logits = generator.normal(size=(count, 10)).astype(np.float32) * 8
+    distribution = ActionDistribution(actions, SquashedNormal(*jnp.zeros((2, count, 1))), jnp.asarray(logits), masks)
+    taken = distribution.sample(generator.normal(size=(count, 4))).action
+    others, log_odds, exists = map(np.asarray, distribution.alternatives(taken, jax.random.key(0), 3))
+    changed = others != np.asarray(taken)
+    assert (changed.sum(axis=2) == exists).all() and (changed.sum(axis=0) == [1, 0, 1, 0]).all()
+    flags, taken_flags = actions.one_hot(others), actions.one_hot(np.asarray(taken))
+    assert not (flags & ~masks).any()
+    np.testing.assert_allclose(log_odds, (logits * flags).sum(axis=2) - (logits * taken_flags).sum(axis=1), atol=1e-4)
+
+
+@pytest.mark.long
+def test_five_products_whose_sizes_have_no_order_are_ordered_nearly_optimally(optimized_loops):
+    env = Warehouse(shuffled=True)
+    policy = fractile.train(lambda: Warehouse(shuffled=True), steps=200_000, forecast_steps=0, eval_episodes=0).policy
+    assert env.daily_cost(policy.act) < 1.08 * env.best_known()
 
 
 @pytest.mark.long

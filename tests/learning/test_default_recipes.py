@@ -1,5 +1,11 @@
 """What users get with no setting but `steps`: true quantiles, learning from pixels, and deep exploration."""
 
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,38 +13,41 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 import fractile
-from benchmarks.tasks.lotteries import CONTINUOUS, Lotteries, calibration
-from fractile.kernels import xla_options
+from benchmarks.learning.calibration import STEPS, UNITS
+from benchmarks.tasks.lotteries import CONTINUOUS, GAMES, Lotteries, calibration
 from fractile.networks.architecture import Role
 
+DOCS = Path(__file__).parents[2] / "docs"
 QUIET = {"progress": False, "eval_episodes": 0}
-
-
-@pytest.fixture(autouse=True)
-def optimized_loops(monkeypatch):
-    """The other tests compile plainly, which is far too slow for thousands of updates of a recipe's network."""
-    monkeypatch.setitem(xla_options._ALWAYS, "xla_backend_optimization_level", 2)
+pytestmark = pytest.mark.usefixtures("optimized_loops")
 
 
 @pytest.mark.filterwarnings("ignore:.*beyond the outermost")
-@pytest.mark.parametrize(
-    ("agent", "unit"),
-    [
-        ("qrdqn", 0.001),
-        *(pytest.param(*own, marks=pytest.mark.long) for own in [("iqn", 1_000), ("fqf", 1), ("c51", 0.001)]),
-    ],
-)
-def test_every_head_learns_known_distributions(agent, unit):
-    """The bounds allow for a run this short on any seed. With kappa = 1, errors are over 10%."""
-    env = Lotteries(unit)
-    figures = calibration(fractile.train(env, agent, steps=32_000, forecast_steps=0, **QUIET).policy, env)
-    for game in CONTINUOUS:
-        assert figures[game]["error"] < 0.06, figures
-        assert 0.81 < figures[game]["held"] < 0.97, figures
+@pytest.mark.long
+@pytest.mark.parametrize("agent", ["qrdqn", "iqn", "fqf", "c51"])
+def test_every_head_learns_known_distributions(agent):
+    """The manual's run, and its bounds. With kappa = 1, errors are over 10%."""
+    env, page = Lotteries(UNITS[0]), (DOCS / "calibration.md").read_text("utf-8")
+    most, low, high = map(int, re.search(r"row is within (\d+)%, and from (\d+) to (\d+)%", page).groups())
+    figures = calibration(fractile.train(env, agent, steps=STEPS, forecast_steps=0, **QUIET).policy, env)
+    assert all(100 * figures[game]["error"] <= most for game in GAMES), figures
+    assert all(low <= 100 * figures[game]["held"] <= high for game in CONTINUOUS), figures
+
+
+@pytest.mark.long
+def test_the_demo_solves_cartpole(tmp_path):
+    """By the Makefile's own commands, compiled as for a user."""
+    commands = re.findall(r"\$\(BIN\)/(fractile .*)", (DOCS.parent / "Makefile").read_text("utf-8"))
+    env = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
+    printed = [
+        subprocess.check_output([sys.executable, "-m", *line.split()], cwd=tmp_path, env=env, text=True)
+        for line in commands
+    ]
+    assert float(re.match(r"Mean return (\S+)", printed[-1])[1]) >= 475
 
 
 class Catch:
-    """A ball falls down a 6 x 6 picture, and pays 1 if the paddle is under it. RunStatus still catches one in six."""
+    """A ball falls down a 6 x 6 picture, and pays 1 if the paddle is under it. Standing still catches one in six."""
 
     observation_space, action_space = Box(0, 255, (6, 6, 1), np.uint8), Discrete(3, start=-1)
 

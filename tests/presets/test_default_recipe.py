@@ -15,7 +15,7 @@ def resolved(kind, fitting=None, **given):
 
 
 def note(kind, **given):
-    return recipe_note(kind, fresh_settings(cleaned(given), kind, Layers()).settings, given)
+    return recipe_note(kind, fresh_settings(cleaned(given), kind, Layers()).settings, given, {})
 
 
 @pytest.mark.parametrize("kind", KINDS)

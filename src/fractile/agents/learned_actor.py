@@ -9,7 +9,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 from jax.lax import stop_gradient
 from jaxtyping import Float
@@ -27,7 +26,8 @@ from fractile.spaces.factored_actions import FactoredActions
 from fractile.timestep import Action
 
 _LEAST_LOG_STD, _MOST_LOG_STD = -6, 2
-_CHOICE_ENTROPY = 0.25  # The target entropy of a categorical component, as a share of its maximum.
+_CHOICE_ENTROPY = 0.35  # The target entropy of a categorical component, as a share of its maximum.
+_DECIDED_LOG_ODDS = 2  # Beyond it a pair of values counts less, so that the actor's capacity goes to close calls.
 _MOST_ALTERNATIVES = 4  # For each state. Each costs a forward pass of the critics.
 
 
@@ -118,7 +118,7 @@ class ActorObjective:
     def _choice_loss(
         self, online: Pass, distribution: ActionDistribution, action: Vectors, score: Array, temperature: Array
     ) -> Loss:
-        """Fits the log-odds of two values of a component to the gap in their scores over the temperature.
+        """Regresses the log-odds of two values of a component on the gap in their scores, over the temperature.
 
         That is the soft-optimal policy. It asks the critics only about real actions, where a straight-through gradient
         would read their slope between one-hot inputs, which nothing has trained.
@@ -126,10 +126,11 @@ class ActorObjective:
         count = min(len(distribution.actions.choices), _MOST_ALTERNATIVES)
         others = distribution.alternatives(action, online.key("alternatives"), count)
         scores = jax.vmap(partial(self._score, online))(others.action)
-        gaps = stop_gradient(scores - score[None])
-        losses = optax.sigmoid_binary_cross_entropy(others.log_odds, jax.nn.sigmoid(gaps / temperature))
-        weights = others.exists * (jnp.abs(gaps) + temperature)  # The regret of a wrong order.
-        return Loss(len(distribution.actions.choices) * jnp.mean(weights * losses, axis=0))
+        log_odds = stop_gradient(others.log_odds)
+        errors = temperature * log_odds - stop_gradient(scores - score[None])
+        weights = others.exists / (1 + (log_odds / _DECIDED_LOG_ODDS) ** 2)
+        losses = weights * (errors**2 / 2 + errors * (others.log_odds - log_odds))
+        return Loss(len(distribution.actions.choices) * losses.mean(axis=0))
 
     def _target_entropy(self, distribution: ActionDistribution) -> Array | float:
         target = self.entropy * len(distribution.actions.ordered)

@@ -12,16 +12,26 @@ _ALWAYS: Options = {
     "xla_cpu_prefer_vector_width": 512,  # Ignored by a processor that has no such vectors.
     "xla_disable_hlo_passes": "cse_barrier_expander",  # It would drop the barriers of `materialize` too early.
 }
+_ONE_THREAD: Options = {
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_disable_hlo_passes": "cse_barrier_expander,cpu-parallel-task-assigner",
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
+_WORK_FOR_THREADS = 16_000_000  # In smaller dense networks, waking a thread costs more than it saves.
 _QUICK_TO_COMPILE: Options = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 _WORK_IN_A_BLINK = 50_000_000
 
 
-def training_options(precision: str) -> Options:
-    """Eigen's matrix products are faster than YNNPACK's at these sizes, but only YNNPACK has bfloat16."""
+def training_options(precision: str, is_per_level: bool, work: float) -> Options:
+    """YNNPACK alone has bfloat16, and beats Eigen only at the tall products of a head that runs once per level.
+
+    `work` is the rows of an update times the network's weights.
+    """
     if jax.default_backend() != "cpu":
         return {}
-    fused = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT" if precision == "bfloat16" else ""
-    return _those_known(_ALWAYS | {"xla_cpu_experimental_ynn_fusion_type": fused})
+    fused = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT" if precision == "bfloat16" or is_per_level else ""
+    threads = _ONE_THREAD if work <= _WORK_FOR_THREADS else {}
+    return _those_known(_ALWAYS | threads | {"xla_cpu_experimental_ynn_fusion_type": fused})
 
 
 def seldom_options(work: int) -> Options:

@@ -79,8 +79,8 @@ class ActionDistribution:
             return Sample(ordered, log_prob)
         probs = jnp.exp(self.log_probs)
         totals = jnp.cumsum(probs, axis=2)
-        is_reached = (totals >= ndtr(noise[:, actions.choices, None]) * totals[:, :, -1:]) & (probs > 0)
-        action = actions.assembled(ordered, is_reached.argmax(axis=2), jnp)
+        uniforms = jnp.maximum(ndtr(noise[:, actions.choices, None]), 1e-30)  # At 0 it could draw an illegal value.
+        action = actions.assembled(ordered, jnp.sum(totals < uniforms * totals[:, :, -1:], axis=2), jnp)
         entropy = -jnp.sum(probs * jnp.where(probs > 0, self.log_probs, 0), axis=(1, 2))
         return Sample(action, log_prob - stop_gradient(entropy))
 

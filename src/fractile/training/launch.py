@@ -1,6 +1,7 @@
 """From what a user asked for to a trainer that is ready to go."""
 
 import contextlib
+import math
 from importlib.util import find_spec
 from typing import Any
 
@@ -140,7 +141,9 @@ def _compiled_functions(plan: Plan, parts: Parts) -> CompiledFunctions:
     architecture = agent.learners["active"].architecture
     rows = active.batch_size * memory_budget.rows_per_transition(architecture.skeleton.head, active)
     work = rows * sum(array.size for array in architecture.shapes.values())
-    functions = CompiledFunctions(agent, training_options(active.precision), seldom_options(work))
+    convolves = getattr(architecture.skeleton.torso, "images", None)  # It uses each weight many times.
+    options = training_options(active.precision, rows > active.batch_size, math.inf if convolves else work)
+    functions = CompiledFunctions(agent, options, seldom_options(work))
     has_own_env = isinstance(plan.source, JaxSource) and not plan.source.game
     return functions.of_run(plan.settings, parts, shared=not (parts or has_own_env))
 

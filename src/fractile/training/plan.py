@@ -89,6 +89,7 @@ def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
     facts: Values = {"risk": "own"} if "risk" in request.parts else {}
     facts |= {"memory": "gru"} if "core" in request.parts else {}
     facts |= {"factored": is_factored} | ({"critics": 1} if "critic" in request.parts else {})
+    facts |= {"categorical_actions": bool(task and is_factored and task.actions.mask_size)}
     facts |= {"logs_alone": _has_logs_alone(source, request)}
     resolved = fresh_settings(given, kind, _demanded(given, source, dataset), facts)
     if dataset:
@@ -116,7 +117,7 @@ def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
     check_replay_fits(agent, settings, f"Lower {' or '.join(capacities) or 'replay_capacity'}.")
     _warn_of_waste(agent, settings.run)
     reasons = resolved.reasons | ({"agent": _FACTORED} if is_factored and "agent" not in request.given else {})
-    return Plan(settings, agent, source, dataset, recipe_note(kind, settings, given), reasons)
+    return Plan(settings, agent, source, dataset, recipe_note(kind, settings, given, facts), reasons)
 
 
 def _resumed(request: Request, folder: RunFolder, stack: contextlib.ExitStack) -> Plan:

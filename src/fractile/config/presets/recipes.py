@@ -14,7 +14,10 @@ from fractile.config.settings.run import CHANNELS_FIRST
 from fractile.networks.encoder import channel_axis
 from fractile.spaces.task import Task
 
-_DEFAULTS = {name: default_of(field) for name, field in FIELDS.items()} | {"factored": False}
+_DEFAULTS = {name: default_of(field) for name, field in FIELDS.items()} | {
+    "factored": False,
+    "categorical_actions": False,
+}
 _LARGE_IMAGE_SIDE = 36
 _REASONS = {
     "atari": "the id names an Atari game",
@@ -50,13 +53,13 @@ def recipe_layers(recipe: str, kind: str, chosen: Mapping[str, Any]) -> Layers:
     return Layers(cleaned({name: _in_steps(value, steps) for name, value in found.values.items()}), found.reasons)
 
 
-def recipe_note(kind: str, settings: Settings, given: Mapping[str, Any]) -> str:
+def recipe_note(kind: str, settings: Settings, given: Mapping[str, Any], facts: Mapping[str, Any]) -> str:
     """Which recipe a new run took, and why."""
     run = settings.run
     note = f"It takes the {run.recipe} recipe for {kind} tasks, since {_REASONS[kind]}."
     if run.recipe != "default" or "steps_per_update" in given or run.held_out:
         return note
-    usual = recipe_layers(run.recipe, kind, settings.flat()).values
+    usual = recipe_layers(run.recipe, kind, settings.flat() | dict(facts)).values
     if (speed_up := usual["steps_per_update"] / run.steps_per_update) > 1:
         note += f" The usual length here is {usual['steps']:,} steps, so this run updates {speed_up:g} times as often."
     return note

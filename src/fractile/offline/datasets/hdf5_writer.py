@@ -1,6 +1,6 @@
 """Minari's HDF5 file, with a group of arrays for each episode, written for all the episodes at once.
 
-h5py takes 0.25 ms to make an episode's group, so a table of short episodes would take minutes. Here the groups' headers
+h5py writes one group at a time, so a table of short episodes would take minutes. Here the groups' headers
 are rows of one array, and point into flat data. The layout is version 0 of the HDF5 File Format Specification, whose
 names the comments use.
 """
