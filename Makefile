@@ -13,7 +13,7 @@ test: $(VENV)/installed-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder --durations 10 --quiet -m "not long"
 
 test-long: $(VENV)/installed-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --quiet -m long
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder --durations 10 --quiet -m long
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check

@@ -1,21 +1,25 @@
 """Settings for every test, and for the processes that tests start."""
 
+import gc
 import os
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
 # Networks here are tiny, so compiling takes longer than running. Tests compile plainly, and share what they compile.
-_PLAIN = "--xla_backend_optimization_level=0"
+_PLAIN = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+_PLAIN += " --xla_cpu_parallel_codegen_split_count=1"
 if version("jaxlib").startswith("0.10."):  # Three times quicker still. Later releases have dropped the flag.
     _PLAIN += " --xla_cpu_use_fusion_emitters=false --xla_cpu_max_isa=AVX"  # With FMA, equal sums round unequally.
 os.environ.setdefault("XLA_FLAGS", _PLAIN)
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(tempfile.gettempdir()) / "fractile-tests-jax-cache"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+os.environ.setdefault("JAX_INCLUDE_FULL_TRACEBACKS_IN_LOCATIONS", "0")
 os.environ.setdefault("JAX_NUMPY_RANK_PROMOTION", "raise")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its threads would spin against the other tests.
 os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+gc.set_threshold(100_000)  # Tracing makes many small objects, and each collection would search all of JAX.
 
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
@@ -34,5 +38,5 @@ def optimized_loops(monkeypatch):
 
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that no core is left with one of them at the end."""
-    slowest = ("test_docs.py", "test_every_preset.py", "test_every_pair.py", "test_command.py", "test_memory.py")
+    slowest = ("test_golden.py", "test_every_preset.py", "test_format.py", "test_forecasts.py", "test_docs.py")
     items.sort(key=lambda item: item.path.name not in slowest)

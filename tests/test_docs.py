@@ -13,7 +13,7 @@ from fractile.cli.parser import Parser
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TESTED_ELSEWHERE = {"own-environment.md"}
-LONG = {"replacing-parts.md", "reports.md"}
+LONG = {"replacing-parts.md", "reports.md", "environments.md", "python.md", "risk.md"}
 
 
 def blocks(page, language):

@@ -10,6 +10,7 @@ import sys
 CHECKED = ["fractile.agents", "fractile.networks", "fractile.replay", "fractile.maths", "fractile.kernels"]
 
 
+@pytest.mark.long
 def test_every_agent_acts_and_learns_with_the_shapes_that_are_annotated():
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     result = subprocess.run([sys.executable, __file__], capture_output=True, text=True, env=environment)

@@ -97,7 +97,6 @@ def _warehouse(*arguments, **keywords):
 TASKS = {
     "5 products": _warehouse(5),
     "20 products, one budget": _warehouse(20, 75),
-    "5 products, shuffled codes": _warehouse(5, shuffled=True),
     "Pendulum without its velocity": Task(
         pendulum_without_velocity,
         lambda policy: fractile.evaluate(policy, pendulum_without_velocity, 100).mean,

@@ -176,6 +176,7 @@ def test_mixed_actions_are_learned_within_their_masks_and_again_from_logs():
     ],
     ids=["memory and episode risk", "tandem and forecaster"],
 )
+@pytest.mark.long
 def test_a_mixed_run_resumes_exactly_and_exports_in_the_users_form(parts, tmp_path):
     settings = SMALL | parts | {"envs": 2}
     whole = fractile.train(Console, out="whole", **settings)

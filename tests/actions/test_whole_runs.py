@@ -52,6 +52,7 @@ def test_a_run_with_many_parts_resumes_exactly_and_exports(tmp_path):
     np.testing.assert_allclose(quantiles[0], policy.quantiles(obs, LEVELS[1:4]), atol=1e-3)
 
 
+@pytest.mark.long
 def test_the_quantiles_are_true_and_cvar_changes_the_action():
     small = {"steps": 8_000, "hidden": (16, 16), "eval_episodes": 0, "log_period_steps": 0, "temperature": 0.1}
     small |= {"steps_per_update": 4, "envs": 16, "batch_size": 64, "quantiles": 8, "learning_rate": 0.01}
@@ -92,6 +93,7 @@ def test_a_stored_run_is_evaluated_watched_reported_and_collected(tmp_path, caps
     assert fractile.train(**given).metrics[-1]["loss/cloning"] > 0.1
 
 
+@pytest.mark.long
 def test_a_table_of_amounts_gives_a_better_policy_and_an_estimate_that_holds():
     imported = fractile.import_table(market_weeks(habit, 600, 0), "market-v0", action=["price", "advertising"])
     assert imported.actions["price"] == (4, 20) and "any amount from 4 to 20" in str(imported)

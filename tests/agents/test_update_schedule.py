@@ -15,7 +15,7 @@ def test_updates_and_target_copies_keep_their_periods_though_neither_divides_the
     sizes = {"head": "scalar", "hidden": (), "batch_size": 1, "replay_capacity": 32}
     agent = agent_for(tabular_task(1, 1), COUNTING, **pace, **sizes)
 
-    def vector_step(state, _):
+    def step(state, _):
         state = agent.catch_up(state._replace(steps=state.steps + envs))
         learner, bias = state.learners["active"], "head.readout.advantage.output.bias"
         return state, (state.steps, learner.params[bias][0], learner.target[bias][0])

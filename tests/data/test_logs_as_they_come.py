@@ -24,6 +24,7 @@ def stored(observations, actions, truncations, action_space, copies=1):
     return Dataset("log-v0")
 
 
+@pytest.mark.long
 def test_a_truncation_within_an_episode_restarts_it():
     data = stored(np.arange(7), np.ones(6, int), [False, True, True, False, False, True], spaces.Discrete(2), copies=30)
     vector_steps, actions = next(data.vector_steps(data.task(())))

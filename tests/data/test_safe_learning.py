@@ -14,7 +14,7 @@ from fractile.networks.coverage import Coverage
 from fractile.offline.datasets.dataset import Dataset
 from fractile.offline.datasets.held_out import split_steps
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
+pytestmark = [pytest.mark.long, pytest.mark.filterwarnings("ignore::UserWarning:minari")]
 
 
 class Shelf(gymnasium.Env):
@@ -67,7 +67,6 @@ def trained(dataset, env=None, **settings):
     return fractile.train(env, dataset=dataset, progress=False, **settings)
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("env", [None, Shelf])
 @pytest.mark.parametrize("noise", [0, 0.03])
 def test_logs_that_hardly_varied_give_a_policy_as_good_as_their_rule(env, noise):
@@ -75,7 +74,6 @@ def test_logs_that_hardly_varied_give_a_policy_as_good_as_their_rule(env, noise)
     assert daily_cost(policy.act) < 1.03 * daily_cost(top_up(19))
 
 
-@pytest.mark.long
 def test_logs_that_varied_give_a_better_policy_than_their_rule():
     policy = trained(log_days(top_up(25), 10_000, noise=0.3)).policy
     assert daily_cost(policy.act) < 0.9 * daily_cost(top_up(25))

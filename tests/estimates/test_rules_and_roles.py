@@ -99,6 +99,7 @@ def test_a_role_that_does_not_fit_is_refused(change, roles, message):
         fractile.import_table(mailings().assign(**change), "log-v0", **{"episode": "none"} | roles)
 
 
+@pytest.mark.long
 def test_the_command_line_from_a_file_to_a_report(capsys, monkeypatch):
     frame = mailings().assign(chance="50%", shop=np.arange(1_200) // 20, date="2024-05-01")
     frame.to_csv("log.csv", index=False)

@@ -78,6 +78,7 @@ def test_one_training_serves_every_level(run):
     assert record_of(run.policy).aim.predicted == pytest.approx(450, abs=0.05 * 2_200)
 
 
+@pytest.mark.long
 def test_the_chance_of_a_goal_is_learned_in_the_compiled_loop_by_an_implicit_head():
     policy = train(CATCH_UP, "iqn", episode_risk="reach:6", **LEARNS | {"quantiles": 4}).policy
     for spec in ("reach:6", "reach:8", "reach:12"):
@@ -151,6 +152,7 @@ def test_the_onnx_file_plays_as_the_actor_does(run, tmp_path):
     assert session.get_modelmeta().custom_metadata_map["episode_risk"] == '"cvar:0.25"'
 
 
+@pytest.mark.long
 def test_the_report_shows_the_trade(run, tmp_path):
     assert main(["report", str(run.folder), "--env", ENV, "--out", str(tmp_path / "report.html")]) == 0
     page = Page(tmp_path / "report.html")
@@ -158,6 +160,7 @@ def test_the_report_shows_the_trade(run, tmp_path):
     assert page.charts("The frontier") and page.charts("The same network, played for the mean")
 
 
+@pytest.mark.long
 def test_it_is_learned_from_logged_data(run, tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     collect(run.policy, "catch/random-v0", 600, env=ENV, epsilon=1)
@@ -166,6 +169,7 @@ def test_it_is_learned_from_logged_data(run, tmp_path, monkeypatch):
     assert second_actions(policy) == [1, 0]
 
 
+@pytest.mark.long
 def test_a_resumed_tandem_with_stacks_and_a_discount_is_one_that_never_stopped(tmp_path):
     settings = {"episode_risk": "cvar:0.5", "passive_agent": "qrdqn", "passive_episode_risk": "none"}
     settings |= {"frame_stack": 2, "n_step": 2, "prioritized": True, "passive_own_share": 0.5}

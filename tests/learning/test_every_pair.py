@@ -95,6 +95,7 @@ def test_every_choice_is_among_the_parts(setting):
 
 
 @pytest.mark.parametrize("names", COVERING_SET)
+@pytest.mark.long
 def test_the_parts_train_together(names):
     parts = names.split()
     env = Wander(masked="masks" in parts, pictures="impala" in parts, mixed="mixed" in parts)

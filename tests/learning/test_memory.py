@@ -69,6 +69,7 @@ def test_the_report_and_the_gif_follow_the_state(run, tmp_path):
 
 
 @pytest.mark.parametrize("remembers", [False, True])
+@pytest.mark.long
 def test_lambda_keeps_the_spread_and_memory_learns_which_it_is(remembers):
     settings = MEMORY | {
         "memory": "gru" if remembers else "none",
@@ -96,6 +97,7 @@ class Leaky(Core):
         return state, state
 
 
+@pytest.mark.long
 def test_a_users_core_learns_from_a_table_and_is_estimated(tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     cue, action = np.random.default_rng(0).integers(2, size=(2, 300, 1))
@@ -118,6 +120,7 @@ def test_a_users_core_learns_from_a_table_and_is_estimated(tmp_path, monkeypatch
         ("c51", {"episode_risk": "reach:1", "frame_stack": 2, "double": True, "eval_episodes": 2}),
     ],
 )
+@pytest.mark.long
 def test_it_goes_with_the_other_parts_and_resumes_bit_for_bit(agent, settings, tmp_path):
     settings = MEMORY | {"batch_size": 16, "replay_capacity": 96} | RANDOM_PLAY | settings
     train(Wander(masked=True), agent, out=tmp_path / "whole", **settings)

@@ -9,6 +9,8 @@ import fractile
 
 LEVELS = np.linspace(0, 10, 200)[:, None]
 
+pytestmark = pytest.mark.long
+
 
 class Valve(gymnasium.Env):
     """Opening pays 1 above a level of 6, and shutting below it. The third action pays `penalty`."""

@@ -23,6 +23,7 @@ def weights(learner):
     return {name.removeprefix("params."): array for name, array in learner.items() if name.startswith("params.")}
 
 
+@pytest.mark.long
 def test_a_passive_learner_leaves_the_active_one_unchanged_bit_for_bit():
     def active_side(**passive):
         settings = {"prioritized": True, "normalize_rewards": True, **passive}

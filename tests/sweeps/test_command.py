@@ -86,6 +86,7 @@ def stop_when_slow(process, stop):
     return process.returncode
 
 
+@pytest.mark.long
 def test_failures_stop_no_other_cell_and_a_second_sweep_skips_or_resumes():
     write_grid("raises", "dies", "none", checkpoint_period_steps=200)
     status, table, errors = sweep("--processes", "2")
@@ -122,12 +123,14 @@ def test_a_mistake_in_any_cell_starts_none():
     [(lambda process: os.killpg(process.pid, signal.SIGINT), 130), (subprocess.Popen.terminate, 143)],
     ids=["ctrl-c to all", "sigterm to the first"],
 )
+@pytest.mark.long
 def test_a_signal_saves_the_running_cell_and_starts_no_other(stop, status):
     write_grid("slows", "none")
     assert stop_when_slow(start("--processes", "1"), stop) == status
 
 
 @needs_ray
+@pytest.mark.long
 def test_on_local_ray_a_killed_workers_cell_resumes():
     write_grid("dies", checkpoint_period_steps=200)
     status, table, errors = sweep("--ray", "local", "--processes", "1")
@@ -147,6 +150,7 @@ sys.stdin.read()
 
 
 @needs_ray
+@pytest.mark.long
 def test_a_cluster_is_joined_by_its_address_and_ctrl_c_saves_there(tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_AUTH_MODE", "token")  # The cluster makes one, in the home folder that both have.
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": tmp_path.parent}

@@ -35,6 +35,7 @@ def test_a_row_that_does_not_allow_its_own_action_is_refused(cell, capsys):
     assert "does not name the row's own action, '2'" in capsys.readouterr().err
 
 
+@pytest.mark.long
 def test_the_policy_and_its_estimate_keep_to_the_allowed_actions():
     generator = np.random.default_rng(0)
     age, (consents, coin) = generator.uniform(20, 80, 2_000), generator.random((2, 2_000)) < 0.5

@@ -56,6 +56,7 @@ def test_rows_in_another_order(kinds, more):
     assert sorted(rows[0]) == sorted(rows[1])
 
 
+@pytest.mark.long
 def test_a_run_keeps_them_and_does_not_resume_on_other_rows():
     imported = fractile.import_table(old := log(400, 1, 0), "old-v0")
     fractile.train(dataset="old-v0", out="run", **SMALL).policy.save("policy.fractile")

@@ -27,6 +27,8 @@ ROOT = Path(__file__).parents[2]
 SHOP = TASKS["Shop"]
 SMALL = {"steps": 4_000, "hidden": [32, 32], "quantiles": 8, "batch_size": 64, "learning_rate": 5e-3, "progress": False}
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def shop(tmp_path_factory):

@@ -28,6 +28,7 @@ def random_rows(count, **columns):
     return pd.DataFrame(rows | columns)
 
 
+@pytest.mark.long
 def test_that_a_value_is_missing_is_seen_in_training_act_and_onnx():
     """The right action is b where exactly one of three columns is missing. A missing lab is not an average one."""
     rng, count = np.random.default_rng(0), 3_000
@@ -125,6 +126,7 @@ def test_a_frames_own_types_keep_their_meaning():
     assert "2 kinds: Lyon, Orléans" in str(result)
 
 
+@pytest.mark.long
 def test_a_policy_takes_what_pandas_reads_of_its_own_file():
     frame = random_rows(60, code=["007", "012"] * 30, share=["28%", "3%", "50%"] * 20, region=["NA", "EU"] * 30)
     frame.to_csv("log.csv", index=False)

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import sys
+import tokenize
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
@@ -108,7 +109,7 @@ def _fields(part: object) -> dict[str, Any]:
 
 
 def _source(function: FunctionType) -> str:
-    with contextlib.suppress(OSError):  # Generated code, such as a dataclass's __init__, has none.
+    with contextlib.suppress(OSError, SyntaxError, tokenize.TokenError):  # Generated code has no source to read.
         return inspect.getsource(function)
     return ""
 
