@@ -7,6 +7,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 CHECKED = ["fractile.agents", "fractile.networks", "fractile.replay", "fractile.maths", "fractile.kernels"]
 
 

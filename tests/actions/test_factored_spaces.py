@@ -158,7 +158,7 @@ def test_five_products_whose_sizes_have_no_order_are_ordered_nearly_optimally(op
 def test_mixed_actions_are_learned_within_their_masks_and_again_from_logs():
     policy = fractile.train(Console, out="run", **QUICK).policy
     for cue in (-1, 0, 1):
-        action = policy.act(cue)
+        action = policy.act(cue, mask={"switch": np.arange(3) != (cue + 2) % 3, "setting": (None, None, [1, 1])})
         assert action["switch"] == cue and action["setting"][0][0] == pytest.approx(2 * cue, abs=0.5)
     assert policy.act(0, mask={"switch": [1, 0, 0], "setting": (None, None, [1, 1])})["switch"] == -1
     collect(policy, "console-v0", 3_000, env=Console, epsilon=0.5)
