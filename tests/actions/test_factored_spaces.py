@@ -14,7 +14,7 @@ from hardy import TINY, assert_same_arrays
 
 import fractile
 from benchmarks.tasks.action_tasks import Warehouse
-from fractile.errors import FractileError
+from fractile.errors import FractileError, FractileWarning
 from fractile.export.files import export
 from fractile.maths.action_distribution import ActionDistribution, SquashedNormal
 from fractile.offline.collecting import collect
@@ -93,6 +93,14 @@ def test_actions_keep_the_users_form(name):
     assert Task.from_json(task.to_json()) == task
 
 
+def test_a_forgotten_mask_is_warned_of_and_a_dict_is_labelled_by_its_keys():
+    policy = fractile.train(Console, **TINY | {"agent": "tqc", "critics": 1, "steps": 24}).policy
+    for player in (policy, policy.actor()):
+        with pytest.warns(FractileWarning, match="was given none"):
+            player.act(0)
+    assert actions_of(MIXED).label(np.zeros(actions_of(MIXED).width)).endswith("; switch = 0")
+
+
 def test_few_whole_numbers_are_listed():
     actions = actions_of(spaces.Box(-1, 1, (2,), np.int32))
     assert actions.is_enumerated and actions.table[[0, -1]].tolist() == [[-1, -1], [1, 1]]
@@ -117,7 +125,7 @@ def test_masks_work_by_component_in_random_and_in_learned_choices():
     flags = [1, 0, 1], [0, 0, 0, 1, 1], [1, 1]
     mask = actions.legal(tuple(map(np.array, flags)))
     assert mask.tolist() == actions.legal(np.concatenate(flags)).tolist()
-    with pytest.raises(FractileError, match=r"sizes \[3, 5, 2\]"):
+    with pytest.raises(FractileError, match=r"3 for action\[0\], 5 for action\[2\], 2 for action\[3\]\. It is array"):
         actions.legal(np.ones(4))
     masks, logits = (
         np.tile(mask, (count, 1)),

@@ -1,7 +1,6 @@
 """Logs whose truth is known. Where they hold the answer the estimate gives it, and else it says why not."""
 
 import itertools
-import sys
 import warnings
 
 import numpy as np
@@ -14,8 +13,6 @@ from benchmarks.tasks.logged_tasks import TASKS
 from fractile.errors import FractileWarning
 from fractile.offline.datasets.dataset import Dataset
 from fractile.offline.datasets.held_out import learned_episodes
-
-sys.path.pop(0)  # Its learning.py would hide the tests' own folder of that name.
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 _NUMBERS = itertools.count()

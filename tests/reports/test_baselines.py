@@ -115,6 +115,7 @@ def test_other_cells_settle_what_a_comma_means(read, rows, score):
         ("agent,env,mean\nA,Taxi-v3,1e999\n", "row 2: mean is '1e999'"),
         ("agent;env;mean\nA;Taxi-v3;1.234\n", "could be 1.234 or 1234"),
         ("agent,env,mean\nA,Taxi-v3,1,5\n", "row 2: the header has 3 cells"),
+        ("agent,env,mean\nA,Taxi-v3,1\nB,2.5\n", "row 3: env is a number"),
         ("agent,env,mean\nA,Taxi-v3,1\nB,,2\n", "row 3: env is empty"),
         ("agent,env,mean\nA,Taxi-v3,1\nA,Taxi-v3,2\n", "row 3: A has another score in row 2"),
         ("agent,env,mean,return_kind\nA,Taxi-v3,1,best\n", "Write training or evaluation"),

@@ -94,17 +94,17 @@ class Reader:
         seen = self._watched[leaf]
         before = len(seen)
         seen.extend(np.array(rows[: _WATCHED_COUNTS[-1] - before], float))
-        flattened = any(before < count <= len(seen) for count in _WATCHED_COUNTS) and _is_flattened(np.array(seen))
-        if flattened:
+        imprecise = any(before < count <= len(seen) for count in _WATCHED_COUNTS) and _loses_precision(np.array(seen))
+        if imprecise:
             warn(
                 f"{leaf.name} changes by too little beside its size for float32, which keeps about 7 digits, so the "
                 "agent cannot tell its values apart. Subtract an offset in the environment, such as a clock's start."
             )
-        if flattened or rows.dtype.itemsize <= 4 or len(seen) == _WATCHED_COUNTS[-1]:
+        if imprecise or rows.dtype.itemsize <= 4 or len(seen) == _WATCHED_COUNTS[-1]:
             del self._watched[leaf]
 
 
-def _is_flattened(rows: Float[np.ndarray, "row number"]) -> bool:
+def _loses_precision(rows: Float[np.ndarray, "row number"]) -> bool:
     """Whether casting to float32 merges half of some input's distinct values, because they are large or close.
 
     An input that only converges to a limit is neither.

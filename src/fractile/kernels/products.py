@@ -61,11 +61,11 @@ def plain_product(
 _product = jax.custom_vjp(plain_product, nondiff_argnums=(2,))
 
 
-def _forward(x: Matrix, weight: Matrix, precision: str) -> tuple[Matrix, tuple[Matrix, Matrix]]:
+def _product_forward(x: Matrix, weight: Matrix, precision: str) -> tuple[Matrix, tuple[Matrix, Matrix]]:
     return plain_product(x, weight, precision), (x, weight)
 
 
-def _backward(precision: str, saved: tuple[Matrix, Matrix], outer: Matrix) -> tuple[Matrix, Matrix]:
+def _product_backward(precision: str, saved: tuple[Matrix, Matrix], outer: Matrix) -> tuple[Matrix, Matrix]:
     """Computes each gradient by the product that transposes the fewest numbers."""
     (x, weight), dot = saved, partial(plain_product, precision=precision)
     (rows, inputs), outputs = x.shape, weight.shape[1]
@@ -80,4 +80,4 @@ def _backward(precision: str, saved: tuple[Matrix, Matrix], outer: Matrix) -> tu
     return by_x, dot(transposed(x), outer)
 
 
-_product.defvjp(_forward, _backward)
+_product.defvjp(_product_forward, _product_backward)

@@ -19,7 +19,7 @@ from fractile.policies.caveats import (
     source_caveats,
 )
 from fractile.policies.forecaster import TO_THE_END, Forecaster
-from fractile.policies.inputs import checked_levels, checked_mask, checked_stacks
+from fractile.policies.inputs import checked_levels, checked_mask, checked_stacks, mask_caveats
 from fractile.policies.record import Episodes, PolicyRecord
 from fractile.timestep import VectorStep
 
@@ -44,6 +44,7 @@ class PolicyActor:
         if batched:
             raise FractileError(f"An actor takes one frame at a time, and this is {len(frames[0])} of them.")
         legal, newest = checked_mask(task, obs, frames, mask, False), tuple(frame[:, 0] for frame in frames)
+        self._warnings.give(mask_caveats(task, legal))
         earned = self._checked_reward(reward)
         step = VectorStep.showing(newest, legal, np.array([not self._steps]), np.array([earned], np.float32))
         self._action = self._episodes.act(step)

@@ -26,6 +26,11 @@ def checked_mask(
     return legal if batched or legal is None else legal[None]
 
 
+def mask_caveats(task: Task, legal: Any) -> dict[str, str]:
+    problem = "This policy was trained with an action mask and was given none, so it may choose an illegal action."
+    return {"no mask": f"{problem} Pass the environment's as mask=..."} if task.masked and legal is None else {}
+
+
 def checked_stacks(task: Task, obs: Any, frame_stack: int) -> tuple[Leaves, bool]:
     """Checked arrays with the axes (batch, frame, ...), and whether the user gave a batch."""
     frames = (frame_stack,) if frame_stack > 1 else ()

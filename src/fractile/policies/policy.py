@@ -15,7 +15,7 @@ from fractile.maths.risk import Risk
 from fractile.policies.actor import PolicyActor
 from fractile.policies.calibration import CalibrationSummary, calibration_of
 from fractile.policies.caveats import Warnings, quantiles_with_caveats, source_caveats
-from fractile.policies.inputs import checked_levels, checked_mask, checked_stacks
+from fractile.policies.inputs import checked_levels, checked_mask, checked_stacks, mask_caveats
 from fractile.policies.policy_file import write_policy
 from fractile.policies.record import PolicyRecord
 from fractile.timestep import Inputs
@@ -50,7 +50,9 @@ class Policy:
                 "actor.act(obs, reward=reward)."
             )
         stacks, batched = checked_stacks(record.task, obs, record.run.frame_stack)
-        numbers = record.choose(stacks, checked_mask(record.task, obs, stacks, mask, batched), record.risk(risk))
+        legal = checked_mask(record.task, obs, stacks, mask, batched)
+        self._warnings.give(mask_caveats(record.task, legal))
+        numbers = record.choose(stacks, legal, record.risk(risk))
         return record.task.actions.actions(numbers) if batched else record.task.actions.action(numbers[0])
 
     def q_values(self, obs: Any) -> Float[np.ndarray, "..."]:

@@ -14,7 +14,7 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Bool, Float, Int
 
-from fractile.errors import FractileError
+from fractile.errors import FractileError, printable
 from fractile.spaces.actions import ActionSpace, Mask, mask_flags, mask_keys, random_choice
 from fractile.spaces.observations import KeyPath
 from fractile.spaces.rows import coded_rows, column_leaf, folded
@@ -140,7 +140,7 @@ class FactoredActions(ActionSpace):
         """Each array of the user's action, with its path and its components."""
         if self.parts is None:
             yield path, self, slice(start, start + self.width)
-        for key, part in _items(self.parts or []):
+        for key, part in _keyed_parts(self.parts or []):
             yield from part.leaves((*path, key), start)
             start += part.width
 
@@ -150,7 +150,10 @@ class FactoredActions(ActionSpace):
         return self.names[component] if self.names else _name(path) + f"[{place}]" * bool(place)
 
     def label(self, number: Vectors) -> str:
-        return ", ".join(f"{value:.{7 if whole else 3}g}" for value, whole in zip(self.values(number), self.is_whole))
+        texts = [f"{value:.{7 if whole else 4}g}" for value, whole in zip(self.values(number), self.is_whole)]
+        if isinstance(self.parts, dict):
+            return "; ".join(f"{'.'.join(map(str, path))} = {', '.join(texts[own])}" for path, _, own in self.leaves())
+        return ", ".join(texts)
 
     def places(self, numbers: Vectors) -> Any:
         return np.zeros(numbers.shape[:-1], np.int32)
@@ -162,8 +165,10 @@ class FactoredActions(ActionSpace):
         """A table's several columns come as a dict."""
         numbers = xp.asarray(numbers)
         if self.parts is not None:
-            ends = np.cumsum([0, *(part.width for _, part in _items(self.parts))]).tolist()
-            own = [part.actions(numbers[..., a:b], xp) for (_, part), a, b in zip(_items(self.parts), ends, ends[1:])]
+            ends = np.cumsum([0, *(part.width for _, part in _keyed_parts(self.parts))]).tolist()
+            own = [
+                part.actions(numbers[..., a:b], xp) for (_, part), a, b in zip(_keyed_parts(self.parts), ends, ends[1:])
+            ]
             return dict(zip(self.parts, own)) if isinstance(self.parts, dict) else tuple(own)
         dtype = self.dtype if xp is np else "int32" if self.kinds else "float32"
         values = self.values(numbers, xp).astype(dtype).reshape(numbers.shape[:-1] + self.shape)
@@ -191,7 +196,7 @@ class FactoredActions(ActionSpace):
                 return real_array(actions).reshape(count, len(self.low)).astype(float)
             if isinstance(actions, list) and actions and isinstance(actions[0], Mapping | tuple):
                 return np.concatenate([self.values_of(own, 1) for own in actions]).reshape(count, self.width)
-            return np.hstack([part.values_of(actions[key], count) for key, part in _items(self.parts)])
+            return np.hstack([part.values_of(actions[key], count) for key, part in _keyed_parts(self.parts)])
         except (*CAST_ERRORS, KeyError, IndexError):
             wanted = f"{count:,} actions, one for each observation," if count > 1 else "an action"
             form = f"the shape {self.shape}" if self.parts is None else self.text
@@ -227,9 +232,10 @@ class FactoredActions(ActionSpace):
             return xp.stack([self.legal(own, (), xp) for own in mask])
         flags = [mask_flags(own, xp) for own in _arrays(mask, self.parts)]
         if sum(own.size for own in flags) != math.prod(batch) * self.mask_size:
+            wanted = ", ".join(f"{size} for {self.name_of(own)}" for own, size in zip(self.choices, self.choice_sizes))
             raise FractileError(
-                f"The action mask must have a flag for each value of each discrete component of up to {_MOST_CHOICES} "
-                f"values, which here are of the sizes {self.choice_sizes.tolist()!s:.200}."
+                "The action mask must have a flag for each value of each categorical component, and for no other: "
+                f"{wanted:.200}. It is {printable(repr(mask), 200)}."
             )
         return xp.concatenate([own.reshape(*batch, own.size // math.prod(batch)) for own in flags], axis=-1)
 
@@ -347,7 +353,7 @@ def bounds_of(space: spaces.Space[Any]) -> tuple[Any, Any]:
     )
 
 
-def _items(parts: Any) -> list[tuple[Any, FactoredActions]]:
+def _keyed_parts(parts: Any) -> list[tuple[Any, FactoredActions]]:
     return list(parts.items() if isinstance(parts, dict) else enumerate(parts))
 
 
@@ -357,7 +363,7 @@ def _name(path: KeyPath) -> str:
 
 def _arrays(mask: Any, parts: Any) -> Iterator[Any]:
     if isinstance(mask, Mapping):
-        keyed = _items(parts) if isinstance(parts, dict) else [(key, None) for key in mask_keys(dict(mask))]
+        keyed = _keyed_parts(parts) if isinstance(parts, dict) else [(key, None) for key in mask_keys(dict(mask))]
         for key, part in keyed:
             yield from _arrays(mask.get(key), part and part.parts)
     elif isinstance(mask, tuple) or (isinstance(mask, list) and not all(map(np.isscalar, mask))):

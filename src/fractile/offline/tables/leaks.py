@@ -22,7 +22,7 @@ def leaks(seen: Sequence[Column], actions: Sequence[Column], reward: Column, fou
     """For each such column, what shows it. The columns' values are in the order of `found`."""
     rows = np.flatnonzero(~np.any([column.missing for column in (*actions, reward)], axis=0))
     rows = rows[:: len(rows) // _MOST_ROWS + 1]
-    signs, later = _next_rows(seen, actions, found), rows[~found.first[rows]]
+    signs, later = _copies_of_next_row(seen, actions, found), rows[~found.first[rows]]
     for column in seen:
         known = rows[~column.missing[rows]]
         values, paid = column.values[known], reward.values[known]
@@ -73,7 +73,7 @@ def _is_chance(values: Values, action: Values) -> bool:
     return bool(len(sums) > 1 and is_telling and np.all(np.abs(sums - 1) < 0.1))
 
 
-def _next_rows(seen: Sequence[Column], actions: Sequence[Column], found: Ordering) -> dict[str, str]:
+def _copies_of_next_row(seen: Sequence[Column], actions: Sequence[Column], found: Ordering) -> dict[str, str]:
     """Columns that another repeats in the next row, such as a closing stock.
 
     One that itself repeats the row before was known in time, as the orders in a pipeline are.

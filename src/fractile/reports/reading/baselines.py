@@ -86,6 +86,8 @@ class Baselines:
             named = row.get(self._agent, "").lower() not in ("", "total", "average")
             if named and not row[self._env] and any(row[column] for column in self._scores):
                 raise table.error(row_number, f"{self._env} is empty. Fill it in on every row, with no merged cells")
+            if named and re.fullmatch(r"-?[\d.,]+", row[self._env]) and not any(row[own] for own in self._scores):
+                raise table.error(row_number, f"{self._env} is a number, and there is no score. Add the missing cell")
             published_for = self._published_for(row)
             self._row_numbers[spellings.setdefault(_Name.of(published_for), published_for)].append(row_number)
 
@@ -122,7 +124,7 @@ class Baselines:
                 if other != score:
                     raise self._table.error(
                         row_number,
-                        f"{name} has another score in row {earlier}. Keep one, or give each its own agent name",
+                        f"{name} has another score in row {earlier}. Keep one, or name each in a column called agent",
                     )
         other_version = _Name.of(published_for).version not in ("", run.version)
         baselines = []
