@@ -70,7 +70,7 @@ def test_the_quantiles_are_true_and_cvar_changes_the_action():
 
 @pytest.mark.long
 @pytest.mark.parametrize("head", ["table", "implicit", "proposed", "categorical", "scalar"])
-def test_every_head_learns_pendulum(head):
+def test_every_head_learns_pendulum(head, optimized_loops):
     assert fractile.evaluate(fractile.train("Pendulum-v1", head=head).policy).mean > -200
 
 

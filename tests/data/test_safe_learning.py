@@ -69,11 +69,13 @@ def trained(dataset, env=None, **settings):
 
 @pytest.mark.parametrize("env", [None, Shelf])
 @pytest.mark.parametrize("noise", [0, 0.03])
+@pytest.mark.usefixtures("optimized_loops")
 def test_logs_that_hardly_varied_give_a_policy_as_good_as_their_rule(env, noise):
     policy = trained(log_days(top_up(19), 10_000, noise), env).policy
     assert daily_cost(policy.act) < 1.03 * daily_cost(top_up(19))
 
 
+@pytest.mark.usefixtures("optimized_loops")
 def test_logs_that_varied_give_a_better_policy_than_their_rule():
     policy = trained(log_days(top_up(25), 10_000, noise=0.3)).policy
     assert daily_cost(policy.act) < 0.9 * daily_cost(top_up(25))

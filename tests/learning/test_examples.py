@@ -65,6 +65,7 @@ def test_the_torso_trains_and_loads_only_with_its_agent(example, tmp_path, capsy
 
 
 @pytest.mark.long
+@pytest.mark.usefixtures("optimized_loops")
 def test_on_the_risky_grid_the_mean_takes_the_ice_and_cvar_goes_round(example, tmp_path):
     grid = example("risky_grid")
     bold, careful = grid.main(tmp_path / "grid.png", **PLAIN | grid.SETTINGS, progress=False)
