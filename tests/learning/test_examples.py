@@ -19,6 +19,8 @@ from fractile.parts import Atoms, Head, Loss
 EXAMPLES = Path(__file__).parents[2] / "examples"
 POLE = np.random.default_rng(0).uniform(-0.05, 0.05, (32, 4)).astype(np.float32)
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def example(monkeypatch):
@@ -64,7 +66,6 @@ def test_the_torso_trains_and_loads_only_with_its_agent(example, tmp_path, capsy
         fractile.load(tmp_path)
 
 
-@pytest.mark.long
 @pytest.mark.usefixtures("optimized_loops")
 def test_on_the_risky_grid_the_mean_takes_the_ice_and_cvar_goes_round(example, tmp_path):
     grid = example("risky_grid")

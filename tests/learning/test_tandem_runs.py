@@ -13,6 +13,8 @@ from fractile.networks.architecture import named_arrays
 PLACES = 6
 ENVS, FORK, END = 4, 128, 256  # One vector step of all the environments makes one update.
 
+pytestmark = pytest.mark.long
+
 
 def learners(loop):
     """A copy of each learner's weights, target network and optimiser state."""
@@ -23,7 +25,6 @@ def weights(learner):
     return {name.removeprefix("params."): array for name, array in learner.items() if name.startswith("params.")}
 
 
-@pytest.mark.long
 def test_a_passive_learner_leaves_the_active_one_unchanged_bit_for_bit():
     def active_side(**passive):
         settings = {"prioritized": True, "normalize_rewards": True, **passive}

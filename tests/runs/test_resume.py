@@ -41,6 +41,7 @@ def whole(tmp_path_factory):
     return fractile.train("CartPole-v1", out=tmp_path_factory.mktemp("whole"), **POLE).folder
 
 
+@pytest.mark.long
 def test_a_run_that_is_terminated_and_then_killed_ends_as_if_it_never_stopped(whole, tmp_path):
     """Each new process waits in its callback for the signal. The last stretch runs in workers."""
     script = f"""

@@ -35,6 +35,7 @@ def rows(folder):
     return [{name: value for name, value in json.loads(line).items() if "second" not in name} for line in lines]
 
 
+@pytest.mark.long
 def test_each_seed_gets_the_run_it_would_have_alone_though_one_is_ahead_and_one_fails(tmp_path):
     def trainer(name, seed, stack):
         return launch(Request.of(Walk(), "dqn", SETTINGS | {"seed": seed}, out=tmp_path / name), Progress(), stack)
