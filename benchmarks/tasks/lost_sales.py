@@ -38,7 +38,7 @@ def daily_cost(rule=None):
     values = np.zeros((_SHELF, ORDERS, ORDERS, ORDERS))
     if rule is not None:
         orders = np.asarray(rule(np.indices(values.shape, np.float32).reshape(4, -1).T)).reshape(*values.shape, 1)
-    for _ in range(400):
+    for _ in range(200):
         ahead = np.tensordot(to_left, values[restocked], 1)
         chosen = ahead.min(axis=-1) if rule is None else np.take_along_axis(ahead, orders, -1)[..., 0]
         updated = cost[:, None, None, None] + chosen

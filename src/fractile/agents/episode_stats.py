@@ -32,6 +32,10 @@ class EpisodeStats(NamedTuple):
             return {}
         return {"train/return": total / episodes, "train/length": steps / episodes, "train/episodes": int(episodes)}
 
+    def ended(self) -> list[float]:
+        """The total return and the count of the finished episodes."""
+        return np.asarray(self.finished).sum(axis=0, dtype=np.float64)[::2].tolist()
+
     def under_way(self) -> list[float]:
         """The total reward and steps of the unfinished episodes."""
         return np.asarray(self.running).sum(axis=0, dtype=np.float64)[:2].tolist()

@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 from fractile.agents.forward import Pass
 from fractile.agents.learned_actor import LearnedActor
 from fractile.maths.choice import greedy, information_ratio
-from fractile.maths.randomness import held, normal, uniform
+from fractile.maths.randomness import held, normal, repeating_uniform, uniform
 from fractile.maths.schedules import Count, Linear
 from fractile.timestep import Action, where_rows
 
@@ -35,10 +35,13 @@ class Exploration(abc.ABC):
 
 @dataclass(frozen=True)
 class EpsilonGreedy(Exploration):
+    """With `repeats`, random actions last a heavy-tailed time, which carries play further (Dabney et al. 2021)."""
+
     epsilon: Linear
+    repeats: int = 1
 
     def __call__(self, forward: Pass, key: Array, elapsed_steps: Count) -> Action:
-        draws, random = _random(forward, key)
+        draws, random = _random(forward, key, self.repeats)
         return where_rows(draws < self.epsilon(elapsed_steps), random, forward.best_action(), jnp)
 
     def metrics(self, elapsed_steps: Count) -> dict[str, Float[Array, ""]]:
@@ -87,8 +90,9 @@ class ActorNoise(Exploration):
         return jnp.where(is_slow, normal(held(key, shape[0] * self.held_steps), shape), normal(key, shape))
 
 
-def _random(forward: Pass, key: Array) -> tuple[Float[Array, " env"], Action]:
+def _random(forward: Pass, key: Array, repeats: int = 1) -> tuple[Float[Array, " env"], Action]:
     """A uniform number and a random legal action for each environment."""
     actions = forward.network.actions
-    uniforms = uniform(key, (len(forward.obs[0]), 1 + actions.random_size))
+    shape = len(forward.obs[0]), 1 + actions.random_size
+    uniforms = uniform(key, shape) if repeats == 1 else repeating_uniform(key, shape, repeats)
     return uniforms[:, 0], actions.random(uniforms[:, 1:], forward.mask, jnp)

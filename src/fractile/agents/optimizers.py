@@ -19,6 +19,7 @@ class Optimizer:
     transformation: optax.GradientTransformation
     rate: Linear | None = None
     max_gradient_norm: float = 0.0
+    weight_decay: float = 0.0
 
     def step(
         self,
@@ -37,5 +38,8 @@ class Optimizer:
             gradients, _ = optax.clip_by_global_norm(self.max_gradient_norm).update(gradients, optax.EmptyState())
         update = optax.with_extra_args_support(self.transformation).update
         updates, state = update(gradients, state, params, value=loss, grad=gradients, value_fn=loss_at)
+        if is_on(self.weight_decay):
+            decayed = {name: array for name, array in params.items() if array.ndim > 1}
+            updates = updates | {name: updates[name] + self.weight_decay * array for name, array in decayed.items()}  # type: ignore[operator, index, call-overload]
         factor = 1 if self.rate is None else -self.rate(elapsed_steps)
         return optax.apply_updates(params, jax.tree.map(lambda update: factor * update, updates)), state  # type: ignore[return-value]

@@ -28,7 +28,7 @@ class _Stopwatch(Progress):
         self._start: tuple[int, float] | None = None
         self.peak_bytes, self.rate = 0, 0.0
 
-    def update(self, step: int, steps: int, score: str) -> None:
+    def update(self, step: int, steps: int | None, score: str) -> None:
         now = time.perf_counter()
         self.peak_bytes = max(self.peak_bytes, psutil.Process().memory_info().rss)
         if step and not self.first_step_time:

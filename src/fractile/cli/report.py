@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", default="report.html", metavar="FILE", help="By default report.html.")
     parser.add_argument("--baseline", metavar="FILE", help="A CSV file of published scores, such as agent,env,mean.")
     parser.add_argument("--learner", choices=("active", "passive"), help="Whose predictions to show. By default, both.")
-    parser.add_argument("--best", action="store_true", help="The best evaluated policies, in place of the latest.")
+    stored.add_best_arguments(parser)
     parser.add_argument("--agent", metavar="MODULE:NAME", help="Your fractile.Agent, for runs with parts of your own.")
     parser.add_argument("--dataset", metavar="ID", help="Logs to estimate the policies from. By default, a run's own.")
     stored.add_environment_arguments(parser)

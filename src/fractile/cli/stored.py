@@ -17,9 +17,21 @@ def add_policy_arguments(parser: argparse.ArgumentParser, or_a_rule: bool = Fals
         parser.add_argument("--against", metavar="MODULE:NAME", help="A rule, or a run, to take the gain over.")
     parser.add_argument("run", nargs="?" if or_a_rule else None, metavar="RUN", help="A run folder, or a saved policy.")
     parser.add_argument("--learner", default="active", metavar="NAME", help="active or, in a tandem run, passive.")
-    parser.add_argument("--best", action="store_true", help="The best evaluated policy, in place of the latest.")
+    add_best_arguments(parser)
     parser.add_argument(
         "--agent", metavar="MODULE:NAME", help="Your fractile.Agent, if it had its own torso, core, head or risk."
+    )
+
+
+def add_best_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument("--best", action="store_const", const=True, help="The best evaluated policy, however close.")
+    group.add_argument(
+        "--latest",
+        action="store_const",
+        const=False,
+        dest="best",
+        help="The latest policy, even if the run kept another.",
     )
 
 

@@ -1,6 +1,7 @@
 """Whatever the user gave as an environment, as something that opens vector environments."""
 
 import inspect
+import time
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
@@ -43,6 +44,7 @@ class JaxSource(Source):
     """`make` gives the environment for a chance of sticky actions."""
 
     max_eval_envs = 100
+    survey_envs = RunSettings().eval_episodes  # So that one compilation serves both.
 
     def __init__(self, make: Callable[[float], Any], game: str = "") -> None:
         self.game, self._make = game, make
@@ -100,12 +102,15 @@ def _made_by(make: Callable[[], Any], try_second: bool) -> Source:
     if not try_second:
         return HostSource(first, make, [first])
     try:
-        second = make()
+        began, second = time.monotonic(), make()
     except Exception as error:  # Such as a simulator that holds a licence, a port or a device.
         return HostSource(first, None, [first], f"a second cannot be made ({type(error).__name__}: {error}).")
     if second.unwrapped is first.unwrapped:  # Such as `lambda: env`, which has only the one to give.
         return _given(first)
-    return HostSource(first, make, [second, first])
+    copy_seconds = time.monotonic() - began
+    source = HostSource(first, make, [second, first])
+    source.copy_seconds = copy_seconds
+    return source
 
 
 def _given(env: Any) -> Source:

@@ -49,7 +49,25 @@ def random_bits(key: Array, shape: tuple[int, ...]) -> UInt32[Array, "*shape"]:
 
 def uniform(key: Array, shape: tuple[int, ...]) -> Float[Array, "*shape"]:
     """Strictly between 0 and 1."""
-    return ((random_bits(key, shape) >> 9).astype(jnp.float32) + 0.5) * 2**-23
+    return _as_uniform(random_bits(key, shape))
+
+
+def repeating_uniform(key: Array, shape: tuple[int, int], longest: int) -> Float[Array, "env draw"]:
+    """Each row repeats itself for a power of 2 of vector steps, up to `longest`. The key's counter is in steps.
+
+    Half of all steps are drawn afresh, and every doubling has an equal part of the rest, as with a tail of 1 / length.
+    """
+    doublings, (seed, counter) = longest.bit_length() - 1, jax.random.key_data(key)
+    rows, columns = (jnp.arange(size, dtype=jnp.uint32) for size in shape)
+    time, streams = counter // shape[0] + rows, _mixed(seed + rows * jnp.uint32(0x9E3779B9))
+    scale = _mixed(streams + (time >> doublings)) % (2 * doublings) + 1
+    scale = jnp.where(scale > doublings, 0, scale)
+    first = _mixed(_mixed(time >> scale << scale) ^ streams)
+    return _as_uniform(materialize(_mixed(first[:, None] + columns[None, :] * jnp.uint32(0x9E3779B9))))
+
+
+def _as_uniform(bits: UInt32[Array, "*shape"]) -> Float[Array, "*shape"]:
+    return ((bits >> 9).astype(jnp.float32) + 0.5) * 2**-23
 
 
 def normal(key: Array, shape: tuple[int, ...]) -> Float[Array, "*shape"]:

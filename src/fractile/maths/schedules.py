@@ -19,11 +19,12 @@ def is_on(number: Array | float) -> bool:
 
 @dataclass(frozen=True)
 class Linear:
-    """Moves from `start` to `end` over `length_steps`, and stays there. With no length it is at its end."""
+    """Moves from `start` to `end` over `length_steps`, after `hold_steps`. With no length it is at its end."""
 
     start: float
     end: float
     length_steps: int
+    hold_steps: int = 0
 
     @classmethod
     def constant(cls, value: float) -> "Linear":
@@ -32,7 +33,8 @@ class Linear:
     def __call__(self, elapsed_steps: Count) -> Float[Array, ""]:
         if not is_on(self.length_steps):
             return jnp.float32(self.end)
-        return self.start + (self.end - self.start) * jnp.clip(elapsed_steps / jnp.float32(self.length_steps), 0, 1)
+        share = (elapsed_steps - self.hold_steps) / jnp.float32(self.length_steps)
+        return self.start + (self.end - self.start) * jnp.clip(share, 0, 1)
 
 
 @dataclass(frozen=True)

@@ -64,13 +64,14 @@ class Scales(eqx.Module):
     obs: tuple[Moments | None, ...]
     reward: Moments | RewardScale | None
     least_unit: float = eqx.field(static=True, default=0.0)
+    reward_size: float = eqx.field(static=True, default=1.0)
 
     def reward_unit(self) -> Float[Array, ""]:
         """The reward scale: learned values times this are in the environment's units."""
         if self.reward is None:
             return jnp.float32(1)
         unit = self.reward.spread(1)[0] if isinstance(self.reward, Moments) else self.reward.unit
-        return jnp.maximum(unit, self.least_unit)
+        return jnp.maximum(unit, self.least_unit) / self.reward_size
 
     def value_transform(self) -> Transform:
         return self.reward.transform() if isinstance(self.reward, RewardScale) and self.reward.separates else IDENTITY

@@ -59,6 +59,10 @@ class Leaf:
         """A copy of this leaf, since environments may reuse their buffers. In compiled code, see `is_exact`."""
         value = self.pick(obs)
         try:
+            if (
+                xp is np and type(value) in (int, np.int64) and self.dtype == "int32"
+            ):  # A Discrete's, without the checks.
+                return np.array(int(value), np.int32)
             given = value if type(value) is np.ndarray and value.dtype == self.dtype else real_array(value, xp)
             array = given.astype(self.dtype)
             if xp is np and not is_exact(array, given):

@@ -22,6 +22,7 @@ from fractile.system.compilation_cache import forget_if_damaged
 from fractile.training import memory_budget
 from fractile.training.forecasts import needs_forecaster
 from fractile.training.launch import launch
+from fractile.training.length.pacing import planned_length
 from fractile.training.plan import Plan, plan_run
 from fractile.training.request import Request
 from fractile.training.storage.checkpoint import Checkpoint
@@ -64,7 +65,7 @@ def train(cells: list[Cell], progress_files: ProgressFiles, lock_wait_seconds: f
         except Exception as error:
             errors |= dict.fromkeys(trainers, error)
     statuses = [_failure(name, error) for name, error in errors.items()] + [
-        Status(name, "finished", trainer.loop.steps, trainer.settings.run.steps, *_scores(trainer.rows))
+        Status(name, "finished", trainer.loop.steps, trainer.pacing.length.end, *_scores(trainer.rows))
         for name, trainer in trainers.items()
         if name not in errors
     ]
@@ -84,10 +85,11 @@ def _checked(cell: Cell, progress_files: ProgressFiles, planned: dict[bool, Stat
     folder.check_writable()
     progress: dict[str, Any] = {}
     if stored := folder.has_checkpoint:
-        settings = resumed_settings(request.given, folder.settings(), str(folder.path))
-        steps, status = settings.run.steps, (checkpoint := Checkpoint(folder)).status
+        status = (checkpoint := Checkpoint(folder)).status
+        settings = resumed_settings(request.given, folder.settings(), str(folder.path), status.step)
+        steps = planned_length(settings, status).end
         is_trained = status.logged_step >= steps
-        if is_trained and not needs_forecaster(settings, steps, checkpoint.policy("active").forecaster):
+        if is_trained and not needs_forecaster(settings, status.step, checkpoint.policy("active").forecaster):
             with _noted_warnings() as noted:
                 warn_of_lost_rows(folder, checkpoint)
             return Status(cell.name, "skipped", status.step, steps, *_scores(read_rows(folder)), warnings=tuple(noted))

@@ -40,7 +40,7 @@ class ProgressFile:
     def __init__(self, progress_files: ProgressFiles, name: str) -> None:
         self._file, self._posted = progress_files.path / name, -float("inf")
 
-    def update(self, step: int, steps: int, score: str) -> None:
+    def update(self, step: int, steps: int | None, score: str) -> None:
         if time.monotonic() - self._posted > _SECONDS_BETWEEN_POSTS:
             self._posted = time.monotonic()
             with contextlib.suppress(OSError):  # No run should fail for its progress bar.

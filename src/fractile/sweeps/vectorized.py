@@ -13,7 +13,7 @@ from fractile.agents.agent import AgentState, PureAgent
 from fractile.envs.jax_envs import JaxEnvs
 from fractile.kernels.xla_options import steps_per_block
 from fractile.system.signals import Signals
-from fractile.training.loops.compiled_loop import CompiledLoop, advanced
+from fractile.training.loops.compiled_loop import advanced
 from fractile.training.progress import Progress
 from fractile.training.trainer import Trainer
 
@@ -24,7 +24,7 @@ _AXES = AgentState._make([0] * len(AgentState._fields))._replace(steps=None, upd
 
 def train_together(trainers: Mapping[str, Trainer], progress: Mapping[str, Progress]) -> dict[str, Exception]:
     """Each trainer must have a `CompiledLoop`. Gives the error of each seed that failed; the others go on."""
-    going, errors, functions = dict(trainers), {}, {}
+    going, errors = dict(trainers), {}
     with Signals(enabled=True) as signals:
         while going:
             for name, trainer in list(going.items()):
@@ -38,17 +38,15 @@ def train_together(trainers: Mapping[str, Trainer], progress: Mapping[str, Progr
             if going and not signals.received:
                 team, until_steps = _next_team(going)
                 loops: list[Any] = [going[name].loop for name in team]
-                if (key := _program_key(going[team[0]])) not in functions:
-                    functions[key] = _Program(loops[0])
-                for step in functions[key].advance(loops, until_steps, signals):
+                for step in _advanced(loops, until_steps, signals):
                     for name in team:
-                        progress[name].update(step, going[name].settings.run.steps, "")
+                        progress[name].update(step, going[name].pacing.known_end, "")
     return errors
 
 
 def _program_key(trainer: Trainer) -> str:
-    """Seeds that began at different times may have stored different recipes."""
-    return repr(trainer.settings.flat() | {"seed": 0})
+    """Seeds that began at different times may have stored different recipes, and each settles in its own time."""
+    return repr((trainer.settings.flat() | {"seed": 0}, trainer.pacing.scheduled().learners))
 
 
 def _next_team(going: Mapping[str, Trainer]) -> tuple[list[str], int]:
@@ -59,24 +57,21 @@ def _next_team(going: Mapping[str, Trainer]) -> tuple[list[str], int]:
     return team, min([last.next_pause(), *(step for step in steps.values() if step > last.loop.steps)])
 
 
-class _Program:
-    def __init__(self, loop: CompiledLoop) -> None:
-        self._advanced = loop.functions.compiled(_all_advanced, loop.envs, donated=2)
-
-    def advance(self, loops: list[Any], until_steps: int, signals: Signals) -> Iterator[int]:
-        """Gives the step count after each chunk."""
-        step, chunk_steps = loops[0].steps, loops[0].agent.envs
-        state, play = _stacked([(loop.state, loop.play) for loop in loops])
-        for loop in loops:
-            loop.state = loop.play = None  # Frees their memory.
-        while step < until_steps and not signals.received:
-            began = time.monotonic()
-            state, play = self._advanced(state, play, np.int32(min(until_steps, step + chunk_steps)))
-            step = int(state.steps)
-            chunk_steps *= 2 if time.monotonic() - began < _CHUNK_SECONDS else 1
-            yield step
-        for index, loop in enumerate(loops):
-            loop.state, loop.play = _one_of(state, play, index)
+def _advanced(loops: list[Any], until_steps: int, signals: Signals) -> Iterator[int]:
+    """Gives the step count after each chunk."""
+    advance = loops[0].functions.compiled(_all_advanced, loops[0].envs, donated=2)
+    step, chunk_steps = loops[0].steps, loops[0].agent.envs
+    state, play = _stacked([(loop.state, loop.play) for loop in loops])
+    for loop in loops:
+        loop.state = loop.play = None  # Frees their memory.
+    while step < until_steps and not signals.received:
+        began = time.monotonic()
+        state, play = advance(state, play, np.int32(min(until_steps, step + chunk_steps)))
+        step = int(state.steps)
+        chunk_steps *= 2 if time.monotonic() - began < _CHUNK_SECONDS else 1
+        yield step
+    for index, loop in enumerate(loops):
+        loop.state, loop.play = _one_of(state, play, index)
 
 
 def _all_advanced(agent: PureAgent, envs: JaxEnvs, *arguments: Any) -> tuple[AgentState, Any]:

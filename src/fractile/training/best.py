@@ -11,6 +11,7 @@ import numpy as np
 
 from fractile.config.settings.run import RunSettings
 from fractile.policies.record import PolicyRecord
+from fractile.training.evaluation.objective import mean_of
 from fractile.training.evaluation.result import Evaluation, judged
 
 _MOST_EPISODES = 10  # As a multiple of eval_episodes.
@@ -48,3 +49,21 @@ def better_of(
         return holder
     challenger = Best(policy, judged(play(policy, episodes)).value, episodes, max_steps)
     return challenger if challenger.score >= holder.score else holder
+
+
+def shortfall(latest: PolicyRecord, best: PolicyRecord, play: Callable[[PolicyRecord], Evaluation | None]) -> str:
+    """A sentence, if the best policy clearly wins on episodes that had no part in choosing it.
+
+    Where the two are alike within the noise, the latest has learned from more, so it is the better bet.
+    """
+    if (early := play(best)) is None or (late := play(latest)) is None:
+        return ""
+    first, second = judged(early), judged(late)
+    if early.objective:
+        is_clear = first.value - second.value > np.hypot(first.value - first.low, second.high - second.value)
+    else:
+        is_clear = mean_of(early.returns - late.returns).low > 0
+    return bool(is_clear) * (
+        f"The run's policy is that of step {best.step:,}. It scored {first.value:.6g} on {len(early.returns):,} fresh "
+        f"episodes, and the latest {second.value:.6g}."
+    )

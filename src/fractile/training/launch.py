@@ -2,12 +2,15 @@
 
 import contextlib
 import math
+import time
 from importlib.util import find_spec
 from typing import Any
 
 from fractile.agents.agent import AgentState, PureAgent
 from fractile.config.building.own_parts import Parts
+from fractile.config.settings.fields import MAX_STEPS
 from fractile.config.settings.files import settings_lines
+from fractile.config.settings.flat import Settings
 from fractile.envs.no_env import NoEnvironment
 from fractile.envs.sources import JaxSource, open_source
 from fractile.errors import FractileError, printable, warn
@@ -19,12 +22,14 @@ from fractile.system import ram
 from fractile.system.jax_process import check_32_bits, check_not_forked
 from fractile.training import memory_budget
 from fractile.training.evaluation.evaluator import Evaluator
+from fractile.training.length.pacing import Pacing
 from fractile.training.loops.compiled_functions import CompiledFunctions
 from fractile.training.loops.compiled_loop import CompiledLoop
 from fractile.training.loops.dataset_loop import DatasetLoop
 from fractile.training.loops.host_loop import HostLoop
 from fractile.training.loops.loop import Loop
 from fractile.training.plan import Plan, plan_run
+from fractile.training.policies import RunPolicies
 from fractile.training.progress import Progress
 from fractile.training.request import Request
 from fractile.training.stopping import check_can_stop
@@ -32,11 +37,13 @@ from fractile.training.storage.checkpoint import Checkpoint, first_difference, r
 from fractile.training.storage.folder import RunFolder
 from fractile.training.storage.logs import warn_of_lost_rows
 from fractile.training.storage.state_files import restored_state
+from fractile.training.storage.status import RunStatus
 from fractile.training.trainer import Trainer
 
 
 def launch(request: Request, progress: Progress, stack: contextlib.ExitStack) -> Trainer:
     """Nothing is written until the whole request has been checked. What it opens is closed with `stack`."""
+    launched = time.monotonic()
     check_not_forked()
     check_32_bits()
     folder = None if request.out is None else RunFolder(request.out)
@@ -60,13 +67,14 @@ def launch(request: Request, progress: Progress, stack: contextlib.ExitStack) ->
     _announce(plan, None if checkpoint else folder, progress)
 
     # Start the loop, afresh or where it was.
-    functions = _compiled_functions(plan, request.parts)
+    pacing = Pacing(plan.settings, checkpoint.status if checkpoint else RunStatus(), launched)
+    functions = _compiled_functions(plan, pacing.scheduled(), request.parts)
     state = agent.init(run.seed, params, functions.compiled(PureAgent.fresh))
     loop = _loop(plan, functions, restored_state(agent, state, checkpoint) if checkpoint else state)
     stack.callback(loop.close)
     if checkpoint:
         warn_of_lost_rows(checkpoint.folder, checkpoint)
-        _resume(loop, checkpoint, run.steps, progress)
+        _resume(loop, checkpoint, pacing.length.end, progress)
     else:
         loop.start()
     if folder:
@@ -76,7 +84,10 @@ def launch(request: Request, progress: Progress, stack: contextlib.ExitStack) ->
             folder.write_settings(plan.settings)
             remove_uncommitted(folder)
     playable = evaluator.source if isinstance(plan.source, NoEnvironment) else plan.source
-    return Trainer(plan.settings, loop, evaluator, playable, folder, checkpoint, request.parts, fingerprints)
+    policies = RunPolicies(plan.settings, loop, request.parts, fingerprints)
+    if checkpoint:
+        policies.restore(checkpoint)
+    return Trainer(plan.settings, loop, pacing, policies, evaluator, playable, folder)
 
 
 def dry_run(request: Request) -> str:
@@ -125,8 +136,13 @@ def _checked_fingerprints(plan: Plan, checkpoint: Checkpoint) -> Fingerprints | 
 
 def _announce(plan: Plan, unsaved: RunFolder | None, progress: Progress) -> None:
     run = plan.settings.run
+    length = f"for {run.steps:,} steps"
+    if run.plateau_steps:
+        length = f"until it stops improving, and for at most {run.steps:,} steps"
+    if run.minutes:
+        length = f"for {run.minutes:g} minute{'s' * (run.minutes != 1)}" + f", or {length}" * (run.steps < MAX_STEPS)
     progress.note(
-        f"{run.agent} on {run.env or run.dataset or 'your environment'} for {run.steps:,} steps. "
+        f"{run.agent} on {run.env or run.dataset or 'your environment'} {length}. "
         f"The replay takes {ram.size_text(memory_budget.replay_bytes(plan.agent))}."
     )
     if plan.recipe_note:
@@ -135,7 +151,7 @@ def _announce(plan: Plan, unsaved: RunFolder | None, progress: Progress) -> None
         progress.note(f"The run in {unsaved.path} stopped before its first checkpoint, so it starts again.")
 
 
-def _compiled_functions(plan: Plan, parts: Parts) -> CompiledFunctions:
+def _compiled_functions(plan: Plan, scheduled: Settings, parts: Parts) -> CompiledFunctions:
     """XLA's options depend only on the active learner, so adding a passive one leaves its results the same."""
     agent, active = plan.agent, plan.settings.learners["active"]
     architecture = agent.learners["active"].architecture
@@ -145,7 +161,7 @@ def _compiled_functions(plan: Plan, parts: Parts) -> CompiledFunctions:
     options = training_options(active.precision, rows > active.batch_size, math.inf if convolves else work)
     functions = CompiledFunctions(agent, options, seldom_options(work))
     has_own_env = isinstance(plan.source, JaxSource) and not plan.source.game
-    return functions.of_run(plan.settings, parts, shared=not (parts or has_own_env))
+    return functions.of_run(scheduled, parts, shared=not (parts or has_own_env))
 
 
 def _loop(plan: Plan, functions: CompiledFunctions, state: AgentState) -> Loop:
@@ -160,7 +176,9 @@ def _loop(plan: Plan, functions: CompiledFunctions, state: AgentState) -> Loop:
 def _resume(loop: Loop, checkpoint: Checkpoint, steps: int, progress: Progress) -> None:
     finished = loop.steps >= steps
     progress.note(
-        "This run is finished. Raise steps to extend it." if finished else f"Resuming at step {loop.steps:,}."
+        "This run is finished. Raise steps or minutes to extend it."
+        if finished
+        else f"Resuming at step {loop.steps:,}."
     )
     if statistics := checkpoint.optional("wrappers"):
         loop.adopt(statistics)

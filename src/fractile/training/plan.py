@@ -14,7 +14,8 @@ from fractile.config.building.unread import built_with_warning
 from fractile.config.presets.agents import FOR_FACTORED_ACTIONS, preset_settings
 from fractile.config.presets.layers import Layers, Values
 from fractile.config.presets.recipes import kind_of, recipe_note
-from fractile.config.presets.resolve import fresh_settings, resumed_settings
+from fractile.config.presets.resolve import fresh_settings, is_open_ended, resumed_settings
+from fractile.config.presets.short_runs import SHORT_RUN_STEPS
 from fractile.config.settings.flat import Settings
 from fractile.config.settings.run import GameSettings, RunSettings
 from fractile.envs.no_env import NOTHING_TO_PLAY, NoEnvironment
@@ -26,7 +27,9 @@ from fractile.spaces.task import Task
 from fractile.training import dataset_settings
 from fractile.training.memory_budget import check_replay_fits, replay_bytes, room_for_replay
 from fractile.training.request import Request
+from fractile.training.storage.checkpoint import Checkpoint
 from fractile.training.storage.folder import RunFolder
+from fractile.training.survey import Survey, surveyed
 
 _FACTORED = "the actions are too many to list"
 
@@ -82,20 +85,24 @@ def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
         kwargs, wrappers = given.get("env_kwargs", {}), given.get("wrappers", ())
         opened = open_source(request.env, kwargs, wrappers, _needs_copies(given, request))
     source = stack.enter_context(contextlib.closing(opened))
-    task = None if source.game else source.task(RunSettings(ignore_obs=given.get("ignore_obs", ())))
-    kind = source.game if task is None else kind_of(task, given.get("channels", "auto"))
-    is_factored = bool(task and task.is_factored)
+    task = source.task(RunSettings(ignore_obs=given.get("ignore_obs", ())))
+    kind, is_factored = kind_of(task, given.get("channels", "auto")), task.is_factored
     given = {"agent": FOR_FACTORED_ACTIONS} | given if is_factored else given
     facts: Values = {"risk": "own"} if "risk" in request.parts else {}
     facts |= {"memory": "gru"} if "core" in request.parts else {}
     facts |= {"factored": is_factored} | ({"critics": 1} if "critic" in request.parts else {})
-    facts |= {"categorical_actions": bool(task and is_factored and task.actions.mask_size)}
+    facts |= {"categorical_actions": bool(is_factored and task.actions.mask_size)}
     facts |= {"logs_alone": _has_logs_alone(source, request)}
-    resolved = fresh_settings(given, kind, _demanded(given, source, dataset), facts)
+    facts |= {"game": source.game, "compiled": isinstance(source, JaxSource)}
+    demanded = _demanded(given, source, dataset)
+    resolved, survey = fresh_settings(given, kind, demanded, facts), Survey()
+    _check_environment_settings(run := resolved.settings.run, source)
+    if run.recipe == "default" and not dataset and run.steps >= SHORT_RUN_STEPS:
+        survey = surveyed(source, run, is_timed=is_open_ended(given))
+        resolved = fresh_settings(given, kind, demanded, facts := facts | survey.facts())
     if dataset:
         resolved = resolved.amended(dataset_settings.capacity(resolved.settings.run, given, dataset), given)
     settings = resolved.settings
-    _check_environment_settings(settings.run, source)
 
     build = partial(build_agent, task=source.task(settings.run), parts=request.parts)
     agent = built_with_warning(build, settings, request.chosen)
@@ -117,11 +124,12 @@ def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
     check_replay_fits(agent, settings, f"Lower {' or '.join(capacities) or 'replay_capacity'}.")
     _warn_of_waste(agent, settings.run)
     reasons = resolved.reasons | ({"agent": _FACTORED} if is_factored and "agent" not in request.given else {})
-    return Plan(settings, agent, source, dataset, recipe_note(kind, settings, given, facts), reasons)
+    note = f"{recipe_note(kind, settings, given, facts)} {survey}".strip()
+    return Plan(settings, agent, source, dataset, note, reasons)
 
 
 def _resumed(request: Request, folder: RunFolder, stack: contextlib.ExitStack) -> Plan:
-    settings = resumed_settings(request.given, folder.settings(), str(folder.path))
+    settings = resumed_settings(request.given, folder.settings(), str(folder.path), Checkpoint(folder).status.step)
     folder.check_parts(request.parts)
     task = folder.task()
     source = stack.enter_context(contextlib.closing(_reopened(request, settings, task)))

@@ -27,7 +27,7 @@ class Run:
     settings: dict[str, Any] = field(repr=False)  # All of them, resolved.
     steps: int
     folder: Path | None
-    stopped: str = ""  # Why it ended before its last step, if it did.
+    stopped: str = ""  # Why it ended, unless it took the steps that it was given.
 
     @property
     def policy(self) -> Policy:
@@ -45,7 +45,9 @@ def train(
     progress: bool = True,
     **settings: Any,
 ) -> Run:
-    """Trains an agent. The same call on the same `out` resumes, and a larger `steps` extends the run.
+    """Trains an agent. The same call on the same `out` resumes, and a larger `steps` or `minutes` extends the run.
+
+    With neither, it trains until it stops improving.
 
     Args:
         env: A Gymnasium id, an environment, a vector environment, a pure JAX environment, or a function that
@@ -58,7 +60,7 @@ def train(
         callback: Called as `callback(metrics, policy)` at each row of the log, or a list of such. Returning True
             stops the run, and any other value does not.
         progress: Whether to show progress on standard error.
-        **settings: `steps`, `seed`, or any other that `fractile train --help` lists. A recipe gives the rest.
+        **settings: `steps`, `minutes`, `seed`, or any other of `fractile train --help`. A recipe gives the rest.
     """
     callbacks = checked_callbacks(callback)
     request = Request.of(env, agent, settings, config, out, eval_env)
@@ -79,8 +81,8 @@ def train_as_requested(request: Request, callbacks: Sequence[Callback], progress
         stack.callback(progress.close)
         trainer = launch(request, progress, stack)
         trainer.train(callbacks, progress)
-    if trainer.finished and still_improving(trainer.rows):
-        progress.note("The return was still rising when the run ended. A new run with more steps should do better.")
+    if trainer.finished and not trainer.pacing.length.latest and still_improving(trainer.rows):
+        progress.note("The return was still rising when the run ended. More steps or minutes should do better.")
     if any("train/return" in row or "eval/return" in row for row in trainer.rows):
         warn_of_absent_keys(
             request.given.get("info_keys", ()), {name.partition("/")[2] for row in trainer.rows for name in row}
@@ -95,5 +97,5 @@ def train_as_requested(request: Request, callbacks: Sequence[Callback], progress
         trainer.settings.flat(),
         trainer.loop.steps,
         folder,
-        "" if trainer.finished else trainer.stopped,
+        trainer.why_it_ended(),
     )

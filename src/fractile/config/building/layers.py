@@ -33,8 +33,9 @@ def initializer_for(scheme: str, generator: np.random.Generator) -> Initializer:
 
 def rate_share(settings: LearnerSettings, first: float = 1.0) -> Linear:
     """The learning rate's schedule, starting from `first`."""
-    length = settings.learning_rate_decay_steps
-    return Linear(first, first * settings.learning_rate_decay, length) if is_on(length) else Linear.constant(first)
+    length, hold = settings.learning_rate_decay_steps, settings.learning_rate_hold_steps
+    last = first * settings.learning_rate_decay if is_on(length) or settings.settle_share else first
+    return Linear(first, last, length, hold) if is_on(length) else Linear.constant(first)
 
 
 def kappa_schedule(settings: LearnerSettings) -> Linear:

@@ -63,7 +63,8 @@ def exploring(actor: Actor, settings: LearnerSettings, parts: Parts) -> Actor:
     elif settings.exploration == "information":
         exploration = InformationDirected(settings.ensemble_confidence)
     else:
-        exploration = EpsilonGreedy(Linear(settings.epsilon_start, settings.epsilon_end, settings.epsilon_decay_steps))
+        epsilon = Linear(settings.epsilon_start, settings.epsilon_end, settings.epsilon_decay_steps)
+        exploration = EpsilonGreedy(epsilon, settings.epsilon_repeats)
     return replace(actor, exploration=exploration, risk_ramp_steps=settings.risk_ramp_steps)
 
 
@@ -154,7 +155,9 @@ def _target_update(
 def _value_optimizer(settings: LearnerSettings) -> Optimizer:
     epsilon = settings.optimizer_epsilon
     scaling = scale_by_adam(epsilon) if settings.optimizer == "adam" else optax.scale_by_stddev(0.95, epsilon)
-    return Optimizer(scaling, rate_share(settings, settings.learning_rate), settings.max_gradient_norm)
+    return Optimizer(
+        scaling, rate_share(settings, settings.learning_rate), settings.max_gradient_norm, settings.weight_decay
+    )
 
 
 def _fraction_optimizer(settings: LearnerSettings) -> Optimizer:

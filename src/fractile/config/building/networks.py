@@ -112,7 +112,7 @@ def _scales(settings: LearnerSettings, encoder: Encoder, learns_quantiles: bool)
     if not settings.normalize_rewards:
         return Scales(obs, None)
     reward = RewardScale.empty(learns_quantiles) if settings.robust_scales else Moments.empty(1)
-    return Scales(obs, reward, settings.min_reward_scale)
+    return Scales(obs, reward, settings.min_reward_scale, settings.reward_size)
 
 
 def _behaviour(

@@ -14,14 +14,13 @@ from fractile.config.settings.run import CHANNELS_FIRST
 from fractile.networks.encoder import channel_axis
 from fractile.spaces.task import Task
 
-_DEFAULTS = {name: default_of(field) for name, field in FIELDS.items()} | {
-    "factored": False,
-    "categorical_actions": False,
-}
+_FACTS = ["factored", "categorical_actions", "compiled"]
+_FACTS += ["continuing", "sparse_rewards", "noisy_rewards", "reverting_rewards"]
+_DEFAULTS: dict[str, Any] = (
+    {name: default_of(field) for name, field in FIELDS.items()} | dict.fromkeys(_FACTS, False) | {"game": ""}
+)
 _LARGE_IMAGE_SIDE = 36
 _REASONS = {
-    "atari": "the id names an Atari game",
-    "minatar": "the id names a MinAtar game",
     "image": f"the observation has an image of {_LARGE_IMAGE_SIDE} pixels a side or more",
     "grid": f"the observation has an image of under {_LARGE_IMAGE_SIDE} pixels a side",
     "vector": "the observation has numbers and no image",
@@ -30,7 +29,7 @@ _REASONS = {
 
 
 def kind_of(task: Task, channels: str) -> str:
-    """The kind of observation, which chooses the recipe of an environment that has none of its own."""
+    """The kind of observation, by which a recipe chooses the network."""
     leaves = [leaf for index, leaf in enumerate(task.observations.named) if index != task.observations.mask_leaf]
     if images := [leaf for leaf in leaves if channel_axis(leaf, CHANNELS_FIRST[channels]) is not None]:
         return "image" if any(sorted(leaf.shape)[-2] >= _LARGE_IMAGE_SIDE for leaf in images) else "grid"
@@ -61,7 +60,9 @@ def recipe_note(kind: str, settings: Settings, given: Mapping[str, Any], facts: 
         return note
     usual = recipe_layers(run.recipe, kind, settings.flat() | dict(facts)).values
     if (speed_up := usual["steps_per_update"] / run.steps_per_update) > 1:
-        note += f" The usual length here is {usual['steps']:,} steps, so this run updates {speed_up:g} times as often."
+        is_short = "steps" in given
+        cause = f"The usual length here is {usual['steps']:,} steps" if is_short else "The environment is slow"
+        note += f" {cause}, so this run updates {speed_up:g} times as often."
     return note
 
 

@@ -6,11 +6,13 @@ from typing import Any
 
 from fractile.config.presets.agents import preset_settings
 from fractile.config.presets.layers import Layers, Values
+from fractile.config.presets.open_ended import open_ended, paced
 from fractile.config.presets.recipes import recipe_layers
-from fractile.config.presets.short_runs import in_time, shortened
+from fractile.config.presets.short_runs import SHORT_RUN_STEPS, in_time, shortened
+from fractile.config.settings.fields import MAX_STEPS
 from fractile.config.settings.flat import FIELDS, LEARNER_FIELDS, PASSIVE, Settings, cleaned, learner_values
 from fractile.config.settings.learner import DOUBLE_LOSSES, DistributionSettings, LearnerSettings
-from fractile.config.settings.run import usual_forecast_steps
+from fractile.config.settings.run import FORECAST_SHARE, MOST_FORECAST_STEPS, PERIODS, usual_forecast_steps
 from fractile.errors import FractileError
 
 # A passive learner follows the active one's settings, except those that belong to the active one's own parts.
@@ -44,9 +46,15 @@ def fresh_settings(given: Values, kind: str, demanded: Layers, facts: Values | N
     defaults = recipe_layers(recipe, kind, demanded.values | overrides.values | facts | {"agent": agent})
     if recipe == "default":
         defaults |= Layers.of(shortened(defaults.values, overrides.values), "the run is shorter than the recipe's")
+    if is_open := is_open_ended(demanded.values | given):
+        defaults |= paced(defaults.values, given, facts.get("step_seconds", 0))
+    elif recipe == "default":
+        defaults |= Layers.of({"plateau_steps": 0}, "the run's steps are fixed")
     if facts.get("logs_alone"):
         defaults |= Layers.of({"eval_episodes": 0}, "there is no environment")
     found = _yielding(defaults | demanded, overrides)
+    if is_open:
+        found |= open_ended(found.values, given)
     if recipe == "default":
         found |= _by_length(found.values, given, facts)
     if found.values.get("passive_agent"):
@@ -59,12 +67,19 @@ def fresh_settings(given: Values, kind: str, demanded: Layers, facts: Values | N
     return Resolved(Settings.from_flat(found.values | {"agent": agent}), found.reasons)
 
 
-def resumed_settings(given: Values, stored: Settings, folder: str) -> Settings:
-    values = stored.flat()
+def is_open_ended(given: Values) -> bool:
+    """Whether the scores or the clock decide a new run's length. A fork needs the steps after it."""
+    return given.get("recipe", "default") == "default" and not any(map(given.get, ("steps", "dataset", "fork_step")))
+
+
+def resumed_settings(given: Values, stored: Settings, folder: str, step: int = 0) -> Settings:
+    """`step` is how far the run has come."""
+    values, run = stored.flat(), stored.run
+    least_steps = min(step, run.steps) if run.sizes_itself else run.steps
     for name, value in given.items():
-        if name == "steps" and value < values[name]:
+        if name == "steps" and value < least_steps:
             raise FractileError(
-                f"{folder} holds a run of {values[name]:,} steps, and steps is {value:,}. A run can only be extended. "
+                f"{folder} holds a run of {least_steps:,} steps, and steps is {value:,}. A run can only be extended. "
                 "Raise steps, or choose another out folder."
             )
         if name != "steps" and FIELDS[name].metadata["rule"].affects_learning and value != values.get(name):
@@ -72,9 +87,20 @@ def resumed_settings(given: Values, stored: Settings, folder: str) -> Settings:
                 f"{folder} holds a run with {name} = {values.get(name)!r}, and {name} is now {value!r}. "
                 "Leave it out to resume that run, or choose another out folder."
             )
-    run = stored.run
+    if given.get("steps", run.steps) != run.steps:  # A new length takes the place of the old one, of whatever kind.
+        values |= {"minutes": 0.0, "plateau_steps": 0}
+    elif given.get("minutes") not in (None, 0, run.minutes) and "steps" not in given:
+        values |= {"steps": MAX_STEPS, "plateau_steps": 0, "growing_periods": run.growing_periods or PERIODS}
+        if run.forecast_steps == usual_forecast_steps(run.steps) and run.forecast_steps:
+            values |= {"forecast_steps": MOST_FORECAST_STEPS, "forecast_share": FORECAST_SHARE}
+    changed = {name for name in given if given[name] != getattr(run, name, None)}
+    values["growing_periods"] = tuple(
+        name for name in values["growing_periods"] if f"{name}_period_steps" not in changed
+    )
+    values["forecast_share"] *= "forecast_steps" not in changed
     if (
         run.recipe == "default"
+        and not values["forecast_share"]
         and run.forecast_steps == usual_forecast_steps(run.steps)
         and (run.env or not run.dataset)
     ):
@@ -85,6 +111,8 @@ def resumed_settings(given: Values, stored: Settings, folder: str) -> Settings:
 def _by_length(values: Values, given: Values, facts: Values) -> Layers:
     """What the default recipe derives from the run's length."""
     found = Layers()
+    if "keep_best" not in given:  # A tandem is there to show how its learners end.
+        found |= Layers.of({"keep_best": values["steps"] >= SHORT_RUN_STEPS and not values.get("passive_agent")})
     if not facts.get("logs_alone") and "forecast_steps" not in values:
         found |= Layers.of({"forecast_steps": usual_forecast_steps(values["steps"])})
     # The first two fix an evaluation's length.
@@ -119,9 +147,10 @@ def _overrides(agent: str, given: Mapping[str, Any]) -> Layers:
 
 
 def _held_fixed(given: Mapping[str, Any]) -> Values:
-    """Setting an end of the grid, or kappa alone, turns off its adaptation or its schedule."""
-    grid = {"adaptive_grid": False} if "value_min" in given or "value_max" in given else {}
-    return grid | ({"kappa_decay_steps": 0} if "kappa" in given and "kappa_start" not in given else {})
+    """Setting an end of the grid, kappa alone or the rate's decay turns off what would otherwise move it."""
+    held: Values = {"adaptive_grid": False} if "value_min" in given or "value_max" in given else {}
+    held |= {"settle_share": 0.0} if "learning_rate_decay_steps" in given else {}
+    return held | ({"kappa_decay_steps": 0} if "kappa" in given and "kappa_start" not in given else {})
 
 
 def _yielding(defaults: Layers, overrides: Layers) -> Layers:

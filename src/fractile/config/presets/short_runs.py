@@ -3,12 +3,13 @@
 import math
 from typing import Any
 
+SHORT_RUN_STEPS = 50_000  # Under it, no steps go to a survey or to comparing the latest policy with the best.
 _ENOUGH_UPDATES = 4_000
 _MAX_SPEED_UP = 8  # Beyond it, a run would mostly fit the same few transitions again.
 _SMALLEST_REPLAY = 20_000
 # As shares of the steps after warm-up. The quantiles need some time to spread once kappa has fallen.
 _LONGEST_SCHEDULES = {
-    "learning_rate_decay_steps": 1,
+    "epsilon_decay_steps": 0.4,
     "importance_steps": 1,
     "kappa_decay_steps": 0.8,
     "risk_ramp_steps": 0.6,
@@ -31,7 +32,7 @@ def shortened(recipe: dict[str, Any], overrides: dict[str, Any]) -> dict[str, An
         changes["replay_capacity"] = max(_SMALLEST_REPLAY, math.ceil(share * recipe["replay_capacity"]))
     elif values["n_step"] > 1 and values.get("exploration", "epsilon") == "epsilon":
         # An n-step return holds the random actions within it, so their steps must have left the replay by the end.
-        after_exploring = max(_SMALLEST_REPLAY, values["steps"] - values["epsilon_decay_steps"])
+        after_exploring = max(_SMALLEST_REPLAY, values["steps"] - in_time(values, {})["epsilon_decay_steps"])
         changes["replay_capacity"] = min(recipe["replay_capacity"], after_exploring)
     return changes
 
@@ -40,4 +41,4 @@ def in_time(values: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """Schedules start after warm-up, which may be half of a short run. They must still end when the run does."""
     learning_steps = max(0, values["steps"] - values["warmup_steps"])
     longest = {name: math.floor(share * learning_steps) for name, share in _LONGEST_SCHEDULES.items()}
-    return {name: min(values[name], length) for name, length in longest.items() if name not in given}
+    return {name: min(values.get(name, 0), length) for name, length in longest.items() if name not in given}

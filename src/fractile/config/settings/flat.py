@@ -8,7 +8,7 @@ from typing import Any
 from fractile.config.settings.fields import checked
 from fractile.config.settings.learner import LEARNER_GROUPS, LOSSES_OF_TWO_LEARNERS, LearnerSettings
 from fractile.config.settings.risk import parse_episode_risk, parse_risk
-from fractile.config.settings.run import MIN_FORECAST_STEPS, RUN_GROUPS, RunSettings
+from fractile.config.settings.run import MIN_FORECAST_STEPS, PERIODS, RUN_GROUPS, RunSettings
 from fractile.errors import FractileError, suggestion
 
 PASSIVE = "passive_"
@@ -92,11 +92,17 @@ class Settings:
             raise FractileError(f"info_keys has {taken.pop()}, and the log uses that name already. Rename it in info.")
         if 0 < run.forecast_steps < MIN_FORECAST_STEPS:
             raise FractileError(f"forecast_steps must be {MIN_FORECAST_STEPS} or more, or 0 for no forecaster.")
+        if unknown := set(run.growing_periods) - set(PERIODS):
+            raise FractileError(f"growing_periods cannot hold {unknown.pop()!r}. The periods are {', '.join(PERIODS)}.")
+        if run.plateau_steps and run.dataset:
+            raise FractileError(
+                "plateau_steps reads the training episodes, and a run on a dataset plays none. Drop it."
+            )
         if run.after_fork != "continue" and not run.fork_step:
             raise FractileError(f"after_fork = {run.after_fork} needs a fork. Set fork_step.")
         if run.held_out and not run.dataset:
             raise FractileError("held_out is a share of a dataset's episodes, and this run has no dataset. Drop it.")
         if run.dataset and run.passive_own_share:
             raise FractileError("Nothing acts in a run on a dataset, so passive_own_share must be 0.")
-        if run.steps / run.steps_per_update * run.passive_updates > 2e9:
+        if run.steps / run.steps_per_update * run.passive_updates > 2e9 and not run.minutes:
             raise FractileError("This run would make more than 2e9 updates. Lower steps or raise steps_per_update.")

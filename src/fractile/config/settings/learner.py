@@ -124,7 +124,8 @@ class TargetSettings:
     )
     clip_rewards: bool = setting(False, "Learn from rewards clipped to [-1, 1]. Scores stay unclipped.")
     normalize_rewards: bool = setting(False, "Learn from rewards divided by their running scale.")
-    min_reward_scale: float = setting(0.0, "That scale stays above this, so that small rewards stay small.", 0, 1e9)
+    reward_size: float = setting(1.0, "The standard deviation that they then have.", 1e-6, 1e6)
+    min_reward_scale: float = setting(0.0, "Their scale stays above this, so that small rewards stay small.", 0, 1e9)
     reward_offset: float = setting(
         0.0, "Taken from every reward in learning, and added back to the values. See episode_steps.", -1e30, 1e30
     )
@@ -176,7 +177,11 @@ class OptimizerSettings:
     learning_rate: float = setting(1e-3, "Initial learning rate.", 0, 10)
     learning_rate_decay: float = setting(1.0, "Final learning rate, as a share of the initial one.", 0, 1)
     learning_rate_decay_steps: int = setting(0, "Steps after warm-up over which it falls, linearly.", 0, MAX_STEPS)
+    settle_share: float = setting(
+        0.0, "Without those steps, it falls over this last share of the run, or of an extension. 0: never.", 0, 1
+    )
     optimizer_epsilon: float = setting(1e-8, "The constant in the optimiser's denominator.", 1e-20, 1)
+    weight_decay: float = setting(0.0, "Decoupled decay of the weight matrices, as in AdamW. 0: none.", 0, 100)
     max_gradient_norm: float = setting(0.0, "Limit on the gradient's norm. 0: none.", 0, 1e9)
     batch_size: int = setting(32, "Transitions per update.", 1, 65_536)
 
@@ -191,6 +196,7 @@ class ExplorationSettings:
     epsilon_start: float = setting(1.0, "Chance of a random action when warm-up ends.", 0, 1)
     epsilon_end: float = setting(0.01, "Final chance of a random action.", 0, 1)
     epsilon_decay_steps: int = setting(10_000, "Steps after warm-up over which it falls, linearly.", 0, MAX_STEPS)
+    epsilon_repeats: int = setting(1, "A random action is repeated for up to so many steps (ez-greedy).", 1, 4_096)
     ensemble: int = setting(10, "Scalar heads for information-directed exploration.", 2, 128)
     ensemble_prior: float = setting(
         0.0, "Size of a fixed random function added to each of them, in rewards as learned. 0: none.", 0, 1e6
@@ -234,6 +240,8 @@ class LearnerSettings(
     DistributionSettings,
     NetworkSettings,
 ):
+    learning_rate_hold_steps: int = 0  # No setting: it follows from `settle_share`, once a run's end is known.
+
     @property
     def reading(self) -> dict[str, object]:
         """The settings that give a head's weights their meaning, where the shapes do not show it."""
@@ -248,7 +256,15 @@ class LearnerSettings(
     def layout(self) -> dict[str, object]:
         """The settings that another network must share to use this one's arrays."""
         names = [field.name for field in fields(NetworkSettings) if field.name not in ("initializer", "precision")]
-        names += ["normalize_rewards", "min_reward_scale", "cosines", "ensemble", "ensemble_prior", "critics"]
+        names += [
+            "normalize_rewards",
+            "reward_size",
+            "min_reward_scale",
+            "cosines",
+            "ensemble",
+            "ensemble_prior",
+            "critics",
+        ]
         names += ["quantiles"] if self.head != "implicit" else []
         return {name: getattr(self, name) for name in names} | self.reading
 

@@ -7,7 +7,9 @@ from typing import Any
 from fractile.config.settings.fields import MAX_STEPS, setting
 
 MAX_SEED = 2**32 - 1
-MIN_FORECAST_STEPS = 100
+MIN_FORECAST_STEPS, MOST_FORECAST_STEPS = 100, 200_000
+FORECAST_SHARE = 0.2
+PERIODS = ("log", "eval", "checkpoint")
 CHANNELS_FIRST = {"auto": None, "first": True, "last": False}
 
 
@@ -18,6 +20,17 @@ class TrainingSettings:
     agent: str = setting("qrdqn", "The preset to start from. `fractile agents` lists them.")
     recipe: str = setting("default", "Where the settings not given come from.", choices=("default", "published"))
     steps: int = setting(100_000, "Environment steps, summed over all envs and rounded up to fit them.", 1, MAX_STEPS)
+    minutes: float = setting(
+        0.0, "A budget of wall time for the whole run, forecasts included. 0: none.", 0, 1e6, affects_learning=False
+    )
+    plateau_steps: int = setting(
+        0,
+        "Settle and end once the score has not risen for so many steps, and for a third of the run. steps is then a "
+        "ceiling. 0: never.",
+        0,
+        MAX_STEPS,
+        affects_learning=False,
+    )
     seed: int = setting(0, "Seed of every random choice.", 0, MAX_SEED)
     steps_per_update: float = setting(4.0, "Environment steps for each update. It may be below 1.", 1 / 256, 10_000)
     warmup_steps: int = setting(1_000, "Steps of random play before the first update.", 0, MAX_STEPS)
@@ -90,6 +103,12 @@ class RecordSettings:
     log_period_steps: int = _period("rows of the log")
     eval_period_steps: int = _period("evaluations")
     checkpoint_period_steps: int = _period("checkpoints")
+    growing_periods: tuple[str, ...] = setting(
+        (),
+        "Which of those periods double as the run's length does: log, eval, checkpoint.",
+        texts=True,
+        affects_learning=False,
+    )
     eval_episodes: int = setting(10, "Episodes per evaluation. 0: none at all.", 0, 1_000_000, affects_learning=False)
     eval_epsilon: float = setting(0.0, "Chance of a random action in evaluation.", 0, 1, affects_learning=False)
     eval_max_steps: int = setting(
@@ -102,12 +121,18 @@ class RecordSettings:
         100,
         affects_learning=False,
     )
+    keep_best: bool = setting(
+        False, "The run's policy is its best evaluated one, if that clearly beats the latest.", affects_learning=False
+    )
     forecast_steps: int = setting(
         0,
         "Steps played after training, with the policy frozen, to fit and check its forecasts. 0: none.",
         0,
         2_000_000,
         affects_learning=False,
+    )
+    forecast_share: float = setting(
+        0.0, "They are at most this share of the steps in training. 0: no such limit.", 0, 100, affects_learning=False
     )
     stop_at_return: float = setting(
         math.inf, "Stop once an evaluation's mean return reaches this. inf: never.", -math.inf, affects_learning=False
@@ -142,10 +167,13 @@ RUN_GROUPS = (TrainingSettings, EnvironmentSettings, GameSettings, TandemSetting
 
 @dataclass(frozen=True)
 class RunSettings(RecordSettings, TandemSettings, GameSettings, EnvironmentSettings, TrainingSettings):
-    pass
+    @property
+    def sizes_itself(self) -> bool:
+        """Whether the clock or the scores may end it before `steps`."""
+        return bool(self.minutes or self.plateau_steps)
 
 
 def usual_forecast_steps(steps: int) -> int:
     """A fifth of a run's steps keeps a slow environment's added time to a fifth too."""
-    share = min(steps // 5, 200_000)
+    share = min(int(FORECAST_SHARE * steps), MOST_FORECAST_STEPS)
     return share if share >= MIN_FORECAST_STEPS else 0

@@ -1,13 +1,12 @@
 """Fits the model of one kind of return. Every episode trains two of its networks, and corrects the third."""
 
-from collections.abc import Callable
-
 import numpy as np
 from jaxtyping import Int
 
 from fractile.networks.quantile_network import LEVELS, PROBABILITIES, Quantiles, ReturnModel
 from fractile.policies.forecaster import FOLDS
 from fractile.policies.forecasting.conformal import HeldOut, fitted_correction, held, pinball_losses
+from fractile.policies.forecasting.pace import Pace
 from fractile.policies.forecasting.playing import Steps
 from fractile.policies.forecasting.regression import completed, trained
 from fractile.policies.forecasting.returns import Examples, Indices, Returns
@@ -30,7 +29,7 @@ def folds_of(steps: Steps) -> Folds:
 
 
 def cross_fitted(
-    returns: Returns, folds: Folds, head: Quantiles | None, generator: np.random.Generator, pause: Callable[[], None]
+    returns: Returns, folds: Folds, head: Quantiles | None, generator: np.random.Generator, pace: Pace
 ) -> ReturnModel:
     """The agent's own quantiles, in `head`, are averaged in as far as they help on held-out play."""
     steps, starts = returns.steps, _measured(returns, generator)
@@ -38,8 +37,9 @@ def cross_fitted(
     updates = int(np.clip(len(folds) // _STEPS_PER_UPDATE, *_UPDATES))
     members, quantiles, followed = [], np.zeros((len(starts), len(LEVELS)), np.float32), examples.rewards.copy()
     for number in range(FOLDS):
-        pause()
-        members.append(member := trained(returns, np.flatnonzero(folds != number), updates, generator))
+        pace.pause()
+        deadline = pace.deadline.part(1 / (FOLDS + 1 - number))  # One more share is for the correction.
+        members.append(member := trained(returns, np.flatnonzero(folds != number), updates, generator, deadline))
         unseen = Examples._make(array[fold == number] for array in examples)
         quantiles[fold == number] = member(unseen.inputs, np)
         followed[fold == number] = completed(member, unseen, generator, draws=1)[:, 0]

@@ -1,13 +1,12 @@
 """From a policy's play to its forecaster."""
 
-from collections.abc import Callable
-
 import numpy as np
 from jaxtyping import Float
 
 from fractile.networks.quantile_network import Inputs
 from fractile.policies.forecaster import TO_THE_END, Encoding, Forecaster, Play, Support, View
 from fractile.policies.forecasting.cross_fitting import Folds, cross_fitted, folds_of
+from fractile.policies.forecasting.pace import Pace
 from fractile.policies.forecasting.playing import Steps
 from fractile.policies.forecasting.returns import DiscountedReturns, SummedReturns
 
@@ -22,16 +21,16 @@ def fitted_forecaster(
     other_rewards: Float[np.ndarray, " reward"],
     budget: int,
     seed: int,
-    pause: Callable[[], None],
+    pace: Pace,
 ) -> Forecaster:
-    """`other_rewards` are known to be possible too. `pause` is called now and then, and may raise."""
+    """`other_rewards` are known to be possible too."""
     generator, folds = np.random.default_rng(seed), folds_of(steps)
     encoding = _encoding(view.features, steps, gamma)
     standardized = encoding.standardized(view.features, np)
     discounted = cross_fitted(
-        DiscountedReturns(steps, encoding, standardized, gamma), folds, view.head, generator, pause
+        DiscountedReturns(steps, encoding, standardized, gamma), folds, view.head, generator, pace.part(0.45)
     )
-    summed = cross_fitted(SummedReturns(steps, encoding, standardized), folds, None, generator, pause)
+    summed = cross_fitted(SummedReturns(steps, encoding, standardized), folds, None, generator, pace.part(0.9))
     rewards = np.concatenate([steps.reward, other_rewards])
     play = Play(
         budget=np.array(budget, np.int32),

@@ -1,6 +1,5 @@
 """The frozen policy's play, as the forecaster sees it."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 from fractile.agents.faults import check_step, fault_error
 from fractile.envs.vector_env import VectorEnv
 from fractile.policies.forecaster import View
+from fractile.policies.forecasting.pace import Pace
 from fractile.policies.record import Episodes, PolicyRecord
 from fractile.seeds import derived_seed
 from fractile.timestep import Action, Inputs, VectorStep, where_rows
@@ -18,6 +18,7 @@ from fractile.timestep import Action, Inputs, VectorStep, where_rows
 _LATE, _LATEST = 0.75, 0.88  # Shares of the play, between which the random actions begin.
 _LEAST_EPSILON = 0.1
 _CHUNK_ROWS = 256
+_LEAST_VECTOR_STEPS = 64  # The first ones compile, so they tell nothing of the rate.
 _NO_ROW = -1
 
 
@@ -35,8 +36,8 @@ class Steps(NamedTuple):
     deviated: Bool[np.ndarray, " step"]  # This action was random.
 
 
-def play(policy: PolicyRecord, envs: VectorEnv, steps: int, seed: int, pause: Callable[[], None]) -> tuple[View, Steps]:
-    """`pause` is called at each step, and may raise.
+def play(policy: PolicyRecord, envs: VectorEnv, steps: int, seed: int, pace: Pace) -> tuple[View, Steps]:
+    """Plays so many steps, or as many as there is time for.
 
     Random actions show what the other actions return. They come late, so that most episodes are the policy's alone.
     """
@@ -48,8 +49,10 @@ def play(policy: PolicyRecord, envs: VectorEnv, steps: int, seed: int, pause: Ca
     age = np.zeros(num_envs, int)
     exploring = np.zeros(num_envs, bool)
     ends, ended_steps, resets = 0, 0, True
-    for index in range(vector_steps):
-        pause()
+    for index in range(most := vector_steps):
+        pace.pause()
+        if index >= _LEAST_VECTOR_STEPS and (used := pace.deadline.used()):
+            vector_steps = int(np.clip(index / used, index + 1, most))
         if resets:
             step = envs.reset(lambda env_index, count, index=index: derived_seed(seed, index, env_index, count))  # type: ignore[misc]
             acting = np.ones(num_envs, bool)
@@ -86,6 +89,8 @@ def play(policy: PolicyRecord, envs: VectorEnv, steps: int, seed: int, pause: Ca
         made.append(Steps(row, next_row, step.reward, age, terminated, step.ended, last, exploring, deviated))
         age, acting = age + step.stepped, step.restarted | ~step.ended
         ends, ended_steps = ends + int(step.ended.sum()), ended_steps + int(age[step.ended].sum())
+        if index + 1 == vector_steps:
+            break
     columns = [np.stack(column, axis=1).ravel() for column in zip(*made)]
     played = Steps(*(column[columns[0] != _NO_ROW] for column in columns))
     if played.ended.any() or policy.learner_settings.gamma == 1:  # Then a total stops where an evaluation would.

@@ -17,6 +17,7 @@ from fractile.networks.quantile_network import (
     QuantileNetwork,
 )
 from fractile.policies.forecasting.returns import Examples, Indices, Returns
+from fractile.system.deadline import Deadline
 
 _BATCH_SIZE = 128
 _BLOCK_UPDATES = 25  # Their targets are computed together, as a target network would.
@@ -27,8 +28,10 @@ _TARGET_ATOMS = 4
 _EXACT = 1e-5  # As a share of the returns' size, which is about what 32 bits can tell.
 
 
-def trained(returns: Returns, starts: Indices, updates: int, generator: np.random.Generator) -> QuantileNetwork:
-    """Trains by AdamW, with a learning rate that decays to 0."""
+def trained(
+    returns: Returns, starts: Indices, updates: int, generator: np.random.Generator, deadline: Deadline
+) -> QuantileNetwork:
+    """Trains by AdamW, with a learning rate that decays to 0 by the last update, or by the deadline."""
     sample = returns.examples(
         generator.choice(starts, min(4 * len(starts), _BASELINE_EXAMPLES)), len(returns.steps.row), generator
     )
@@ -38,6 +41,8 @@ def trained(returns: Returns, starts: Indices, updates: int, generator: np.rando
     flat, network = _on_one_array(network)
     mean, square = np.zeros_like(flat), np.zeros_like(flat)
     for first in range(0, updates, _BLOCK_UPDATES):
+        if (used := deadline.used()) >= 1:
+            break
         # Long windows owe little to the network's own errors. Short ones are less noisy, and show sharp changes.
         lengths = generator.geometric(1 / generator.choice(_MEAN_WINDOW_STEPS, _BLOCK_UPDATES * _BATCH_SIZE))
         examples = returns.examples(generator.choice(starts, len(lengths)), lengths, generator)
@@ -45,7 +50,7 @@ def trained(returns: Returns, starts: Indices, updates: int, generator: np.rando
         targets = (completed(network, examples, generator, _TARGET_ATOMS) - location) / scale
         batches = zip(np.split(examples.inputs, _BLOCK_UPDATES), np.split(targets, _BLOCK_UPDATES))
         for count, batch in enumerate(batches, first + 1):
-            slope, rate = gradient(network, *batch), _LEARNING_RATE * max(0, 1 - count / updates)
+            slope, rate = gradient(network, *batch), _LEARNING_RATE * max(0, 1 - max(count / updates, used))
             mean += 0.1 * (slope - mean)
             square += 0.01 * (slope * slope - square)
             flat *= 1 - rate * _WEIGHT_DECAY

@@ -43,7 +43,7 @@ class Play:
     """How the stored policies are played."""
 
     learner: str | None = None  # None: each that the run has.
-    best: bool = False
+    best: bool | None = None
     agent: Agent | None = None
     where: EnvChoice = field(default_factory=EnvChoice)
 
@@ -138,7 +138,7 @@ def _predictions(record: Record, learner: str, play: Play) -> Predictions:
         return Predictions(learner, left_out=str(error))
     episodes = rollouts.calibration.episodes
     summary = (
-        f"The {'best' if play.best else 'latest'} policy, from step {policy.step:,}, played "
+        f"The {'best ' if play.best else ''}policy, from step {policy.step:,}, played "
         f"{counted(len(episodes), 'new episode')} of {play.where.env or record.settings.run.env}"
         f"{f' by the risk measure {rollouts.protocol.risk}' * (rollouts.protocol.risk != MEAN)}."
         + f" An action's score is {policy.score_meaning(rollouts.protocol.risk)}."

@@ -1,5 +1,6 @@
 """Evaluation during a run, on environments and seeds of its own."""
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import takewhile
 
@@ -12,6 +13,7 @@ from fractile.training.evaluation.rollouts import Protocol, moves
 from fractile.training.storage.logs import Row
 
 _SHORTEST_STRETCH = 50
+_MAKING_SHARE = 0.01  # Of a run's minutes, for making environments.
 
 
 class Evaluator:
@@ -21,21 +23,28 @@ class Evaluator:
         self.source, self._settings, self.periodic = source, settings, periodic
         self._vector_env: VectorEnv | None = None
 
-    def step_limit(self, policy: PolicyRecord, rows: Sequence[Row], interrupted: Callable[[], bool]) -> int:
+    def step_limit(
+        self, policy: PolicyRecord, rows: Sequence[Row], affordable_steps: float, interrupted: Callable[[], bool]
+    ) -> int:
         """Where no episode has ever ended, short stretches keep evaluation to `eval_share` of the run.
 
         Before the first evaluation, one episode at full length shows whether they do end. `rows` end with the newest.
+        The clock may allow only `affordable_steps`.
         """
         run, evaluated = self._settings, [row for row in rows if "eval/return" in row]
         if not run.eval_share or any("train/return" in row for row in rows):
             return run.eval_max_steps
+        longest = int(min(run.eval_max_steps, max(_SHORTEST_STRETCH, affordable_steps)))
         if evaluated:
             is_endless = all("eval/reward_per_step" in row for row in evaluated)
         else:
-            is_endless = self.evaluated(policy, 1, run.seed, run.eval_max_steps, interrupted).cut_short > 0
-        period = min(run.eval_period_steps or run.steps, run.steps) if self.periodic else run.steps
+            is_endless = self.evaluated(policy, 1, run.seed, longest, interrupted).cut_short > 0
+        steps = policy.step if run.sizes_itself else run.steps
+        period = min(run.eval_period_steps or steps, run.steps) if self.periodic else steps
         # A candidate for the best policy plays as many episodes again.
-        affordable = max(_SHORTEST_STRETCH, int(run.eval_share * period / (2 * run.eval_episodes)))
+        affordable = max(
+            _SHORTEST_STRETCH, int(min(run.eval_share * period, affordable_steps) / (2 * run.eval_episodes))
+        )
         return min(affordable, run.eval_max_steps) if is_endless else run.eval_max_steps
 
     def evaluated(
@@ -44,7 +53,8 @@ class Evaluator:
         """Plays the episodes. Discard the result if it was interrupted."""
         run, step = self._settings, policy.step
         if self._vector_env is None:
-            self._vector_env = self.source.evaluation_env(run.eval_episodes, run)
+            seconds = _MAKING_SHARE * 60 * run.minutes or math.inf
+            self._vector_env = self.source.evaluation_env(self.source.affordable_envs(run.eval_episodes, seconds), run)
         protocol = Protocol(seed, policy.risk(), run.eval_epsilon, max_steps)
         played = takewhile(lambda _: not interrupted(), moves(policy, self._vector_env, protocol, episodes))
         try:

@@ -20,12 +20,28 @@ from fractile.spaces.task import Task
 _KEPT = 8
 
 
+class LiveNumbers:
+    """The numbers that a run's compiled functions read at each call, on each device that has asked for them."""
+
+    def __init__(self, settings: Settings | None = None) -> None:
+        self.set(settings)
+
+    def set(self, settings: Settings | None) -> None:
+        self._values = np.zeros(0, np.int32) if settings is None else numbers_of(settings)
+        self._copies: dict[jax.Device | None, Numbers] = {}
+
+    def on(self, device: jax.Device | None) -> Numbers:
+        if device not in self._copies:
+            self._copies[device] = jax.device_put(self._values, device)
+        return self._copies[device]
+
+
 @dataclass(frozen=True, eq=False)
 class CompiledFunctions:
     agent: PureAgent
     options: Options
     seldom_options: Options = field(default_factory=dict)
-    numbers: Numbers = field(default_factory=lambda: np.zeros(0, np.int32))
+    numbers: LiveNumbers = field(default_factory=LiveNumbers)
     rebuilt: Callable[[Numbers], PureAgent] | None = None  # Builds the agent from traced numbers.
     known: dict[Any, Any] = field(default_factory=dict)
     device: jax.Device | None = None  # None: JAX's default.
@@ -35,13 +51,13 @@ class CompiledFunctions:
         key = structure_of(settings), self.agent.task.to_json(), self.agent.data, self.options, jax.config.values
         return replace(
             self,
-            numbers=jax.device_put(numbers_of(settings)),
+            numbers=LiveNumbers(settings),
             rebuilt=partial(_rebuilt, settings, self.agent.task, parts),
             known=_known(repr(key)) if shared else {},
         )
 
     def on(self, device: jax.Device) -> "CompiledFunctions":
-        return replace(self, numbers=jax.device_put(np.asarray(self.numbers), device), device=device)
+        return replace(self, device=device)
 
     def kept(self, key: object, make: Callable[[], Any]) -> Any:
         if key not in self.known:
@@ -52,7 +68,7 @@ class CompiledFunctions:
         self, function: Callable[..., Any], *fixed: Any, donated: int = 0, seldom: bool = False
     ) -> Callable[..., Any]:
         """Compiles `function(agent, *fixed, *arguments)`. The first `donated` arguments are overwritten."""
-        rebuilt, agent = self.rebuilt, self.agent
+        rebuilt, agent, live, device = self.rebuilt, self.agent, self.numbers, self.device
 
         def program(numbers: Numbers, *arguments: Any) -> Any:
             return function(rebuilt(numbers) if rebuilt else agent, *fixed, *arguments)
@@ -62,10 +78,11 @@ class CompiledFunctions:
             jax.jit,
             program,
             donate_argnums=range(1, 1 + donated),
-            out_shardings=self.numbers.sharding if self.device else None,  # type: ignore[union-attr]
+            out_shardings=jax.sharding.SingleDeviceSharding(device) if device else None,
             compiler_options=self.seldom_options if seldom else self.options,
         )
-        return partial(self.kept((function, self.device, *fixed), jit), self.numbers)
+        compiled = self.kept((function, device, *fixed), jit)
+        return lambda *arguments: compiled(live.on(device), *arguments)
 
 
 @lru_cache(_KEPT)

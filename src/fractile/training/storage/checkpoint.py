@@ -5,7 +5,7 @@ import os
 import shutil
 import zlib
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,36 +19,7 @@ from fractile.policies.policy_file import Arrays
 from fractile.system.durable import sync_folder, write_durably
 from fractile.training.storage.folder import MANIFEST, RunFolder
 from fractile.training.storage.migrations import migrated_arrays
-
-
-@dataclass
-class RunStatus:
-    """How far a run has come, beside its arrays."""
-
-    step: int = 0
-    logged_step: int = 0  # The step of the log's last row.
-    elapsed_seconds: float = 0.0
-    log_bytes: dict[str, int] = field(default_factory=dict)
-    best: dict[str, dict[str, float]] = field(default_factory=dict)  # Each learner's "step", "return", and more.
-    lost_rows: list[list[int]] = field(default_factory=list)  # The ranges of steps whose log rows were lost.
-    # Unfinished episodes' reward and steps at the last row.
-    logged_play: list[float] = field(default_factory=lambda: [0, 0])
-
-    def __post_init__(self) -> None:
-        self.step, self.logged_step = int(self.step), int(self.logged_step)
-        self.elapsed_seconds = float(self.elapsed_seconds)
-        self.log_bytes = {name: max(0, int(length)) for name, length in self.log_bytes.items()}
-        self.best = {
-            name: {
-                "step": int(at["step"]),
-                "return": float(at["return"]),
-                **{key: int(at.get(key, 0)) for key in ("episodes", "max_steps")},
-            }
-            for name, at in self.best.items()
-        }
-        reward, steps = map(float, self.logged_play)
-        self.logged_play = [reward, steps]
-        self.lost_rows = [[int(first), int(last)] for first, last in self.lost_rows]
+from fractile.training.storage.status import RunStatus
 
 
 class StoredPolicy(NamedTuple):
@@ -98,8 +69,9 @@ class Checkpoint:
         is_there = (self.folder.path / "checkpoints" / self.name / "fingerprints.safetensors").exists()
         return Fingerprints(**self.read("fingerprints")) if is_there else None
 
-    def policy(self, learner: str, best: bool = False, like: Mapping[str, Any] | None = None) -> StoredPolicy:
-        """With `like`, the network must have arrays of just those names, shapes and types."""
+    def policy(self, learner: str, best: bool | None = None, like: Mapping[str, Any] | None = None) -> StoredPolicy:
+        """The best, the latest or else the run's own. With `like`, it must have arrays of just those shapes."""
+        best = learner == "active" and self.status.keeps_best if best is None else best
         if best and learner not in self.status.best:
             raise FractileError(f"{self.folder.path} has no best policy, since it was never evaluated. Use the latest.")
         name = f"{'best' if best else 'policy'}-{learner}"
@@ -121,7 +93,7 @@ class Checkpoint:
         )
 
 
-def stored_policy(folder: RunFolder, learner: str, best: bool = False, like: Any = None) -> StoredPolicy:
+def stored_policy(folder: RunFolder, learner: str, best: bool | None = None, like: Any = None) -> StoredPolicy:
     """As `Checkpoint.policy`, also while the run trains."""
     while True:
         checkpoint = Checkpoint(folder)

@@ -20,13 +20,15 @@ from fractile.training.storage.folder import RunFolder
 from fractile.training.storage.logs import warn_of_lost_rows
 
 
-def load(run: Location, *, learner: str = "active", best: bool = False, agent: Agent | str | None = None) -> Policy:
+def load(
+    run: Location, *, learner: str = "active", best: bool | None = None, agent: Agent | str | None = None
+) -> Policy:
     """The policy in a run folder or a file. It needs no environment, and executes nothing that it reads.
 
     Args:
         run: The folder, or a file that `policy.save` wrote.
         learner: "active" or, in a tandem run, "passive".
-        best: The best evaluated policy, in place of the latest.
+        best: True for the best evaluated policy, and False for the latest. By default it is the one that `train` gave.
         agent: The `fractile.Agent` that the run was trained with, if it had a torso, core, head or a risk of your own.
     """
     check_not_forked()

@@ -63,7 +63,7 @@ def restored_state(agent: PureAgent, fresh: AgentState, checkpoint: Checkpoint) 
     counters = read("counters", _counters(fresh))
     learners = {
         name: LearnerState(
-            jax.device_put(checkpoint.policy(name, like=learner.params).params, may_alias=False),
+            jax.device_put(checkpoint.policy(name, False, like=learner.params).params, may_alias=False),
             **read(f"learner-{name}", _learning(learner)),
         )
         for name, learner in fresh.learners.items()

@@ -1,0 +1,55 @@
+"""A run's `minutes`: how many steps fit in them, beside the evaluations and the forecasts."""
+
+import math
+
+from fractile.config.settings.run import RunSettings
+from fractile.system.deadline import Deadline
+
+_MARGIN_SHARE, _MARGIN_SECONDS = 0.03, 4  # For Python's imports, the last checkpoint and the exit.
+_FORECAST_SHARE, _FORECAST_SECONDS = 0.06, 4
+_EVALUATION_SHARE = 0.05  # Of the time so far, for those that can be left out.
+_LARGEST_RESERVE = 0.25  # Of the budget, for the last evaluation, and again for the forecasts.
+
+
+class Budget:
+    """`began` is when the run would have been launched, had it never been stopped."""
+
+    def __init__(self, run: RunSettings, began: float) -> None:
+        self._run, seconds = run, 60 * run.minutes or math.inf
+        self.deadline = Deadline(seconds - min(_MARGIN_SHARE * seconds, _MARGIN_SECONDS), began)
+        self._first: tuple[int, float] | None = None  # The step and time from which the rate is measured.
+        self._rate = 0.0
+        self._evaluating_seconds = 0.0
+        self._last_evaluation: tuple[float, float] | None = None  # Its seconds, and the episodes' length then.
+
+    def last_step(self, step: int, episode_length: float) -> float:
+        """Where training must end. Call it between chunks, once the update has been compiled."""
+        now = self.deadline.elapsed()
+        self._first = first_step, first_time = self._first or (step, now)
+        if step > first_step:
+            self._rate = (step - first_step) / (now - first_time)
+        left = self.deadline.left() - self._reserve(episode_length)
+        return step if left <= 0 else step + math.ceil(self._rate * left) if self._rate else math.inf
+
+    def evaluated(self, seconds: float, episode_length: float) -> None:
+        self._evaluating_seconds += seconds
+        self._last_evaluation = seconds, episode_length
+
+    def affords_evaluation(self) -> bool:
+        """Evaluations are left out only where the user did not ask for their period."""
+        is_optional = self._run.minutes and "eval" in self._run.growing_periods
+        return not is_optional or self._evaluating_seconds <= _EVALUATION_SHARE * self.deadline.elapsed()
+
+    def affordable_steps(self) -> float:
+        """For an evaluation on a task with no known end."""
+        return _EVALUATION_SHARE * self.deadline.seconds * self._rate if self._rate else math.inf
+
+    def _reserve(self, episode_length: float) -> float:
+        run, seconds = self._run, self.deadline.seconds
+        if self._last_evaluation:  # A better policy often has longer episodes.
+            took, length = self._last_evaluation
+            evaluation = took * max(1, episode_length / length)
+        else:
+            evaluation = run.eval_episodes * episode_length / self._rate if self._rate else 0
+        forecasts = max(_FORECAST_SHARE * seconds, _FORECAST_SECONDS) if run.forecast_steps else 0
+        return sum(min(own, _LARGEST_RESERVE * seconds) for own in (evaluation, forecasts))

@@ -1,0 +1,102 @@
+"""The policies of a run in progress: each learner's latest and best, and their forecasters."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import jax
+
+from fractile.config.building.own_parts import Parts
+from fractile.config.part_names import part_descriptions
+from fractile.config.settings.flat import Settings
+from fractile.envs.wrappers import Statistics
+from fractile.offline.datasets.fingerprints import Fingerprints
+from fractile.policies.forecaster import AnyForecaster, forecaster_arrays, forecaster_from
+from fractile.policies.record import PolicyFunctions, PolicyRecord
+from fractile.seeds import derived_seed
+from fractile.training.best import Best, better_of, shortfall
+from fractile.training.evaluation.evaluator import Evaluator
+from fractile.training.evaluation.result import Evaluation
+from fractile.training.loops.loop import Loop
+from fractile.training.storage.checkpoint import Arrays, Checkpoint
+from fractile.training.storage.logs import Row
+from fractile.training.storage.state_files import host_copy, state_files
+
+
+class RunPolicies:
+    def __init__(self, settings: Settings, loop: Loop, parts: Parts, fingerprints: Fingerprints | None) -> None:
+        self._settings, self._loop, self._fingerprints = settings, loop, fingerprints
+        self._functions: dict[str, PolicyFunctions] = {
+            name: loop.functions.kept(
+                name, partial(PolicyFunctions, settings, name, loop.agent.task, parts)
+            ).for_a_new_run()
+            for name in settings.learners
+        }
+        self.parts, self.statistics = part_descriptions(parts), loop.statistics()
+        self.best: dict[str, Best] = {}
+        self.forecasters: dict[tuple[str, int], AnyForecaster] = {}  # By the learner, and the step of its policy.
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        for name, functions in self._functions.items():
+            for best in (False, True) if name in checkpoint.status.best else (False,):
+                params, statistics, step, arrays, _ = checkpoint.policy(name, best)
+                with checkpoint.folder.reading("checkpoints"):
+                    self.forecasters[name, step] = forecaster_from(arrays, functions.actor.architecture.skeleton)
+            if at := checkpoint.status.best.get(name):
+                played = int(at["episodes"]), int(at["max_steps"]) or self._settings.run.eval_max_steps
+                self.best[name] = Best(self._record(name, params, step, statistics), at["return"], *played)
+
+    def record(self, learner: str, best: bool = False) -> PolicyRecord:
+        if best:
+            policy = self.best[learner].policy
+            return replace(policy, forecaster=self.forecasters.get((learner, policy.step)))
+        params = host_copy(self._loop.state.learners[learner].params)
+        return self._record(learner, params, self._loop.steps, self.statistics)
+
+    def evaluations(
+        self, evaluator: Evaluator, rows: Sequence[Row], affordable_steps: float, interrupted: Callable[[], bool]
+    ) -> dict[str, tuple[Evaluation, Best]]:
+        """Each learner's evaluation, and who is best after it. Discard them if it was interrupted."""
+        run, results = self._settings.run, {}
+        policies = {name: self.record(name) for name in self._functions}
+        max_steps = evaluator.step_limit(policies["active"], rows, affordable_steps, interrupted)
+        play = partial(evaluator.evaluated, max_steps=max_steps, interrupted=interrupted)
+        for name, policy in policies.items():
+            result = play(policy, run.eval_episodes, derived_seed(run.seed, policy.step))
+            further = partial(play, seed=derived_seed(run.seed, "best"))
+            results[name] = result, better_of(self.best.get(name), policy, result, run, max_steps, further)
+        return results
+
+    def shortfall(self, evaluator: Evaluator, interrupted: Callable[[], bool]) -> str:
+        """How the active learner's latest policy falls short of its best, if it clearly does."""
+        best, seed = self.best.get("active"), derived_seed(self._settings.run.seed, "last")
+        if best is None or best.policy.step == self._loop.steps:
+            return ""
+        episodes = best.episodes or self._settings.run.eval_episodes
+
+        def play(policy: PolicyRecord) -> Evaluation | None:
+            result = evaluator.evaluated(policy, episodes, seed, best.max_steps, interrupted)
+            return None if interrupted() else result
+
+        return shortfall(self.record("active"), best.policy, play)
+
+    def files(self) -> Iterator[tuple[str, Arrays]]:
+        """Those of a checkpoint, but for the running episodes."""
+
+        def forecaster(learner: str, step: int) -> Arrays:
+            return host_copy(forecaster_arrays(self.forecasters.get((learner, step))))
+
+        latest = {name: forecaster(name, self._loop.steps) for name in self._functions}
+        yield from state_files(self._loop.agent, self._loop.state, latest)
+        for name, best in self.best.items():
+            yield f"best-{name}", host_copy(best.policy.params) | forecaster(name, best.policy.step)
+        if self.statistics:
+            yield "wrappers", self.statistics
+            yield from ((f"wrappers-best-{name}", best.policy.statistics) for name, best in self.best.items())
+        if self._fingerprints:
+            yield "fingerprints", self._fingerprints._asdict()
+
+    def _record(self, learner: str, params: Arrays, step: int, statistics: Statistics) -> PolicyRecord:
+        functions, forecaster = self._functions[learner], self.forecasters.get((learner, step))
+        record = PolicyRecord(functions, jax.device_put(params), self._settings, learner, step, self.parts, statistics)
+        return replace(record, forecaster=forecaster, fingerprints=self._fingerprints)
