@@ -74,3 +74,8 @@ def test_the_users_optimisers_replace_the_rate_and_the_clipping():
 def test_an_optimisers_constructor_is_refused_in_place_of_an_optimiser():
     with pytest.raises(fractile.FractileError, match="must be an Optax optimiser"):
         by_fractile(parts=fractile.Agent(optimizer=optax.adam))
+
+
+def test_weight_decay_is_adamw_on_the_matrices_alone():
+    theirs = optax.adamw(0.01, weight_decay=0.5, mask={"weight": True, "bias": False})
+    assert_allclose(by_fractile(learning_rate=0.01, weight_decay=0.5), by_optax(theirs), atol=1e-5)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import ndtr
 
-from fractile.maths.randomness import KeySequence, normal, uniform
+from fractile.maths.randomness import KeySequence, normal, repeating_uniform, uniform
 
 
 @pytest.fixture(scope="module")
@@ -42,3 +42,15 @@ def test_neighbouring_draws_are_independent(draws, axis):
 def test_normal_draws_are_normal():
     found = np.asarray(jax.jit(lambda key: normal(key, (100, 1_000)))(jax.random.key(0)), float)
     assert_even((ndtr(found) * 256).astype(int), 256)
+
+
+def test_repeating_draws_stay_uniform_and_independent_and_last_a_heavy_tailed_time():
+    def draw(step):
+        return repeating_uniform(KeySequence(np.uint32(3), 4 * step).key("a"), (4, 2), 16)
+
+    draws = np.asarray(jax.jit(jax.vmap(draw))(np.arange(40_000)))
+    columns = draws.reshape(len(draws), -1).T
+    assert np.abs(np.corrcoef(columns) - np.eye(8)).max() < 0.05 and abs(np.mean(draws < 0.1) - 0.1) < 0.01
+    lengths = np.diff(np.flatnonzero(np.diff(draws[:, 0, 0])))
+    shares = [lengths[lengths == length].sum() / lengths.sum() for length in (1, 2, 4, 8, 16)]
+    assert shares == pytest.approx([0.5, 0.125, 0.125, 0.125, 0.125], abs=0.03)

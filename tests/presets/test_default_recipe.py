@@ -7,7 +7,7 @@ from fractile.config.presets.recipes import recipe_note
 from fractile.config.presets.resolve import fresh_settings
 from fractile.config.settings.flat import cleaned
 
-KINDS = ("vector", "discrete", "grid", "image", "minatar", "atari")
+KINDS = ("vector", "discrete", "grid", "image")
 
 
 def resolved(kind, fitting=None, **given):
@@ -27,9 +27,9 @@ def test_a_short_run_makes_thousands_of_updates_and_as_many_between_target_copie
 
 
 def test_the_steps_of_exploring_have_left_a_short_runs_replay_by_its_end():
-    short = resolved("vector", steps=100_000)
-    assert short["n_step"] > 1 and short["replay_capacity"] == 100_000 - short["epsilon_decay_steps"]
-    assert resolved("vector", steps=100_000, n_step=1)["replay_capacity"] == resolved("vector")["replay_capacity"]
+    short = resolved("vector", steps=60_000)
+    assert short["n_step"] > 1 and short["replay_capacity"] == 60_000 - short["epsilon_decay_steps"]
+    assert resolved("vector", steps=60_000, n_step=1)["replay_capacity"] == resolved("vector")["replay_capacity"]
 
 
 def test_what_the_user_or_a_dataset_asks_for_stands():
@@ -40,7 +40,7 @@ def test_what_the_user_or_a_dataset_asks_for_stands():
 
 
 def test_a_published_recipe_is_never_scaled():
-    short, usual = (resolved("minatar", recipe="published", **given) for given in ({"steps": 1_000}, {}))
+    short, usual = (resolved("grid", recipe="published", **given) for given in ({"steps": 1_000}, {}))
     assert all(short[name] == usual[name] for name in ("steps_per_update", "target_period_steps", "replay_capacity"))
 
 
@@ -50,7 +50,7 @@ def test_the_note_names_the_recipe_the_reason_and_the_scaling():
     )
     assert note("grid", steps=30_000).endswith("is 2,000,000 steps, so this run updates 8 times as often.")
     assert "as often" not in note("grid", steps=30_000, steps_per_update=1)
-    assert "published recipe for atari tasks" in note("atari", recipe="published", steps=1_000)
+    assert "published recipe for image tasks" in note("image", recipe="published", steps=1_000)
 
 
 @pytest.mark.parametrize("end", ["value_min", "value_max"])
@@ -88,8 +88,8 @@ def test_kappa_has_fallen_before_even_a_short_run_ends(kind, steps):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("given", [{}, {"steps": 4_000}])
-def test_the_learning_rate_and_the_importance_exponent_reach_their_final_values_as_the_run_ends(kind, given):
+def test_the_importance_exponent_reaches_its_final_value_as_the_run_ends_and_a_given_decay_stands(kind, given):
     run = resolved(kind, **given, passive_agent="iqn")
-    for name in ("learning_rate_decay_steps", "passive_learning_rate_decay_steps", "importance_steps"):
-        assert run["warmup_steps"] + run[name] == run["steps"]
-    assert resolved(kind, **given, learning_rate_decay_steps=10**8)["learning_rate_decay_steps"] == 10**8
+    assert run["warmup_steps"] + run["importance_steps"] == run["steps"] and run["passive_settle_share"] > 0
+    own = resolved(kind, **given, learning_rate_decay_steps=10**8)
+    assert (own["learning_rate_decay_steps"], own["settle_share"]) == (10**8, 0)

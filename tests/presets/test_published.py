@@ -6,11 +6,13 @@ from fractile.config.presets.layers import Layers
 from fractile.config.presets.resolve import fresh_settings
 from fractile.config.settings.flat import cleaned
 
+GAMES = {"atari": "image", "minatar": "grid"}
 ATARI_COLUMNS = "learning_rate", "optimizer_epsilon", "n_step", "target_period_steps", "warmup_steps", "prioritized"
 
 
 def assert_published(kind, given, **expected):
-    found = fresh_settings(cleaned(given | {"recipe": "published"}), kind, Layers()).settings.flat()
+    kind, facts = (GAMES[kind], {"game": kind}) if kind in GAMES else (kind, {})
+    found = fresh_settings(cleaned(given | {"recipe": "published"}), kind, Layers(), facts).settings.flat()
     assert {name: found[name] for name in expected} == expected
 
 

@@ -14,7 +14,7 @@ from fractile.config.presets.resolve import fresh_settings, resumed_settings
 from fractile.config.settings.flat import LEARNER_FIELDS, Settings, cleaned
 from fractile.config.settings.learner import LOSSES
 
-KINDS = ("vector", "discrete", "grid", "image", "minatar", "atari")
+KINDS = ("vector", "discrete", "grid", "image")
 WISHES = [
     {},
     {"double": True},
@@ -152,7 +152,7 @@ def test_a_passive_learner_does_not_inherit_what_makes_the_active_preset_that_ag
 
 @pytest.mark.parametrize("agent", PRESETS)
 def test_resolved_settings_resolve_to_themselves_under_any_recipe(agent, use_recipe):
-    first = resolved("atari", agent=agent)
+    first = resolved("image", agent=agent)
     use_recipe(n_step=9, gamma=0.1)
     assert resolved("vector", **first) == first == Settings.from_flat(first).flat()
 

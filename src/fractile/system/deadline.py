@@ -5,15 +5,19 @@ import time
 from dataclasses import dataclass, field
 
 
+def now() -> float:
+    return time.monotonic()
+
+
 @dataclass(frozen=True)
 class Deadline:
     """So many seconds from `began`. By default there is no limit, and nothing then depends on the clock."""
 
     seconds: float = math.inf
-    began: float = field(default_factory=time.monotonic)
+    began: float = field(default_factory=lambda: now())
 
     def elapsed(self) -> float:
-        return time.monotonic() - self.began
+        return now() - self.began
 
     def left(self) -> float:
         return self.seconds - self.elapsed()

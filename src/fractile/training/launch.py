@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import time
 from importlib.util import find_spec
 from typing import Any
 
@@ -18,7 +17,7 @@ from fractile.kernels.xla_options import seldom_options, training_options
 from fractile.networks.architecture import Params
 from fractile.offline.datasets.dataset import Dataset, Unreadable
 from fractile.offline.datasets.fingerprints import Fingerprints
-from fractile.system import ram
+from fractile.system import deadline, ram
 from fractile.system.jax_process import check_32_bits, check_not_forked
 from fractile.training import memory_budget
 from fractile.training.evaluation.evaluator import Evaluator
@@ -43,7 +42,7 @@ from fractile.training.trainer import Trainer
 
 def launch(request: Request, progress: Progress, stack: contextlib.ExitStack) -> Trainer:
     """Nothing is written until the whole request has been checked. What it opens is closed with `stack`."""
-    launched = time.monotonic()
+    launched = deadline.now()
     check_not_forked()
     check_32_bits()
     folder = None if request.out is None else RunFolder(request.out)

@@ -139,14 +139,14 @@ class Trainer:
         is_due = self._evaluator.periodic and self._periods["eval"].passed(logged, step) and budget.affords_evaluation()
         evaluating, row = (ending or is_due) and run.eval_episodes > 0, None
         if ending or evaluating or self._periods["log"].passed(logged, step):
-            now, results = time.monotonic(), {}
+            now, began, results = time.monotonic(), budget.deadline.elapsed(), {}
             if ending and not self._evaluator.periodic:
                 self.save()  # The training is kept, whatever this first evaluation does.
             if evaluating:
                 with self._saving_on_error():
                     rows = [*self.rows, self.loop.state.episode_stats.metrics()]
                     results = self._policies.evaluations(self._evaluator, rows, budget.affordable_steps(), interrupted)
-                budget.evaluated(time.monotonic() - now, length)
+                budget.evaluated(budget.deadline.elapsed() - began, length)
             if interrupted():  # The row is made when the run resumes.
                 return None
             self._policies.best |= {name: best for name, (_, best) in results.items()}

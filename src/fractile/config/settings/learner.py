@@ -240,7 +240,7 @@ class LearnerSettings(
     DistributionSettings,
     NetworkSettings,
 ):
-    learning_rate_hold_steps: int = 0  # No setting: it follows from `settle_share`, once a run's end is known.
+    learning_rate_hold_steps = 0  # No setting: a run derives it from `settle_share` and its own end.
 
     @property
     def reading(self) -> dict[str, object]:

@@ -25,7 +25,7 @@ class TrainingSettings:
     )
     plateau_steps: int = setting(
         0,
-        "Settle and end once the score has not risen for so many steps, and for a third of the run. steps is then a "
+        "Settle and end once the score has not risen for so many steps, and for a quarter of the run. steps is then a "
         "ceiling. 0: never.",
         0,
         MAX_STEPS,

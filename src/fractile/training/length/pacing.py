@@ -5,7 +5,7 @@ extended learns at the full rate again. What is decided here reaches compiled co
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -34,6 +34,11 @@ def _settle_share(settings: Settings) -> float:
 
 def _ending(length: Length, end: int, settle_share: float) -> Length:
     return replace(length, settles=end - math.floor(settle_share * max(0, end - length.began)), end=end)
+
+
+@dataclass(frozen=True)
+class _Settling(LearnerSettings):
+    learning_rate_hold_steps: int = 0
 
 
 class Pacing:
@@ -84,13 +89,16 @@ class Pacing:
         if step >= self.length.settles:
             return
         looks = [Look(*own) for own in self.status.looks]
+        exploring = self._settings.learners["active"].epsilon_decay_steps
         if survives(looks, agent.replays["active"].ring, state.replays["active"]):
             reason = "every step earns the same, and no episode terminated any more"
-        elif step - self.length.began < run.plateau_steps or not (since := flat_since(looks, run.plateau_steps)):
+        elif step < self.length.began + exploring + run.plateau_steps or not (
+            since := flat_since(looks, run.plateau_steps)
+        ):
             return
         else:
             reason = f"its training score had not risen after step {since:,}"
-        if (end := step + math.floor(self._share * (step - self.length.began))) < self.length.end:
+        if (end := step + math.floor(self._share / 2 * (step - self.length.began))) < self.length.end:
             self.length = replace(self.length, settles=step, end=end, latest=end, reason=reason)
 
     def _keep_time(self, step: int, last_step: float) -> None:
@@ -105,10 +113,10 @@ class Pacing:
     def _scheduled(self, own: LearnerSettings) -> LearnerSettings:
         """A length of 0 would switch its schedule off, and so change the compiled code."""
         run, length = self._settings.run, self.length
-        if run.sizes_itself:
+        if length.end < run.steps:
             shorter = in_time(vars(own) | {"steps": length.end, "warmup_steps": run.warmup_steps}, {})
             own = replace(own, **{name: max(1, steps) for name, steps in shorter.items() if getattr(own, name)})  # type: ignore[arg-type]
         if own.learning_rate_decay_steps or not own.settle_share:
             return own
         hold, decay = max(1, length.settles - run.warmup_steps), max(1, length.end - length.settles)
-        return replace(own, learning_rate_hold_steps=hold, learning_rate_decay_steps=decay)
+        return _Settling(**vars(own) | {"learning_rate_hold_steps": hold, "learning_rate_decay_steps": decay})

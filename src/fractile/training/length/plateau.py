@@ -15,7 +15,7 @@ from fractile.replay.ring import Ring
 
 _LOOKS_PER_PLATEAU, _LOOKS_PER_LENGTH = 24, 24
 _SMOOTHED_LOOKS = 5
-_LEAST_GAIN = 0.01  # As a share of the score, or of its rise so far if that is less.
+_LEAST_GAIN = 0.03  # As a share of the score, or of its rise so far if that is less.
 _STANDARD_ERRORS = 2
 _ROUNDING = 1e-5
 _FAULTLESS_SHARE = 0.25  # Of the run's steps.
@@ -35,7 +35,7 @@ def next_look(step: float, plateau_steps: int) -> int:
 
 
 def flat_since(looks: Sequence[Look], plateau_steps: int) -> int | None:
-    """The step of the last gain, once `plateau_steps` and a third of the run have passed without another.
+    """The step of the last gain, once `plateau_steps` and a quarter of the run have passed without another.
 
     A score that has never changed is no plateau: the first reward may be yet to come.
     """
@@ -50,7 +50,7 @@ def flat_since(looks: Sequence[Look], plateau_steps: int) -> int | None:
         noise = np.sqrt(np.mean(np.diff(scores[recent]) ** 2) / 2 / len(scores[recent]))
         if score > record + max(_STANDARD_ERRORS * noise, _LEAST_GAIN * min(abs(record), record - scores.min())):
             record, gained_at = score, max(gained_at, steps[end - 1])
-    return int(gained_at) if looks[-1].step - gained_at >= max(plateau_steps, gained_at / 2) else None
+    return int(gained_at) if looks[-1].step - gained_at >= max(plateau_steps, gained_at / 3) else None
 
 
 def survives(looks: Sequence[Look], ring: Ring, replay: ReplayState) -> bool:

@@ -1,0 +1,86 @@
+"""What a little random play shows of a task, and what the recipe makes of it."""
+
+import tomllib
+from importlib.resources import files
+
+import gymnasium
+import numpy as np
+import pytest
+
+from fractile.config.presets.layers import Layers
+from fractile.config.presets.resolve import fresh_settings
+from fractile.config.settings.run import RunSettings
+from fractile.envs.sources import open_source
+from fractile.training.launch import dry_run
+from fractile.training.request import Request
+from fractile.training.survey import surveyed
+
+
+class Paying(gymnasium.Env):
+    """Episodes of 1,000 steps, in which a function of the environment and the action gives the reward."""
+
+    observation_space, action_space = (
+        gymnasium.spaces.Box(-np.inf, np.inf, (2,)),
+        gymnasium.spaces.Discrete(3, start=-1),
+    )
+
+    def __init__(self, pay, has_clock=True):
+        self.pay, self.has_clock = pay, has_clock
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = self.last = 0
+        return np.zeros(2, np.float32), {}
+
+    def step(self, action):
+        reward, self.time, self.last = self.pay(self, action), self.time + 1, action
+        return np.array([self.time * self.has_clock, action], np.float32), reward, False, self.time == 1_000, {}
+
+
+TASKS = {
+    "plain": (lambda env, action: action, {"continuing"}),
+    "seasons": (lambda env, action: action + 50 * np.sin(env.time / 4), {"continuing"}),
+    "a loan": (lambda env, action: action - 0.8 * env.last, {"continuing", "reverting_rewards"}),
+    "a rare find": (lambda env, action: float(env.time == 500 and action == env.last == 1), {"sparse_rewards"}),
+    "a cost for each step": (lambda env, action: -1, {"sparse_rewards"}),
+}
+
+
+def found(make):
+    survey = surveyed(open_source(make, {}), RunSettings(), is_timed=False)
+    return {name for name, value in survey.facts().items() if value is True}
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_it_tells_the_kinds_of_reward_apart(name):
+    pay, facts = TASKS[name]
+    assert found(lambda: Paying(pay)) == facts
+
+
+def test_luck_shows_where_observations_recur_and_survival_is_not_sparse():
+    assert "noisy_rewards" in found(lambda: Paying(lambda env, action: env.np_random.poisson(2), has_clock=False))
+    assert found("CartPole-v1") == set()
+
+
+def test_an_id_changes_no_setting():
+    by_id, made = (
+        tomllib.loads(dry_run(Request.of(env, None, {})))
+        for env in ("CartPole-v1", lambda: gymnasium.make("CartPole-v1"))
+    )
+    assert by_id | {"env": ""} == made and made["plateau_steps"] and made["keep_best"]
+    rules = tomllib.loads(files("fractile.config.presets").joinpath("default.toml").read_text())["rule"]
+    assert not any("env" in rule.get("when", {}) for rule in rules)
+
+
+def test_a_short_run_plays_no_survey():
+    assert "random play" not in dry_run(Request.of(lambda: Paying(lambda *_: 1 / 0), None, {"steps": 5_000}))
+
+
+def test_slow_steps_get_more_updates_unless_the_steps_are_given():
+    def resolved(seconds, **given):
+        return fresh_settings(given, "vector", Layers(), {"step_seconds": seconds}).settings.flat()
+
+    fast, slow = resolved(2e-4), resolved(0.01)
+    assert fast == resolved(9e-4) and resolved(0.01, steps=60_000) == resolved(2e-4, steps=60_000)
+    for name in ("steps_per_update", "target_period_steps", "warmup_steps", "plateau_steps", "steps"):
+        assert slow[name] == fast[name] / 16
