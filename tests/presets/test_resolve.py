@@ -65,7 +65,7 @@ def test_the_user_precedes_the_preset_and_the_environment_which_precede_the_reci
 
 def test_a_stored_run_precedes_the_recipe_and_takes_only_changes_that_leave_learning_alone(use_recipe):
     use_recipe(n_step=7)
-    stored = fresh_settings({}, "vector", Layers()).settings
+    stored = fresh_settings({"steps": 1_000}, "vector", Layers()).settings
     use_recipe(n_step=2)
     changes = {"steps": 5_000, "log_period_steps": 3, "forecast_steps": 300, "n_step": 7}
     assert resumed_settings(changes, stored, "run").flat() == stored.flat() | changes

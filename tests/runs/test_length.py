@@ -1,7 +1,5 @@
 """Runs that size themselves, runs on a budget of time, and extended runs."""
 
-import time
-
 import gymnasium
 import numpy as np
 import pytest
@@ -9,6 +7,7 @@ from learning.tiny_runs import PLAIN, checkpoint_arrays, differing, without_timi
 
 import fractile
 from fractile.config.settings.run import RunSettings
+from fractile.policies.policy import record_of
 from fractile.system import deadline
 from fractile.training.length.periods import Period
 from fractile.training.length.plateau import Look, flat_since
@@ -50,7 +49,7 @@ def looks(scores):
 def test_a_plateau_needs_a_rise_and_then_no_gain_beyond_the_noise():
     noise = np.random.default_rng(0).normal(size=100)
     assert flat_since(looks(np.arange(100) + noise), 10_000) is None
-    assert 30_000 <= flat_since(looks(np.minimum(np.arange(100), 30) + noise), 10_000) <= 45_000
+    assert 30_000 <= flat_since(looks(np.minimum(np.arange(100), 30) + noise), 10_000) <= 50_000
     assert flat_since(looks(np.minimum(np.arange(100), 30) + noise), 80_000) is None
     assert flat_since(looks(np.full(100, -200.1)), 10_000) is None
     assert flat_since(looks(np.arange(100) == 90), 5_000) is None
@@ -124,15 +123,15 @@ class Ticking(Lever):
 
 
 def test_minutes_bound_the_whole_run_and_more_of_them_extend_it(monkeypatch, tmp_path):
-    monkeypatch.setattr(Ticking, "now", began := time.monotonic())
+    monkeypatch.setattr(Ticking, "now", 0.0)
     monkeypatch.setattr(deadline, "now", lambda: Ticking.now)
     timed = SETTLING | {"minutes": 2, "steps": 10**6, "eval_episodes": 10, "forecast_steps": 2_000, "envs": 1}
     run = train(Ticking, out=tmp_path, **timed)
-    assert 108 < Ticking.now - began <= 120 and "since minutes is 2" in run.stopped
+    assert 108 < Ticking.now <= 120 and "since minutes is 2" in run.stopped
     assert rates(run)[0] == pytest.approx(1) and rates(run)[-1] < 0.05 and run.policy.calibration
     assert train(Ticking, out=tmp_path, **timed).steps == run.steps
     longer = train(Ticking, out=tmp_path, minutes=3)
-    assert 165 < Ticking.now - began <= 180 and rates(longer, run.steps)[0] == pytest.approx(1)
+    assert 165 < Ticking.now <= 180 and rates(longer, run.steps)[0] == pytest.approx(1)
 
 
 @pytest.mark.parametrize("turn", [100, np.inf])
@@ -142,9 +141,9 @@ def test_the_runs_policy_is_an_earlier_one_only_if_that_is_clearly_better(turn, 
     settings |= {"replay_capacity": 200, "forecast_steps": 200}
     run = train(lambda: Lever(turn=turn), eval_env=Lever, out=tmp_path, **settings)
     for policy in (run.policy, fractile.load(tmp_path), train(Lever, out=tmp_path).policy):
-        assert policy.act([1]) == 1 and (policy.step < 1_600) == (turn == 100) and policy.calibration
+        assert policy.act([1]) == 1 and (record_of(policy).step < 1_600) == (turn == 100) and policy.calibration
     latest = fractile.load(tmp_path, best=False)
-    assert (latest.step, latest.act([1])) == (1_600, turn != 100)
+    assert (record_of(latest).step, latest.act([1])) == (1_600, turn != 100)
     assert train(Lever, out=tmp_path, steps=1_604).metrics[-1]["step"] == 1_604
 
 

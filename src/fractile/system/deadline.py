@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 
 def now() -> float:
-    return time.monotonic()
+    return time.perf_counter()
 
 
 @dataclass(frozen=True)

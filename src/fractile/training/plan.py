@@ -98,7 +98,7 @@ def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
     resolved, survey = fresh_settings(given, kind, demanded, facts), Survey()
     _check_environment_settings(run := resolved.settings.run, source)
     if run.recipe == "default" and not dataset and run.steps >= SHORT_RUN_STEPS:
-        survey = surveyed(source, run, is_timed=is_open_ended(given))
+        survey = surveyed(source, run, is_timed=is_open_ended(given) or run.minutes > 0)
         resolved = fresh_settings(given, kind, demanded, facts := facts | survey.facts())
     if dataset:
         resolved = resolved.amended(dataset_settings.capacity(resolved.settings.run, given, dataset), given)

@@ -4,7 +4,6 @@ Its seed is fixed, so that all seeds of an experiment take one recipe.
 """
 
 import contextlib
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from fractile.config.settings.run import RunSettings
 from fractile.envs.source import Source
 from fractile.envs.vector_env import VectorEnv
 from fractile.seeds import derived_seed
+from fractile.system import deadline
 
 _SEED = 0
 _MOST_STEPS, _LARGEST_SHARE = 20_000, 0.2  # The share is of the run's steps.
@@ -95,13 +95,13 @@ def _random_play(envs: VectorEnv) -> Iterator[Transition]:
     while True:
         check_step(envs.task, step, step.restarted | ~step.ended, f"{steps} of the random play before training")
         action = actions.random(generator.random((envs.num_envs, actions.random_size)), step.mask)
-        seen, began = (*step.obs, action), time.perf_counter()
+        seen, began = (*step.obs, action), deadline.now()
         try:
             step = envs.step(action)
         except Exception as error:
             error.add_note(f"This happened at step {steps + 1} of the random play before training.")
             raise
-        seconds = (time.perf_counter() - began) / envs.num_envs
+        seconds = (deadline.now() - began) / envs.num_envs
         for index in np.flatnonzero(step.stepped).tolist():
             situation, steps = hash(tuple(array[index].tobytes() for array in seen)), steps + 1
             flags = bool(step.terminal[index]), bool(step.ended[index])

@@ -46,7 +46,7 @@ def structure_of(settings: Settings) -> str:
     learners = {name: replace(own, **dict.fromkeys(_inputs(own), 1)) for name, own in settings.learners.items()}  # type: ignore[arg-type]
     values = replace(settings, learners=learners).flat()
     kept = (name for name in values if name not in _NEVER_COMPILED and FIELDS[name].metadata["rule"].affects_learning)
-    return repr({name: values[name] for name in kept})
+    return repr(({name: values[name] for name in kept}, [_inputs(own) for own in learners.values()]))
 
 
 def _inputs(own: LearnerSettings) -> list[str]:

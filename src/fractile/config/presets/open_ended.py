@@ -28,7 +28,7 @@ def paced(recipe: Values, given: Values, step_seconds: float) -> Layers:
 
 def open_ended(values: Values, given: Values) -> Layers:
     """The ceiling, and periods that suit a run of any length."""
-    plateau = values["plateau_steps"] or values["steps"]
+    plateau = values.get("plateau_steps") or values["steps"]
     found = {"steps": MAX_STEPS, "plateau_steps": 0} if values.get("minutes") else {}
     found = found or {"steps": min(MAX_STEPS, _PLATEAUS_IN_A_CEILING * plateau)}
     periods = {name: count for name, count in _PERIODS_IN_A_PLATEAU.items() if f"{name}_period_steps" not in given}

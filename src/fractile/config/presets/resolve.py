@@ -133,6 +133,8 @@ def _passive_layers(active: Values, given: Values, kind: str, facts: Values) -> 
     followed |= _held_fixed(given) | learner_values(given)
     overrides = _overrides(active["passive_agent"], learner_values(given, PASSIVE)).only(LEARNER_FIELDS)
     run = {name: value for name, value in active.items() if name not in LEARNER_FIELDS}
+    if is_open_ended(given):  # Shares are of the recipe's own length, and not of the ceiling.
+        del run["steps"]
     chosen = run | followed | facts | overrides.values | {"agent": run["passive_agent"]}
     own = recipe_layers(active.get("recipe", "default"), kind, chosen).only(_NOT_FOLLOWED)
     return _yielding(own | Layers.of(followed, "as the active learner has it"), overrides)

@@ -119,4 +119,4 @@ class Pacing:
         if own.learning_rate_decay_steps or not own.settle_share:
             return own
         hold, decay = max(1, length.settles - run.warmup_steps), max(1, length.end - length.settles)
-        return _Settling(**vars(own) | {"learning_rate_hold_steps": hold, "learning_rate_decay_steps": decay})
+        return replace(_Settling(**vars(own)), learning_rate_hold_steps=hold, learning_rate_decay_steps=decay)
