@@ -71,7 +71,7 @@ def test_the_quantiles_are_true_and_cvar_changes_the_action():
 @pytest.mark.long
 @pytest.mark.parametrize("head", ["table", "implicit", "proposed", "categorical", "scalar"])
 def test_every_head_learns_pendulum(head, optimized_loops):
-    assert fractile.evaluate(fractile.train("Pendulum-v1", head=head).policy).mean > -200
+    assert fractile.evaluate(fractile.train("Pendulum-v1", head=head, steps=20_000).policy).mean > -200
 
 
 def test_a_nan_observation_is_named_and_reaches_no_action():

@@ -32,6 +32,7 @@ from fractile.training.storage.folder import RunFolder
 from fractile.training.survey import Survey, surveyed
 
 _FACTORED = "the actions are too many to list"
+_LARGE_TABLE = 5_000  # Pairs of a category and an action. With so many, each is seldom tried.
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,8 @@ def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
     facts |= {"memory": "gru"} if "core" in request.parts else {}
     facts |= {"factored": is_factored} | ({"critics": 1} if "critic" in request.parts else {})
     facts |= {"categorical_actions": bool(is_factored and task.actions.mask_size)}
+    pairs = 0 if is_factored else task.actions.count * sum(leaf.inputs for leaf in task.observations.leaves)
+    facts |= {"large_table": kind == "discrete" and pairs >= _LARGE_TABLE}
     facts |= {"logs_alone": _has_logs_alone(source, request)}
     facts |= {"game": source.game, "compiled": isinstance(source, JaxSource)}
     demanded = _demanded(given, source, dataset)
