@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 SHORT_RUN_STEPS = 50_000  # Under it, no steps go to a survey or to comparing the latest policy with the best.
-_ENOUGH_UPDATES = 4_000
+_ENOUGH_UPDATES = 4_000  # Twice that from SHORT_RUN_STEPS on, which the outer quantiles need to settle.
 _MAX_SPEED_UP = 8  # Beyond it, a run would mostly fit the same few transitions again.
 _SMALLEST_REPLAY = 20_000
 # As shares of the steps after warm-up. The quantiles need some time to spread once kappa has fallen.
@@ -22,8 +22,8 @@ def shortened(recipe: dict[str, Any], overrides: dict[str, Any]) -> dict[str, An
     if values["steps"] >= recipe["steps"]:
         return {}
     if "steps_per_update" not in overrides:
-        speed_up = 1
-        while speed_up < _MAX_SPEED_UP and values["steps"] * speed_up / recipe["steps_per_update"] < _ENOUGH_UPDATES:
+        speed_up, enough = 1, _ENOUGH_UPDATES * (1 if values["steps"] < SHORT_RUN_STEPS else 2)
+        while speed_up < _MAX_SPEED_UP and values["steps"] * speed_up / recipe["steps_per_update"] < enough:
             speed_up *= 2
         changes["steps_per_update"] = recipe["steps_per_update"] / speed_up
         changes["target_period_steps"] = recipe["target_period_steps"] // speed_up
