@@ -16,7 +16,7 @@ _INPUTS = """
     epsilon_start epsilon_end epsilon_decay_steps ensemble_confidence fraction_learning_rate fraction_entropy
     munchausen_temperature munchausen_scale munchausen_clip representation_weight representation_beta cql
     priority_exponent importance_start importance_end importance_steps dropped_share entropy cloning
-    risk_ramp_steps learning_rate_hold_steps weight_decay
+    risk_ramp_steps weight_decay
 """.split()  # noqa: SIM905
 _NEVER_COMPILED = ("seed", "steps", "init_from", "temperature", "passive_temperature")
 
@@ -52,4 +52,5 @@ def structure_of(settings: Settings) -> str:
 def _inputs(own: LearnerSettings) -> list[str]:
     """The settings that can be traced. A 0 switches its part off, and some networks need a static gamma."""
     fixed = ["gamma"] if own.episode_risk != "none" or own.reward_offset else []
-    return [name for name in _INPUTS if getattr(own, name) and name not in fixed]
+    hold = [name for name in vars(own) if name == "learning_rate_hold_steps"]  # Only a run that settles has one.
+    return [name for name in _INPUTS if getattr(own, name) and name not in fixed] + hold

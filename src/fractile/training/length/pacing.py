@@ -118,5 +118,5 @@ class Pacing:
             own = replace(own, **{name: max(1, steps) for name, steps in shorter.items() if getattr(own, name)})  # type: ignore[arg-type]
         if own.learning_rate_decay_steps or not own.settle_share:
             return own
-        hold, decay = max(1, length.settles - run.warmup_steps), max(1, length.end - length.settles)
+        hold, decay = max(0, length.settles - run.warmup_steps), max(1, length.end - length.settles)
         return replace(_Settling(**vars(own)), learning_rate_hold_steps=hold, learning_rate_decay_steps=decay)
