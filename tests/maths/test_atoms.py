@@ -3,6 +3,7 @@ import jax
 import numpy as np
 from numpy.testing import assert_allclose
 
+from fractile.kernels.projection import plain_shared_out, shared_out
 from fractile.maths.atoms import Atoms, backup, project
 
 RNG = np.random.default_rng(0)
@@ -37,3 +38,8 @@ def test_projection_keeps_the_mass_of_atoms_on_between_and_beyond_the_grid():
 def test_projection_matches_the_papers_algorithm():
     target, grid = Atoms(ATOMS.values[0], ATOMS.probabilities[0]), np.linspace(-3, 4, 8)
     assert_allclose(jax.jit(project)(target, grid), from_papers.project(*target, grid), atol=1e-6)
+
+
+def test_a_gpu_shares_mass_out_as_a_cpu_does():
+    position, mass = np.array([[0, 0.25, 3, 4], [4, 1.5, 1.5, 2.9]], np.float32), np.array([[0.1, 0.2, 0.3, 0.4]] * 2)
+    assert_allclose(shared_out(position, mass, 5), plain_shared_out(position, mass, 5), atol=1e-6)

@@ -7,6 +7,8 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
+from fractile.kernels.projection import shared_out
+
 
 class Atoms(NamedTuple):
     """Distributions along the last axis, in any order. The two arrays have one shape."""
@@ -72,5 +74,4 @@ def backup(reward: Float[Array, " batch"], discount: Float[Array, " batch"], fol
 def project(target: Atoms, grid: Float[Array, " cell"]) -> Float[Array, "batch cell"]:
     """Shares each atom's mass between its two neighbours on an even grid (Bellemare et al. 2017)."""
     position = (jnp.clip(target.values, grid[0], grid[-1]) - grid[0]) / (grid[1] - grid[0])
-    closeness = jnp.maximum(0, 1 - jnp.abs(position[:, :, None] - jnp.arange(len(grid))[None, None, :]))
-    return jnp.sum(target.probabilities[:, :, None] * closeness, axis=1)
+    return shared_out(position, target.probabilities, len(grid))
