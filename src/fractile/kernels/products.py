@@ -20,6 +20,17 @@ def product(
     return _product(rows, jnp.asarray(weight), precision).reshape(*x.shape[:-1], weight.shape[1])
 
 
+def one_hot_product(
+    x: Float[Array, "rows inputs"], weight: Float[Array | np.ndarray, "inputs outputs"], precision: str
+) -> Float[Array, "rows outputs"]:
+    """A CPU looks the rows up. A GPU multiplies, since a lookup's gradient adds in no fixed order there."""
+
+    def looked_up(x: Matrix, weight: Matrix) -> Matrix:
+        return weight[(x @ materialize(jnp.arange(len(weight), dtype=jnp.float32))).astype(jnp.int32)]
+
+    return lax.platform_dependent(x, jnp.asarray(weight), cpu=looked_up, default=partial(product, precision=precision))
+
+
 def transposed(array: Array, *axes: int) -> Array:
     """A physical transpose. XLA would fold it into a product, which then runs at half the speed or less."""
     result = jnp.transpose(materialize(array), axes or None)

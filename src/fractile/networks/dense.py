@@ -1,5 +1,6 @@
 """Dense layers, plain and noisy."""
 
+import copy
 from typing import Any, TypeVar
 
 import equinox as eqx
@@ -10,7 +11,7 @@ from jax import Array
 from jaxtyping import Float
 
 from fractile.kernels.control import materialize
-from fractile.kernels.products import biased, product, row_means
+from fractile.kernels.products import biased, one_hot_product, product, row_means
 from fractile.maths.randomness import normal
 from fractile.networks.initializers import Initializer
 
@@ -27,6 +28,7 @@ class Dense(eqx.Module):
     gain: Any
     shift: Any
     precision: str = eqx.field(static=True)
+    reads_one_hot: bool = eqx.field(static=True, default=False)
 
     def __init__(
         self,
@@ -50,7 +52,8 @@ class Dense(eqx.Module):
         self.precision = precision
 
     def __call__(self, x: Float[Array, "*batch inputs"], relu: bool = False) -> Float[Array, "*batch outputs"]:
-        y = biased(product(x.reshape(-1, x.shape[-1]), self.weight, self.precision), self._full_bias())
+        multiply = one_hot_product if self.reads_one_hot else product
+        y = biased(multiply(x.reshape(-1, x.shape[-1]), self.weight, self.precision), self._full_bias())
         if self.gain is not None:
             centred = y - row_means(y)[:, None]
             standard = centred * materialize(jax.lax.rsqrt(row_means(centred**2) + 1e-5))[:, None]
@@ -64,6 +67,12 @@ class Dense(eqx.Module):
     def restarted(self, weight_factor: float, bias: float) -> "Dense":
         start = self.weight * np.float32(weight_factor), np.full_like(self.bias, bias)
         return eqx.tree_at(lambda layer: (layer.weight, layer.bias), self, start)
+
+    def for_one_hot(self) -> "Dense":
+        """The same layer, faster, for inputs that are each one one-hot code."""
+        layer = copy.copy(self)
+        object.__setattr__(layer, "reads_one_hot", True)
+        return layer
 
     def _full_bias(self) -> Float[Array | np.ndarray, " outputs"]:
         repeats = self.weight.shape[1] // self.bias.shape[0]

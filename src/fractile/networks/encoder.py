@@ -50,6 +50,12 @@ class Encoder:
         inputs = jax.eval_shape(lambda stacks: self(stacks, (None,) * len(stacks)), stacks)
         return {name: array.shape[1:] for name, array in inputs.items()}
 
+    @property
+    def is_one_hot(self) -> bool:
+        """Whether the torso's whole input is the code of one category."""
+        first, *others = self.spec.leaves
+        return first.kind == "category" and len(first.sizes) == self.frames == 1 and not others
+
     def empty_moments(self, robust: bool) -> tuple[Moments | None, ...]:
         """Initial running statistics. Images never use `robust` ones, since pixels have a fixed range."""
 

@@ -1,6 +1,7 @@
 """From a learner's settings, and the user's torso and head, to a network."""
 
 from functools import partial
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -86,7 +87,7 @@ def _network(settings: LearnerSettings, encoder: Encoder, task: Task, parts: Par
         ensemble = jax.tree.map(lambda *arrays: np.stack(arrays), *members)
         if settings.ensemble_prior:
             prior = Prior(shapes, settings.ensemble, actions.count, settings.ensemble_prior, initializer)
-    return Network(
+    network = Network(
         encoder=encoder,
         actions=actions,
         feature_count=features,
@@ -103,6 +104,18 @@ def _network(settings: LearnerSettings, encoder: Encoder, task: Task, parts: Par
         scales=_scales(settings, encoder, isinstance(heads.head, QuantileHead) and ensemble is None),
         stock=stock,
     )
+    if not encoder.is_one_hot or not isinstance(torso, Torso) or stock:
+        return network
+    if torso.dense:
+        return eqx.tree_at(lambda own: own.torso.dense[0], network, replace_fn=Dense.for_one_hot)
+    if memory or "head" in parts or takes_action_as_input(settings, parts) or not hasattr(heads.head, "readout"):
+        return network
+    return eqx.tree_at(_first_layers_of_readout, network, replace_fn=Dense.for_one_hot)
+
+
+def _first_layers_of_readout(network: Any) -> list[Dense]:
+    readout = network.head.readout
+    return [branch.hidden or branch.output for branch in (readout.advantage, readout.value) if branch]
 
 
 def _scales(settings: LearnerSettings, encoder: Encoder, learns_quantiles: bool) -> Scales:
