@@ -134,6 +134,16 @@ def test_minutes_bound_the_whole_run_and_more_of_them_extend_it(monkeypatch, tmp
     assert 165 < Ticking.now <= 180 and rates(longer, run.steps)[0] == pytest.approx(1)
 
 
+def test_one_slow_moment_does_not_lower_the_rate_for_the_rest_of_the_run(monkeypatch):
+    def stall(row, policy):
+        Ticking.now += 15 * (row["step"] == 120)
+
+    monkeypatch.setattr(Ticking, "now", 0.0)
+    monkeypatch.setattr(deadline, "now", lambda: Ticking.now)
+    run = train(Ticking, callback=stall, **SETTLING | {"minutes": 1, "steps": 10**6, "envs": 1})
+    assert rates(run, run.steps // 3)[0] == pytest.approx(1) and rates(run)[-1] < 0.05
+
+
 @pytest.mark.parametrize("turn", [100, np.inf])
 def test_the_runs_policy_is_an_earlier_one_only_if_that_is_clearly_better(turn, tmp_path):
     """The task turns round in training, and not in evaluation."""

@@ -21,7 +21,7 @@ from fractile.policies.record import PolicyRecord
 from fractile.seeds import derived_seed
 from fractile.system.deadline import Deadline
 from fractile.training.progress import Progress
-from fractile.training.storage.logs import Row
+from fractile.training.storage.logs import Row, latest
 
 _EPISODES_PER_ENV = 4  # More environments play faster, and leave more episodes unfinished.
 _ENDLESS_EPISODE_STEPS = 1_000
@@ -58,7 +58,7 @@ def fitted_forecasters(
         if interrupted():
             raise _Interrupted
 
-    length = next((row["train/length"] for row in reversed(rows) if "train/length" in row), math.inf)
+    length = latest(rows, "train/length", math.inf)
     rewards = np.concatenate([np.asarray(replay.columns["reward"]).ravel() for replay in state.replays.values()])
     rewards = rewards[rewards != 0]  # Empty slots hold 0.
     budget = _budget(policies[0].settings, int(state.steps))

@@ -7,9 +7,9 @@ from typing import Any
 
 from fractile.agents.agent import AgentState, PureAgent
 from fractile.config.building.own_parts import Parts
-from fractile.config.settings.fields import MAX_STEPS
 from fractile.config.settings.files import settings_lines
 from fractile.config.settings.flat import Settings
+from fractile.config.settings.run import most_steps
 from fractile.envs.no_env import NoEnvironment
 from fractile.envs.sources import JaxSource, open_source
 from fractile.errors import FractileError, printable, warn
@@ -139,7 +139,8 @@ def _announce(plan: Plan, unsaved: RunFolder | None, progress: Progress) -> None
     if run.plateau_steps:
         length = f"until it stops improving, and for at most {run.steps:,} steps"
     if run.minutes:
-        length = f"for {run.minutes:g} minute{'s' * (run.minutes != 1)}" + f", or {length}" * (run.steps < MAX_STEPS)
+        has_ceiling = run.steps < most_steps(run.steps_per_update, run.passive_updates)
+        length = f"for {run.minutes:g} minute{'s' * (run.minutes != 1)}" + f", or {length}" * has_ceiling
     progress.note(
         f"{run.agent} on {run.env or run.dataset or 'your environment'} {length}. "
         f"The replay takes {ram.size_text(memory_budget.replay_bytes(plan.agent))}."

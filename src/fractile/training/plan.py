@@ -22,6 +22,7 @@ from fractile.envs.no_env import NOTHING_TO_PLAY, NoEnvironment
 from fractile.envs.source import Source
 from fractile.envs.sources import JaxSource, open_source, stored_env, stored_wrappers
 from fractile.errors import FractileError, warn
+from fractile.networks.encoder import Encoder
 from fractile.offline.datasets.dataset import Dataset
 from fractile.spaces.task import Task
 from fractile.training import dataset_settings
@@ -93,8 +94,8 @@ def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
     facts |= {"memory": "gru"} if "core" in request.parts else {}
     facts |= {"factored": is_factored} | ({"critics": 1} if "critic" in request.parts else {})
     facts |= {"categorical_actions": bool(is_factored and task.actions.mask_size)}
-    pairs = 0 if is_factored else task.actions.count * sum(leaf.inputs for leaf in task.observations.leaves)
-    facts |= {"large_table": kind == "discrete" and pairs >= _LARGE_TABLE}
+    is_table = Encoder(task.observations).is_one_hot and not is_factored
+    facts |= {"large_table": is_table and task.actions.count * task.observations.leaves[0].inputs >= _LARGE_TABLE}
     facts |= {"logs_alone": _has_logs_alone(source, request)}
     facts |= {"game": source.game, "compiled": isinstance(source, JaxSource)}
     demanded = _demanded(given, source, dataset)

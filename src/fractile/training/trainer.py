@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import time
 from collections.abc import Callable, Iterator, Sequence
 
 import jax
@@ -17,6 +16,7 @@ from fractile.envs.vector_env import Snapshot
 from fractile.errors import FractileError
 from fractile.policies.forecaster import forecaster_arrays
 from fractile.policies.policy import Policy, record_of
+from fractile.system.deadline import now
 from fractile.system.signals import Signals
 from fractile.training.divergence import likely_cause
 from fractile.training.evaluation.evaluator import Evaluator
@@ -31,7 +31,7 @@ from fractile.training.progress import Progress
 from fractile.training.stopping import Callback, stop_by_callbacks, stop_by_settings
 from fractile.training.storage.checkpoint import Arrays, write_checkpoint
 from fractile.training.storage.folder import RunFolder
-from fractile.training.storage.logs import Logs, Row, metric_prefix, read_rows
+from fractile.training.storage.logs import Logs, Row, latest, metric_prefix, read_rows
 
 _CHUNK_SECONDS = 0.25  # Short enough that the progress bar moves and a signal is answered soon.
 
@@ -61,7 +61,7 @@ class Trainer:
             with folder.writing():
                 self._logs = Logs(folder, self._status)
             self.rows = read_rows(folder)
-        self._rate_since = loop.steps, time.monotonic()
+        self._rate_since = loop.steps, now()
 
     @property
     def finished(self) -> bool:
@@ -80,14 +80,14 @@ class Trainer:
                 progress.update(loop.steps, self.pacing.known_end, self._recent_score())
                 if row and callbacks:
                     with self._saving_on_error():
-                        latest = Policy(self._policies.record("active"))
-                        self.stopped = stop_by_callbacks(callbacks, row, latest) or self.stopped
+                        policy = Policy(self._policies.record("active"))
+                        self.stopped = stop_by_callbacks(callbacks, row, policy) or self.stopped
                 if self.stopped or self.finished or signals.received:
                     break
-                first, began = loop.steps, time.monotonic()
+                first, began = loop.steps, now()
                 if not self._advanced(min(self.next_pause(), first + chunk_steps), signals):
                     break
-                made, seconds = loop.steps - first, time.monotonic() - began
+                made, seconds = loop.steps - first, now() - began
                 chunk_steps = math.ceil(made * min(4, _CHUNK_SECONDS / max(seconds, 1e-6)))
                 if first < self.settings.run.warmup_steps <= loop.steps:  # Steps get slower here.
                     chunk_steps = 1
@@ -133,13 +133,13 @@ class Trainer:
         run, step, logged, budget = self.settings.run, self.loop.steps, self._status.logged_step, self.pacing.budget
         with self._explaining_divergence():
             self.loop.state.fault.check(self.loop.agent.task)
-        if self.pacing.reviewed(self.loop.agent, self.loop.state, length := self._episode_length()):
+        if self.pacing.reviewed(self.loop.agent, self.loop.state, length := latest(self.rows, "train/length", 1)):
             self.loop.functions.numbers.set(self.pacing.scheduled())
         ending = self.finished and logged < step
         is_due = self._evaluator.periodic and self._periods["eval"].passed(logged, step) and budget.affords_evaluation()
         evaluating, row = (ending or is_due) and run.eval_episodes > 0, None
         if ending or evaluating or self._periods["log"].passed(logged, step):
-            now, began, results = time.monotonic(), budget.deadline.elapsed(), {}
+            trained_until, began, results = now(), budget.deadline.elapsed(), {}
             if ending and not self._evaluator.periodic:
                 self.save()  # The training is kept, whatever this first evaluation does.
             if evaluating:
@@ -151,7 +151,7 @@ class Trainer:
                 return None
             self._policies.best |= {name: best for name, (_, best) in results.items()}
             with self._explaining_divergence():
-                row = self._logged({name: result for name, (result, _) in results.items()}, now)
+                row = self._logged({name: result for name, (result, _) in results.items()}, trained_until)
         self.stopped = stop_by_settings(run, self.rows)
         if self._periods["checkpoint"].passed(self._saved[0], step):
             self.save()
@@ -227,7 +227,7 @@ class Trainer:
         self.rows.append(row)
         self._status.ended = np.add(self._status.ended, state.episode_stats.ended()).tolist()
         self.loop.state = state._replace(episode_stats=state.episode_stats.cleared())
-        self._status.logged_step, self._rate_since = step, (step, time.monotonic())
+        self._status.logged_step, self._rate_since = step, (step, now())
         return row
 
     def _recent_score(self) -> str:
@@ -236,10 +236,6 @@ class Trainer:
                 if f"train/{name}" in row:
                     return f"{name.replace('_', ' ')} {row[f'train/{name}']:.4g}"
         return ""
-
-    def _episode_length(self) -> float:
-        """Of the latest training episodes to end, or 1."""
-        return next((row["train/length"] for row in reversed(self.rows) if "train/length" in row), 1)
 
     def _evaluated_step(self) -> float | None:
         return next((row["step"] for row in reversed(self.rows) if "eval/return" in row), None)

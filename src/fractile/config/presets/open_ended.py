@@ -1,16 +1,23 @@
-"""A recipe, fitted to a run that is given no `steps`."""
+"""A recipe, fitted to a run that is given no `steps`, or a new length."""
 
 import math
 
 from fractile.config.presets.layers import Layers, Values
-from fractile.config.settings.fields import MAX_STEPS
-from fractile.config.settings.run import FORECAST_SHARE, MOST_FORECAST_STEPS
+from fractile.config.settings.run import (
+    FORECAST_SHARE,
+    MOST_FORECAST_STEPS,
+    PERIODS,
+    RunSettings,
+    most_steps,
+    usual_forecast_steps,
+)
 
 SLOW_STEP_SECONDS = 1e-3
 _SECONDS_PER_UPDATE = 2e-3  # The time in the environment between updates, to which a slow one is paced.
 _MAX_SPEED_UP = 16
 _PLATEAUS_IN_A_CEILING = 50
 _PERIODS_IN_A_PLATEAU = {"log": 25, "eval": 2, "checkpoint": 2}
+_GROWING_FORECASTS = {"forecast_steps": MOST_FORECAST_STEPS, "forecast_share": FORECAST_SHARE}
 _PACED = ("warmup_steps", "plateau_steps", "target_period_steps", "epsilon_decay_steps", "risk_ramp_steps")
 
 
@@ -29,12 +36,37 @@ def paced(recipe: Values, given: Values, step_seconds: float) -> Layers:
 def open_ended(values: Values, given: Values) -> Layers:
     """The ceiling, and periods that suit a run of any length."""
     plateau = values.get("plateau_steps") or values["steps"]
-    found = {"steps": MAX_STEPS, "plateau_steps": 0} if values.get("minutes") else {}
-    found = found or {"steps": min(MAX_STEPS, _PLATEAUS_IN_A_CEILING * plateau)}
-    periods = {name: count for name, count in _PERIODS_IN_A_PLATEAU.items() if f"{name}_period_steps" not in given}
-    found |= {f"{name}_period_steps": max(1, plateau // count) for name, count in periods.items()}
+    found = _timed(values) if values.get("minutes") else {"steps": min(_most(values), _PLATEAUS_IN_A_CEILING * plateau)}
+    periods = [name for name in PERIODS if f"{name}_period_steps" not in given]
+    found |= {f"{name}_period_steps": max(1, plateau // _PERIODS_IN_A_PLATEAU[name]) for name in periods}
     reads_evaluations = bool(given.keys() & {"stop_at_return", "stop_patience"})
     growing = tuple(name for name in periods if not (name == "eval" and reads_evaluations))
-    forecasts = {"forecast_steps": MOST_FORECAST_STEPS, "forecast_share": FORECAST_SHARE}
-    own = found | {"growing_periods": growing} | ({} if "forecast_steps" in given else forecasts)
+    own = found | {"growing_periods": growing} | ({} if "forecast_steps" in given else _GROWING_FORECASTS)
     return Layers.of({name: own[name] for name in own if name not in given}, "the run is given no steps")
+
+
+def extended(run: RunSettings, given: Values) -> Values:
+    """What changes in a stored run that is given a new length, which takes the place of the old one of any kind."""
+    values = vars(run).copy()
+    has_usual_forecasts = run.forecast_steps == usual_forecast_steps(run.steps)
+    if given.get("steps", run.steps) != run.steps:
+        values |= {"minutes": 0.0, "plateau_steps": 0}
+    elif given.get("minutes") not in (None, 0, run.minutes) and "steps" not in given:
+        values |= _timed(values) | {"growing_periods": run.growing_periods or PERIODS}
+        values |= _GROWING_FORECASTS if has_usual_forecasts and run.forecast_steps else {}
+    changed = {name for name in given if given[name] != getattr(run, name, None)}
+    growing = values["growing_periods"]
+    values["growing_periods"] = tuple(name for name in growing if f"{name}_period_steps" not in changed)
+    values["forecast_share"] *= "forecast_steps" not in changed
+    has_env = run.env or not run.dataset
+    if run.recipe == "default" and has_usual_forecasts and has_env and not values["forecast_share"]:
+        values["forecast_steps"] = usual_forecast_steps(given.get("steps", run.steps))  # It grows with the run.
+    return values
+
+
+def _timed(values: Values) -> Values:
+    return {"steps": _most(values), "plateau_steps": 0}
+
+
+def _most(values: Values) -> int:
+    return most_steps(values.get("steps_per_update", 1), values.get("passive_updates", 1))

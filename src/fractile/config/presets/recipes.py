@@ -14,7 +14,7 @@ from fractile.config.settings.run import CHANNELS_FIRST
 from fractile.networks.encoder import channel_axis
 from fractile.spaces.task import Task
 
-_FACTS = ["factored", "categorical_actions", "large_table", "compiled"]
+_FACTS = ["factored", "categorical_actions", "large_table", "compiled", "open_ended"]
 _FACTS += ["continuing", "sparse_rewards", "noisy_rewards", "reverting_rewards"]
 _DEFAULTS: dict[str, Any] = (
     {name: default_of(field) for name, field in FIELDS.items()} | dict.fromkeys(_FACTS, False) | {"game": ""}

@@ -6,13 +6,12 @@ from typing import Any
 
 from fractile.config.presets.agents import preset_settings
 from fractile.config.presets.layers import Layers, Values
-from fractile.config.presets.open_ended import open_ended, paced
+from fractile.config.presets.open_ended import extended, open_ended, paced
 from fractile.config.presets.recipes import recipe_layers
 from fractile.config.presets.short_runs import SHORT_RUN_STEPS, in_time, shortened
-from fractile.config.settings.fields import MAX_STEPS
 from fractile.config.settings.flat import FIELDS, LEARNER_FIELDS, PASSIVE, Settings, cleaned, learner_values
 from fractile.config.settings.learner import DOUBLE_LOSSES, DistributionSettings, LearnerSettings
-from fractile.config.settings.run import FORECAST_SHARE, MOST_FORECAST_STEPS, PERIODS, usual_forecast_steps
+from fractile.config.settings.run import usual_forecast_steps
 from fractile.errors import FractileError
 
 # A passive learner follows the active one's settings, except those that belong to the active one's own parts.
@@ -40,13 +39,14 @@ def fresh_settings(given: Values, kind: str, demanded: Layers, facts: Values | N
 
     A recipe's conditions also see `facts`, which are no settings.
     """
-    recipe, facts = given.get("recipe", "default"), facts or {}
+    recipe, is_open = given.get("recipe", "default"), is_open_ended(demanded.values | given)
+    facts = {"open_ended": is_open, **(facts or {})}
     agent = given.get("agent") or recipe_layers(recipe, kind, given).values["agent"]
     overrides = _overrides(agent, given)
     defaults = recipe_layers(recipe, kind, demanded.values | overrides.values | facts | {"agent": agent})
     if recipe == "default":
         defaults |= Layers.of(shortened(defaults.values, overrides.values), "the run is shorter than the recipe's")
-    if is_open := is_open_ended(demanded.values | given):
+    if is_open:
         defaults |= paced(defaults.values, given, facts.get("step_seconds", 0))
     elif recipe == "default":
         defaults |= Layers.of({"plateau_steps": 0}, "the run's steps are fixed")
@@ -87,25 +87,7 @@ def resumed_settings(given: Values, stored: Settings, folder: str, step: int = 0
                 f"{folder} holds a run with {name} = {values.get(name)!r}, and {name} is now {value!r}. "
                 "Leave it out to resume that run, or choose another out folder."
             )
-    if given.get("steps", run.steps) != run.steps:  # A new length takes the place of the old one, of whatever kind.
-        values |= {"minutes": 0.0, "plateau_steps": 0}
-    elif given.get("minutes") not in (None, 0, run.minutes) and "steps" not in given:
-        values |= {"steps": MAX_STEPS, "plateau_steps": 0, "growing_periods": run.growing_periods or PERIODS}
-        if run.forecast_steps == usual_forecast_steps(run.steps) and run.forecast_steps:
-            values |= {"forecast_steps": MOST_FORECAST_STEPS, "forecast_share": FORECAST_SHARE}
-    changed = {name for name in given if given[name] != getattr(run, name, None)}
-    values["growing_periods"] = tuple(
-        name for name in values["growing_periods"] if f"{name}_period_steps" not in changed
-    )
-    values["forecast_share"] *= "forecast_steps" not in changed
-    if (
-        run.recipe == "default"
-        and not values["forecast_share"]
-        and run.forecast_steps == usual_forecast_steps(run.steps)
-        and (run.env or not run.dataset)
-    ):
-        values["forecast_steps"] = usual_forecast_steps(given.get("steps", run.steps))  # It grows with the run.
-    return Settings.from_flat(values | given)
+    return Settings.from_flat(values | extended(run, given) | given)
 
 
 def _by_length(values: Values, given: Values, facts: Values) -> Layers:

@@ -8,7 +8,7 @@ from typing import Any
 from fractile.config.settings.fields import checked
 from fractile.config.settings.learner import LEARNER_GROUPS, LOSSES_OF_TWO_LEARNERS, LearnerSettings
 from fractile.config.settings.risk import parse_episode_risk, parse_risk
-from fractile.config.settings.run import MIN_FORECAST_STEPS, PERIODS, RUN_GROUPS, RunSettings
+from fractile.config.settings.run import MIN_FORECAST_STEPS, PERIODS, RUN_GROUPS, RunSettings, most_steps
 from fractile.errors import FractileError, suggestion
 
 PASSIVE = "passive_"
@@ -104,5 +104,5 @@ class Settings:
             raise FractileError("held_out is a share of a dataset's episodes, and this run has no dataset. Drop it.")
         if run.dataset and run.passive_own_share:
             raise FractileError("Nothing acts in a run on a dataset, so passive_own_share must be 0.")
-        if run.steps / run.steps_per_update * run.passive_updates > 2e9 and not run.minutes:
+        if run.steps > most_steps(run.steps_per_update, run.passive_updates):
             raise FractileError("This run would make more than 2e9 updates. Lower steps or raise steps_per_update.")

@@ -173,6 +173,11 @@ class RunSettings(RecordSettings, TandemSettings, GameSettings, EnvironmentSetti
         return bool(self.minutes or self.plateau_steps)
 
 
+def most_steps(steps_per_update: float, passive_updates: int = 1) -> int:
+    """Updates are counted in 32 bits too."""
+    return min(MAX_STEPS, int(2e9 * steps_per_update / passive_updates))
+
+
 def usual_forecast_steps(steps: int) -> int:
     """A fifth of a run's steps keeps a slow environment's added time to a fifth too."""
     share = min(int(FORECAST_SHARE * steps), MOST_FORECAST_STEPS)

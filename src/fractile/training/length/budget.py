@@ -8,7 +8,7 @@ from fractile.system.deadline import Deadline
 _MARGIN_SHARE, _MARGIN_SECONDS = 0.03, 4  # For Python's imports, the last checkpoint and the exit.
 _FORECAST_SHARE, _FORECAST_SECONDS = 0.06, 4
 _EVALUATION_SHARE = 0.05  # Of the time so far, for those that can be left out.
-_LARGEST_RESERVE = 0.25  # Of the budget, for the last evaluation, and again for the forecasts.
+_LARGEST_RESERVE = 0.25  # Of the budget, for the last evaluations, and again for the forecasts.
 
 
 class Budget:
@@ -51,5 +51,6 @@ class Budget:
             evaluation = took * max(1, episode_length / length)
         else:
             evaluation = run.eval_episodes * episode_length / self._rate if self._rate else 0
+        evaluation *= 3 if run.keep_best else 1  # The latest policy and the best then play once more.
         forecasts = max(_FORECAST_SHARE * seconds, _FORECAST_SECONDS) if run.forecast_steps else 0
         return sum(min(own, _LARGEST_RESERVE * seconds) for own in (evaluation, forecasts))

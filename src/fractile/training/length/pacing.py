@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fractile.agents.agent import AgentState, PureAgent
+from fractile.agents.exploration import EpsilonGreedy
 from fractile.config.presets.short_runs import in_time
 from fractile.config.settings.flat import Settings
 from fractile.config.settings.learner import LearnerSettings
@@ -48,7 +49,12 @@ class Pacing:
         self._settings, self.status, self._share = settings, status, _settle_share(settings)
         self.budget = Budget(settings.run, launched - status.elapsed_seconds)
         self._first_step = max(status.step, settings.run.warmup_steps)
-        status.length = self.length = planned_length(settings, status)
+        status.length = planned_length(settings, status)
+
+    @property
+    def length(self) -> Length:
+        assert self.status.length is not None
+        return self.status.length
 
     @property
     def known_end(self) -> int | None:
@@ -72,8 +78,7 @@ class Pacing:
         if step >= self.next_look():
             self._look(agent, state, step)
         if run.minutes and (step > self._first_step or self.budget.deadline.left() <= 0):
-            self._keep_time(step, self.budget.last_step(step, episode_length))
-        self.status.length = self.length
+            self._keep_time(self.budget.last_step(step, episode_length))
         return self.length != before
 
     def why_it_ended(self, step: int) -> str:
@@ -89,7 +94,8 @@ class Pacing:
         if step >= self.length.settles:
             return
         looks = [Look(*own) for own in self.status.looks]
-        exploring = self._settings.learners["active"].epsilon_decay_steps
+        by_epsilon = isinstance(agent.actors["active"].exploration, EpsilonGreedy)
+        exploring = self._settings.learners["active"].epsilon_decay_steps * by_epsilon
         if survives(looks, agent.replays["active"].ring, state.replays["active"]):
             reason = "every step earns the same, and no episode terminated any more"
         elif step < self.length.began + exploring + run.plateau_steps or not (
@@ -99,16 +105,16 @@ class Pacing:
         else:
             reason = f"its training score had not risen after step {since:,}"
         if (end := step + math.floor(self._share / 2 * (step - self.length.began))) < self.length.end:
-            self.length = replace(self.length, settles=step, end=end, latest=end, reason=reason)
+            self.status.length = replace(self.length, settles=step, end=end, latest=end, reason=reason)
 
-    def _keep_time(self, step: int, last_step: float) -> None:
+    def _keep_time(self, last_step: float) -> None:
         length, run = self.length, self._settings.run
-        if last_step >= (latest := length.latest or run.steps):
-            end, reason = latest, length.reason if length.latest else ""
-        else:
-            end, reason = int(last_step), length.reason if length.latest else f"minutes is {run.minutes:g}"
-        moved = _ending(replace(length, reason=reason), end, self._share)
-        self.length = replace(moved, settles=length.settles if step >= length.settles else max(step, moved.settles))
+        end = int(min(last_step, length.latest or run.steps))
+        if length.latest:
+            self.status.length = replace(length, settles=min(length.settles, end), end=end)
+        else:  # Where it settles moves both ways, or one slow moment would lower the rate for the rest of the run.
+            reason = f"minutes is {run.minutes:g}" if end < run.steps else ""
+            self.status.length = _ending(replace(length, reason=reason), end, self._share)
 
     def _scheduled(self, own: LearnerSettings) -> LearnerSettings:
         """A length of 0 would switch its schedule off, and so change the compiled code."""

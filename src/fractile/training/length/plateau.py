@@ -55,13 +55,15 @@ def flat_since(looks: Sequence[Look], plateau_steps: int) -> int | None:
 
 def survives(looks: Sequence[Look], ring: Ring, replay: ReplayState) -> bool:
     """Whether a task that pays only for staying alive is solved: no episode terminates any more."""
+    if looks[-1].reward <= 0:
+        return False
     rewards, terminals = (np.asarray(replay.columns[name]) for name in ("reward", "cut"))
     paid = rewards[rewards != 0]  # Empty slots hold 0.
     if not len(paid) or paid.min() != paid.max() or not np.isclose(looks[-1].reward, paid[0] * looks[-1].step, 0.1):
         return False
     ages = ring.rows_to_cursor(jax.device_get(replay.cursor), np.arange(ring.slots))  # type: ignore[arg-type]
     is_recent = ages <= _FAULTLESS_SHARE * looks[-1].step / ring.num_envs
-    return bool(paid[0] > 0 and terminals.any() and not terminals[np.asarray(is_recent)].any())
+    return bool(terminals.any() and not terminals[np.asarray(is_recent)].any())
 
 
 def _scores(looks: Sequence[Look]) -> tuple[Float[np.ndarray, " look"], ...]:

@@ -5,7 +5,7 @@ import json
 import os
 import struct
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,10 @@ from fractile.training.storage.folder import RunFolder
 
 METRICS, _EVENTS = "metrics.jsonl", "events.out.tfevents.fractile"
 Row = dict[str, Any]
+
+
+def latest(rows: Sequence[Row], metric: str, otherwise: float) -> float:
+    return next((row[metric] for row in reversed(rows) if metric in row), otherwise)
 
 
 def metric_prefix(learner: str) -> str:
