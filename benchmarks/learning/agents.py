@@ -22,12 +22,17 @@ from benchmarks.pages import (
     use_compilation_cache,
     write_table,
 )
+from benchmarks.tasks.distractors import Distracted
 from benchmarks.tasks.original_minatar import OriginalGame
 from fractile.config.presets.agents import FOR_DISCRETE_ACTIONS
+from fractile.envs.minatar import MinAtar
 
 TUNED_ON, SEEDS, EPISODES = ("Asterix", "SpaceInvaders"), (0, 1, 2), 100
 GAMES = (*TUNED_ON, "Breakout")
+DISTRACTED = "Asterix with distractors"
+WITH_DISTRACTORS = ("iqn", "ksme-iqn", "ksme-iqn --representation-weight 0.01")
 STEPS = {
+    DISTRACTED: 1_000_000,
     "Asterix": 1_000_000,
     "SpaceInvaders": 1_000_000,
     "Breakout": 500_000,
@@ -47,8 +52,11 @@ CONTRASTS = (
 
 
 def measured(agent, game, seed):
-    env, began = f"MinAtar/{game}-v0", time.perf_counter()
-    run = fractile.train(env, agent, steps=STEPS[game], seed=seed, eval_episodes=0, forecast_steps=0, progress=False)
+    env = Distracted(MinAtar("MinAtar/Asterix-v0")) if game == DISTRACTED else f"MinAtar/{game}-v0"
+    name, _, weight = agent.partition(" --representation-weight ")
+    settings = {"eval_episodes": 0, "forecast_steps": 0} | ({"representation_weight": float(weight)} if weight else {})
+    began = time.perf_counter()
+    run = fractile.train(env, name, steps=STEPS[game], seed=seed, progress=False, **settings)
     seconds = round(time.perf_counter() - began)
     score, training = fractile.evaluate(run.policy, env, EPISODES).mean, late_training_return(run.metrics)
     result = {"score": round(score, 2), "training": round(training, 2), "seconds": seconds}
@@ -107,10 +115,16 @@ def write_tables():
         if found("qrdqn", game)
     ]
     write_table("results.md", "original", ("Game", "Steps", "In pgx's port", "In the original"), rows)
+    plain, *others = (found(agent, DISTRACTED) for agent in WITH_DISTRACTORS)
+    rows = [(f"`{WITH_DISTRACTORS[0]}`", summary(plain), "")]
+    rows += [(f"`{agent}`", summary(own), difference(own, plain)) for agent, own in zip(WITH_DISTRACTORS[1:], others)]
+    write_table("results.md", "distractors", ("Agent", DISTRACTED, "Minus `iqn`"), rows)
 
 
 if __name__ == "__main__":
     use_compilation_cache()
-    cells = [*itertools.product(FOR_DISCRETE_ACTIONS, GAMES, SEEDS), *itertools.product(["qrdqn"], STEPS, SEEDS)]
+    cells = [*itertools.product(WITH_DISTRACTORS, [DISTRACTED], SEEDS)]
+    cells += itertools.product(FOR_DISCRETE_ACTIONS, GAMES, SEEDS)
+    cells += itertools.product(["qrdqn"], ("Freeway", "Seaquest"), SEEDS)
     measure_missing("agents", ("agent", "game", "seed"), cells, measured)
     write_tables()

@@ -17,6 +17,7 @@ import time
 from typing import NamedTuple
 
 import gymnasium
+from gymnasium.envs.classic_control import CartPoleEnv
 
 import fractile
 from benchmarks.pages import (
@@ -38,6 +39,10 @@ class Task(NamedTuple):
     seeds: int = 1
     episodes: int = 100
     flags: str = ""
+
+
+def cartpole_class():
+    return gymnasium.wrappers.TimeLimit(CartPoleEnv(), 500)
 
 
 def scaled_cartpole(observations=1, rewards=1):
@@ -63,12 +68,12 @@ GROUPS = {
         for name in ("float32", "bfloat16")
     },
     "classic": {
-        "CartPole-v1": Task("CartPole-v1", 475, 10),
-        "Acrobot-v1": Task("Acrobot-v1", -80, 5),
-        "MountainCar-v0": Task("MountainCar-v0", -110, 5),
-        "LunarLander-v3": Task("LunarLander-v3", 200, 5),
-        "Taxi-v4": Task("Taxi-v4", 7.5, 5, 1_000),
-        "FrozenLake-v1": Task("FrozenLake-v1", 0.7, 5, 1_000),
+        "CartPole, as a class": Task(cartpole_class, 475, 5),
+        "Acrobot-v1": Task("Acrobot-v1", -80, 3),
+        "MountainCar-v0": Task("MountainCar-v0", -110, 3),
+        "Taxi-v4": Task("Taxi-v4", 7.5, 3, 1_000),
+        "FrozenLake-v1": Task("FrozenLake-v1", 0.7, 3, 1_000),
+        "Pendulum-v1": Task("Pendulum-v1", -200, 3),
     },
     "unseen": {name: Task(env, mark, episodes=episodes) for name, (env, mark, episodes) in HELD_OUT.items()},
     "units": {
@@ -135,7 +140,7 @@ def table_row(group, name, results):
         "Task": name + outdated_mark(results),
         "Pass mark": "" if mark is None else f"{mark:g}",
         "Score": f"**{float(f'{average(scores):.4g}'):g}**{listed}",
-        "Steps": f"{results[0]['steps']:,}",
+        "Steps": f"{statistics.median_low(row['steps'] for row in results):,}",
         "Seconds": f"{statistics.median(timed):,.0f}" if timed else "",
     }
     if group in PUBLISHED:

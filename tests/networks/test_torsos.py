@@ -11,6 +11,7 @@ from tiny_agents import architecture_for
 
 from fractile.networks.architecture import Role, named_arrays
 from fractile.networks.convolution import with_fresh_directions
+from fractile.networks.dense import Dense
 from fractile.timestep import Inputs
 
 RNG = np.random.default_rng(0)
@@ -132,3 +133,23 @@ def test_discrete_observations_are_one_hot_from_their_start():
     architecture = architecture_for(space, hidden=())
     found = features(architecture, architecture.init(0), np.int32([10, 12]), np.int32([[1, -1], [0, 1]]))
     assert_array_equal(found, [[1, 0, 0, 0, 1, 1, 0, 0], [0, 0, 1, 1, 0, 0, 0, 1]])
+
+
+@pytest.mark.parametrize("hidden", [(), (6,), (6, 4)])
+def test_a_category_that_is_looked_up_gives_the_values_and_gradients_of_its_one_hot_code(hidden):
+    def outputs_and_gradients(space, obs, lookups):
+        architecture = architecture_for(space, head="table", quantiles=2, hidden=hidden, dueling=True)
+        layers = jax.tree.leaves(architecture.skeleton, is_leaf=lambda node: isinstance(node, Dense))
+        assert any(getattr(layer, "reads_one_hot", False) for layer in layers) == lookups
+
+        def total(params):
+            network = architecture.bind(params)
+            return (network.head.means(network.features(Inputs((obs[:, None],))), None) ** 2).sum()
+
+        return jax.tree.leaves(jax.jit(jax.value_and_grad(total))(architecture.init(0)))
+
+    seen = np.array([4, 0, 4, 2])
+    looked_up = outputs_and_gradients(spaces.Discrete(5, start=3), seen + 3, lookups=True)
+    multiplied = outputs_and_gradients(spaces.Box(0, 1, (5,)), np.eye(5, dtype=np.float32)[seen], lookups=False)
+    for own, expected in zip(looked_up, multiplied, strict=True):
+        np.testing.assert_allclose(own, expected, atol=1e-6)

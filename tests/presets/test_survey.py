@@ -84,3 +84,29 @@ def test_slow_steps_get_more_updates_unless_the_steps_are_given():
     assert fast == resolved(9e-4) and resolved(0.01, steps=60_000) == resolved(2e-4, steps=60_000)
     for name in ("steps_per_update", "target_period_steps", "warmup_steps", "plateau_steps", "steps"):
         assert slow[name] == fast[name] / 16
+
+
+def test_only_one_large_noisy_category_gets_a_table():
+    class Raffle(gymnasium.Env):
+        action_space = gymnasium.spaces.Discrete(25)
+
+        def __init__(self, space):
+            self.observation_space = space
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            return np.zeros(self.observation_space.shape, int), {}
+
+        def step(self, action):
+            return np.zeros(self.observation_space.shape, int), self.np_random.integers(2), True, False, {}
+
+    def hidden(space):
+        return tomllib.loads(dry_run(Request.of(lambda: Raffle(space), None, {})))["hidden"]
+
+    assert hidden(gymnasium.spaces.Discrete(200)) == []
+    assert hidden(gymnasium.spaces.Discrete(20)) == hidden(gymnasium.spaces.MultiDiscrete([200, 200])) == [64, 64]
+
+
+def test_minutes_never_allow_more_updates_than_can_be_counted():
+    run = fresh_settings({"minutes": 1, "steps_per_update": 0.125}, "vector", Layers()).settings.run
+    assert run.steps / run.steps_per_update == 2e9

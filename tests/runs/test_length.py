@@ -8,6 +8,7 @@ from learning.tiny_runs import PLAIN, checkpoint_arrays, differing, without_timi
 import fractile
 from fractile.config.settings.run import RunSettings
 from fractile.policies.policy import record_of
+from fractile.reports.reading.records import groups_of, read_records
 from fractile.system import deadline
 from fractile.training.length.periods import Period
 from fractile.training.length.plateau import Look, flat_since
@@ -81,6 +82,14 @@ def test_a_run_learns_at_its_full_rate_then_settles_stops_and_says_why(sized):
     assert f"ended at step {sized.steps:,}, since its training score had not risen" in sized.stopped
     whole = len(rates(sized)) * 2 // 3
     assert rates(sized)[:whole] == pytest.approx([1] * whole) and rates(sized)[-1] < 0.05
+
+
+def test_a_report_knows_where_such_a_run_ends_and_keeps_budgets_apart(sized, tmp_path):
+    train(out=tmp_path / "cut", callback=lambda row, _: row["step"] >= 80, **SIZED)
+    train(out=tmp_path / "timed", callback=lambda row, _: True, minutes=60, **SIZED)
+    records = read_records([sized, sized.folder, tmp_path / "cut", tmp_path / "timed"])[0]
+    assert [record.is_finished for record in records] == [True, True, False, False]
+    assert [len(group.records) for group in groups_of(records)] == [3, 1]
 
 
 @pytest.mark.parametrize("share", [0.5, 0.95])

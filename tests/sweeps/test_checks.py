@@ -34,3 +34,10 @@ def test_seeds_are_vectorised_only_on_jax_environments_and_within_memory(tmp_pat
     jobs = list(_training_jobs([Cell(name, {}) for name in statuses], statuses, ProgressFiles(tmp_path), vectorize=3))
     assert [len(job.cells) for job in jobs] == sizes
     assert [cell.name for job in jobs for cell in job.cells] == list("abde")
+
+
+def test_a_cell_with_minutes_has_no_step_count_to_show_and_is_not_vectorised(tmp_path):
+    with new_progress_files(tmp_path) as progress_files:
+        cell = Cell("first", {"env": "MinAtar/Breakout-v0", "minutes": 1, "steps": 1_000})
+        [status] = Job("check", [cell], progress_files).run()
+    assert (status.state, status.steps, status.needs.compiled) == ("waiting", 0, False)

@@ -93,18 +93,20 @@ def _checked(cell: Cell, progress_files: ProgressFiles, planned: dict[bool, Stat
             with _noted_warnings() as noted:
                 warn_of_lost_rows(folder, checkpoint)
             return Status(cell.name, "skipped", status.step, steps, *_scores(read_rows(folder)), warnings=tuple(noted))
-        progress = {"step": status.step, "steps": steps}
+        progress = {"step": status.step, "steps": 0 if settings.run.sizes_itself else steps}
     if stored not in planned:
         with _noted_warnings() as noted, contextlib.ExitStack() as stack:
             plan = plan_run(request, folder if stored else None, stack)
-        planned[stored] = Status("", "waiting", 0, plan.settings.run.steps, warnings=tuple(noted), needs=_needs(plan))
+        steps = 0 if plan.settings.run.sizes_itself else plan.settings.run.steps
+        planned[stored] = Status("", "waiting", 0, steps, warnings=tuple(noted), needs=_needs(plan))
     return replace(planned[stored], name=cell.name, **progress)
 
 
 def _needs(plan: Plan) -> Needs:
     available = ram.available_bytes()
     beside_replay = max(available - memory_budget.room_for_replay(plan.agent, plan.settings), 0)
-    compiled = isinstance(plan.source, JaxSource) and not plan.settings.run.dataset
+    run = plan.settings.run
+    compiled = isinstance(plan.source, JaxSource) and not (run.dataset or run.minutes)  # Minutes are a seed's own.
     return Needs(
         memory_budget.replay_bytes(plan.agent) + beside_replay, available, compiled, jax.default_backend() != "cpu"
     )

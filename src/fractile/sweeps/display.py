@@ -33,12 +33,15 @@ class Display:
         """`posted` holds the step counts of the cells under way."""
         states = Counter(status.state for status in statuses.values())
         live = [status for status in statuses.values() if status.state not in ("failed", "refused")]
-        step, steps = sum(min(status.step, status.steps) for status in live), sum(status.steps for status in live)
-        failed = len(statuses) - len(live)
-        text = f"{states['finished'] + states['skipped']:,} of {len(statuses):,} cells finished"
-        text += f"{f', {failed:,} failed' if failed else ''}  {step:,}/{steps:,} steps"
+        done, failed = states["finished"] + states["skipped"], len(statuses) - len(live)
+        step = sum(min(status.step, status.steps or status.step) for status in live)
+        steps = sum(status.steps for status in live) * all(status.steps for status in live)
+        text = f"{done:,} of {len(statuses):,} cells finished"
+        text += f"{f', {failed:,} failed' if failed else ''}  {_out_of(step, steps)} steps"
         if self._console.is_terminal:
-            self._bars.update(self._whole, completed=step, total=steps, description=text)
+            self._bars.update(
+                self._whole, completed=step if steps else done, total=steps or len(live), description=text
+            )
             self._update_cells([status for status in live if status.state == "waiting"], posted)
             self._bars.start()
             self._bars.refresh()
@@ -56,6 +59,10 @@ class Display:
             self._bars.remove_task(self._tasks.pop(name))
         for status in running:
             if status.name not in self._tasks:
-                self._tasks[status.name] = self._bars.add_task("", total=status.steps)
-            text = f"{status.name}  {status.step:,}/{status.steps:,}"
+                self._tasks[status.name] = self._bars.add_task("", total=status.steps or None)
+            text = f"{status.name}  {_out_of(status.step, status.steps)}"
             self._bars.update(self._tasks[status.name], completed=status.step, description=text)
+
+
+def _out_of(step: int, steps: int) -> str:
+    return f"{step:,}/{steps:,}" if steps else f"{step:,}"

@@ -21,7 +21,7 @@ class Status:
     name: str
     state: Literal["waiting", "finished", "skipped", "refused", "failed"]
     step: int = 0
-    steps: int = 0
+    steps: int = 0  # 0 while the scores or the clock have yet to decide.
     score: float | None = None  # Of its last evaluation.
     objective: float | None = None  # Likewise, in a run with an episode_risk.
     error: str = ""

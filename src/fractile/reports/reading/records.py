@@ -16,6 +16,7 @@ from fractile.config.part_names import without_checksum
 from fractile.config.settings.flat import FIELDS, Settings
 from fractile.errors import FractileError, Location, warn
 from fractile.policies.policy import record_of
+from fractile.training.length.pacing import planned_length
 from fractile.training.stopping import stop_by_settings
 from fractile.training.storage.checkpoint import Checkpoint
 from fractile.training.storage.folder import RunFolder
@@ -24,6 +25,7 @@ from fractile.training.train import Run
 
 MAX_RUNS = 2_000
 _MAX_DEPTH = 3
+_LENGTHS = ("minutes", "steps", "plateau_steps")
 # A recipe derives other settings from these, so where one of them differs, it is what the user chose.
 _NAMED_FIRST = (
     "agent",
@@ -36,7 +38,7 @@ _NAMED_FIRST = (
     "munchausen",
     "noisy",
     "representation",
-    "steps",
+    *_LENGTHS,
 )
 _NO_ID = "Environment with no id"
 
@@ -51,6 +53,11 @@ class Record:
     folder: RunFolder | None = None
     parts: dict[str, str] = field(default_factory=dict)
     task: Hashable = None
+    end: int = 0  # The step at which the clock or the scores end it, if that is known.
+
+    @property
+    def is_finished(self) -> bool:
+        return self.step >= (self.end or self.settings.run.steps)
 
     @property
     def step(self) -> int:
@@ -104,7 +111,7 @@ class Record:
         values = {
             name: flat[name]
             for name in (*_NAMED_FIRST, *flat)
-            if FIELDS[name].metadata["rule"].affects_learning and name not in ("seed", "env")
+            if (FIELDS[name].metadata["rule"].affects_learning or name in _LENGTHS) and name not in ("seed", "env")
         }
         values |= {f"own {role}": name for role, name in self.parts.items()}
         return {name: setting_text(value) for name, value in values.items()}
@@ -128,10 +135,11 @@ def read_records(runs: Run | Location | Iterable[Run | Location]) -> tuple[list[
     if not given or not all(isinstance(run, Run | str | os.PathLike) for run in given):
         raise FractileError("Give one or more runs: their folders, a folder of them, or what fractile.train returned.")
     records = [
-        Record("run", policy.settings, _columns(run.metrics), parts=policy.parts, task=policy.task)
+        Record("run", policy.settings, _columns(run.metrics), None, policy.parts, policy.task, run.steps * has_ended)
         for run in given
         if isinstance(run, Run)
         for policy in [record_of(run.policy)]
+        for has_ended in [policy.run.sizes_itself and bool(run.stopped)]
     ]
     named = [RunFolder(run).path for run in given if not isinstance(run, Run)]
     paths = {found.resolve(): found for path in named for found in _run_paths(path)}
@@ -168,12 +176,14 @@ def _read(path: Path, name: str) -> Record:
         log = _columns(read_rows(folder))
         if log and not np.isfinite(log["step"]).all():
             raise ValueError("a row has no step")
+    settings, end = folder.settings(), 0
     try:
-        warn_of_lost_rows(folder, Checkpoint(folder))
+        warn_of_lost_rows(folder, checkpoint := Checkpoint(folder))
+        end = planned_length(settings, checkpoint.status).end
     except FractileError as error:
         if any(folder.path.glob("checkpoints/*")):  # Its log is worth drawing all the same.
             warn(str(error))
-    return Record(name, folder.settings(), log, folder, folder.parts(), folder.task())
+    return Record(name, settings, log, folder, folder.parts(), folder.task(), end)
 
 
 def _columns(rows: Sequence[Row]) -> dict[str, Float[np.ndarray, " row"]]:
