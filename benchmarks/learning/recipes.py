@@ -73,7 +73,7 @@ GROUPS = {
         "MountainCar-v0": Task("MountainCar-v0", -110, 3),
         "Taxi-v4": Task("Taxi-v4", 7.5, 3, 1_000),
         "FrozenLake-v1": Task("FrozenLake-v1", 0.7, 3, 1_000),
-        "Pendulum-v1": Task("Pendulum-v1", -200, 3),
+        "Pendulum-v1": Task("Pendulum-v1", -175, 3),
     },
     "unseen": {name: Task(env, mark, episodes=episodes) for name, (env, mark, episodes) in HELD_OUT.items()},
     "units": {
