@@ -11,6 +11,7 @@ from fractile.config.presets.layers import Layers
 from fractile.config.presets.resolve import fresh_settings
 from fractile.config.settings.run import RunSettings
 from fractile.envs.sources import open_source
+from fractile.system import deadline
 from fractile.training.launch import dry_run
 from fractile.training.request import Request
 from fractile.training.survey import surveyed
@@ -84,6 +85,14 @@ def test_slow_steps_get_more_updates_unless_the_steps_are_given():
     assert fast == resolved(9e-4) and resolved(0.01, steps=60_000) == resolved(2e-4, steps=60_000)
     for name in ("steps_per_update", "target_period_steps", "warmup_steps", "plateau_steps", "steps"):
         assert slow[name] == fast[name] / 16
+
+
+@pytest.mark.parametrize(("first", "later", "steps"), [(10, 1e-5, 20_000), (10, 0.5, 14)])
+def test_a_slow_first_step_does_not_make_a_slow_environment(first, later, steps, monkeypatch):
+    clock = []
+    monkeypatch.setattr(deadline, "now", lambda: first * bool(clock) + later * len(clock))
+    survey = surveyed(open_source(lambda: Paying(lambda *_: clock.append(1) or 0), {}), RunSettings(), is_timed=True)
+    assert survey.steps == steps and survey.step_seconds == pytest.approx(later)
 
 
 def test_only_one_large_noisy_category_gets_a_table():

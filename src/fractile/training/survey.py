@@ -24,6 +24,7 @@ _SEED = 0
 _MOST_STEPS, _LARGEST_SHARE = 20_000, 0.2  # The share is of the run's steps.
 _ENOUGH_STEPS, _ENOUGH_EPISODES, _ENOUGH_EVENTS = 4_000, 20, 20
 _SLOW_SURVEY_SECONDS = 3
+_LEAST_TIMED_STEPS = 7  # Of each environment. The first few may compile or load something.
 _DENSE_STEPS, _SPARSE_STEPS = 4, 1_000  # From one event to the next.
 _LEAST_REPEATS, _NOISY_SHARE = 10, 0.02
 _SHORT_SPANS, _LONG_SPAN, _LEAST_LONG_SPANS = (1, 4, 16, 32), 256, 30
@@ -71,7 +72,7 @@ def surveyed(source: Source, run: RunSettings, is_timed: bool) -> Survey:
         for transition in _random_play(envs):
             played.append(transition)
             episodes, seconds = episodes + transition.ended, seconds + transition.seconds
-            is_late = is_timed and seconds > _SLOW_SURVEY_SECONDS
+            is_late = is_timed and seconds > _SLOW_SURVEY_SECONDS and len(played) >= _LEAST_TIMED_STEPS * envs.num_envs
             if len(played) >= min(_MOST_STEPS, _LARGEST_SHARE * run.steps) or (
                 is_late and _step_seconds(played[-100:]) >= SLOW_STEP_SECONDS
             ):

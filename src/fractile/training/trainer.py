@@ -18,6 +18,7 @@ from fractile.policies.forecaster import forecaster_arrays
 from fractile.policies.policy import Policy, record_of
 from fractile.system.deadline import now
 from fractile.system.signals import Signals
+from fractile.training.best import Best
 from fractile.training.divergence import likely_cause
 from fractile.training.evaluation.evaluator import Evaluator
 from fractile.training.evaluation.result import Evaluation
@@ -139,14 +140,11 @@ class Trainer:
         is_due = self._evaluator.periodic and self._periods["eval"].passed(logged, step) and budget.affords_evaluation()
         evaluating, row = (ending or is_due) and run.eval_episodes > 0, None
         if ending or evaluating or self._periods["log"].passed(logged, step):
-            trained_until, began, results = now(), budget.deadline.elapsed(), {}
+            trained_until, results = now(), {}
             if ending and not self._evaluator.periodic:
                 self.save()  # The training is kept, whatever this first evaluation does.
             if evaluating:
-                with self._saving_on_error():
-                    rows = [*self.rows, self.loop.state.episode_stats.metrics()]
-                    results = self._policies.evaluations(self._evaluator, rows, budget.affordable_steps(), interrupted)
-                budget.evaluated(budget.deadline.elapsed() - began, length)
+                results = self._evaluations(length, interrupted)
             if interrupted():  # The row is made when the run resumes.
                 return None
             self._policies.best |= {name: best for name, (_, best) in results.items()}
@@ -172,6 +170,17 @@ class Trainer:
             status.log_bytes = self._logs.synced_lengths()
             write_checkpoint(self.folder, status, self._files())
         self._saved = status.step, status.logged_step
+
+    def _evaluations(self, length: float, interrupted: Callable[[], bool]) -> dict[str, tuple[Evaluation, Best]]:
+        """`length` is that of the recent training episodes."""
+        budget, evaluator = self.pacing.budget, self._evaluator
+        rows = [*self.rows, self.loop.state.episode_stats.metrics()]
+        began, before = budget.deadline.elapsed(), evaluator.steps_played
+        with self._saving_on_error():
+            results = self._policies.evaluations(evaluator, rows, budget.affordable_steps(), interrupted)
+        logged = sum(int(result.lengths.sum()) for result, _ in results.values())
+        budget.evaluated(budget.deadline.elapsed() - began, logged / max(1, evaluator.steps_played - before), length)
+        return results
 
     def _advanced(self, until_steps: int, signals: Signals) -> bool:
         """Trains one chunk. False if the signal that stops the run also killed the environment's own process."""

@@ -22,6 +22,7 @@ class Evaluator:
     def __init__(self, source: Source, settings: RunSettings, periodic: bool) -> None:
         self.source, self._settings, self.periodic = source, settings, periodic
         self._vector_env: VectorEnv | None = None
+        self.steps_played = 0
 
     def step_limit(
         self, policy: PolicyRecord, rows: Sequence[Row], affordable_steps: float, interrupted: Callable[[], bool]
@@ -58,10 +59,12 @@ class Evaluator:
         protocol = Protocol(seed, policy.risk(), run.eval_epsilon, max_steps)
         played = takewhile(lambda _: not interrupted(), moves(policy, self._vector_env, protocol, episodes))
         try:
-            return scored(policy, played, episodes, run.info_keys)
+            result = scored(policy, played, episodes, run.info_keys)
         except Exception as error:
             error.add_note(f"This happened in the evaluation at step {step} of training.")
             raise
+        self.steps_played += int(result.lengths.sum())
+        return result
 
     def close(self) -> None:
         if self._vector_env is not None:

@@ -20,7 +20,7 @@ class Budget:
         self._first: tuple[int, float] | None = None  # The step and time from which the rate is measured.
         self._rate = 0.0
         self._evaluating_seconds = 0.0
-        self._last_evaluation: tuple[float, float] | None = None  # Its seconds, and the episodes' length then.
+        self._last_evaluation: tuple[float, float, float] | None = None
 
     def last_step(self, step: int, episode_length: float) -> float:
         """Where training must end. Call it between chunks, once the update has been compiled."""
@@ -31,9 +31,10 @@ class Budget:
         left = self.deadline.left() - self._reserve(episode_length)
         return step if left <= 0 else step + math.ceil(self._rate * left) if self._rate else math.inf
 
-    def evaluated(self, seconds: float, episode_length: float) -> None:
+    def evaluated(self, seconds: float, logged_share: float, episode_length: float) -> None:
+        """`logged_share` is that of the logged episodes. The rest of the steps chose the best policy."""
         self._evaluating_seconds += seconds
-        self._last_evaluation = seconds, episode_length
+        self._last_evaluation = seconds, logged_share * seconds, episode_length
 
     def affords_evaluation(self) -> bool:
         """Evaluations are left out only where the user did not ask for their period."""
@@ -47,10 +48,11 @@ class Budget:
     def _reserve(self, episode_length: float) -> float:
         run, seconds = self._run, self.deadline.seconds
         if self._last_evaluation:  # A better policy often has longer episodes.
-            took, length = self._last_evaluation
-            evaluation = took * max(1, episode_length / length)
+            whole, logged, length = self._last_evaluation
+            logged *= max(1, episode_length / length)
         else:
-            evaluation = run.eval_episodes * episode_length / self._rate if self._rate else 0
-        evaluation *= 3 if run.keep_best else 1  # The latest policy and the best then play once more.
+            whole = logged = run.eval_episodes * episode_length / self._rate if self._rate else 0
+        # The latest policy may challenge the best, and with keep_best both then play once more.
+        evaluation = logged + max(logged, whole) * (3 if run.keep_best else 1)
         forecasts = max(_FORECAST_SHARE * seconds, _FORECAST_SECONDS) if run.forecast_steps else 0
         return sum(min(own, _LARGEST_RESERVE * seconds) for own in (evaluation, forecasts))
