@@ -1,11 +1,12 @@
 """Every preset on three MinAtar games, what each part adds, and QR-DQN's policies in the original games.
 
-    python -m benchmarks.learning.agents
+    python -m benchmarks.learning.agents [AGENT...] [--games GAME...] [--seeds N]
 
 It needs `pip install -r benchmarks/tasks/originals.txt`. It skips the runs that it has results for.
 Start it once for each core, under `taskset`.
 """
 
+import argparse
 import itertools
 import statistics
 import time
@@ -122,9 +123,15 @@ def write_tables():
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("agents", nargs="*", default=[*FOR_DISCRETE_ACTIONS, *WITH_DISTRACTORS], metavar="AGENT")
+    parser.add_argument("--games", nargs="+", default=list(STEPS), choices=list(STEPS), metavar="GAME")
+    parser.add_argument("--seeds", type=int, default=len(SEEDS))
+    only = parser.parse_args()
     use_compilation_cache()
     cells = [*itertools.product(WITH_DISTRACTORS, [DISTRACTED], SEEDS)]
     cells += itertools.product(FOR_DISCRETE_ACTIONS, GAMES, SEEDS)
     cells += itertools.product(["qrdqn"], ("Freeway", "Seaquest"), SEEDS)
-    measure_missing("agents", ("agent", "game", "seed"), cells, measured)
+    cells = [cell for cell in cells if cell[0] in only.agents and cell[1] in only.games and cell[2] < only.seeds]
+    measure_missing("agents", ("agent", "game", "seed"), sorted(cells, key=lambda cell: cell[2]), measured)
     write_tables()

@@ -11,7 +11,7 @@ from scipy import stats
 import fractile
 from fractile.config.settings.run import RunSettings
 from fractile.errors import FractileWarning
-from fractile.training.best import better_of
+from fractile.training.best import better_of, further_episodes
 from fractile.training.evaluation.result import Evaluation
 from fractile.training.stopping import stop_by_callbacks
 
@@ -43,7 +43,8 @@ def test_luck_in_ten_episodes_seldom_makes_the_best_policy():
 
         best, logged = None, [play(policy, 10) for policy in range(10)]
         for policy, result in enumerate(logged):
-            best = better_of(best, policy, result, run, run.eval_max_steps, play)
+            episodes = int(further_episodes(result, run, run.eval_max_steps))
+            best = better_of(best, policy, result, episodes, run.eval_max_steps, play)
         by_luck += np.argmax([result.mean for result in logged]) == 4
         confirmed += best.policy == 4
     assert by_luck < 5 and confirmed == 50

@@ -12,6 +12,8 @@ from fractile.reports.reading.records import groups_of, read_records
 from fractile.system import deadline
 from fractile.training.length.periods import Period
 from fractile.training.length.plateau import Look, flat_since
+from fractile.training.storage.checkpoint import Checkpoint
+from fractile.training.storage.folder import RunFolder
 
 SETTLING = PLAIN | {"settle_share": 0.5, "learning_rate_decay": 0.01, "log_period_steps": 40}
 del SETTLING["learning_rate_decay_steps"]
@@ -141,6 +143,15 @@ def test_minutes_bound_the_whole_run_and_more_of_them_extend_it(monkeypatch, tmp
     assert train(Ticking, out=tmp_path, **timed).steps == run.steps
     longer = train(Ticking, out=tmp_path, minutes=3)
     assert 165 < Ticking.now <= 180 and rates(longer, run.steps)[0] == pytest.approx(1)
+
+
+def test_a_contest_for_the_best_policy_keeps_to_its_share_of_the_minutes(monkeypatch, tmp_path):
+    monkeypatch.setattr(Ticking, "now", 0.0)
+    monkeypatch.setattr(deadline, "now", lambda: Ticking.now)
+    timed = {"minutes": 4, "steps": 10**6, "eval_episodes": 10, "eval_period_steps": 1_600, "envs": 1}
+    train(Ticking, out=tmp_path, **SETTLING | timed | {"keep_best": True})
+    episodes = Checkpoint(RunFolder(tmp_path)).status.best["active"]["episodes"]
+    assert episodes == pytest.approx(0.015 * 240 / 0.05, abs=1)  # With no clock it would be 100.
 
 
 def test_one_slow_moment_does_not_lower_the_rate_for_the_rest_of_the_run(monkeypatch):

@@ -67,8 +67,8 @@ def _channels_as_batch(images: Images) -> Float[Array, "channel height width bat
     """Images that lie whole pages apart evict each other from the cache, unless their pixels are gathered first."""
     if math.prod(images.shape[1:]) % _FLOATS_IN_PAGE:
         return transposed(images, 3, 1, 2, 0)
-    by_pixel = transposed(images, 1, 2, 0, 3)
-    return transposed(by_pixel.reshape(-1, by_pixel.shape[3])).reshape(-1, *by_pixel.shape[:3])
+    by_pixel = transposed(transposed(images, 1, 2, 0, 3), 0, 1, 3, 2)
+    return transposed(by_pixel, 2, 0, 1, 3)
 
 
 def _slide_backward(saved: tuple[Images, Kernel], outer: Images) -> tuple[Images, Kernel]:

@@ -29,20 +29,23 @@ class Best:
         return {"step": self.policy.step, "return": self.score, "episodes": self.episodes, "max_steps": self.max_steps}
 
 
+def further_episodes(logged: Evaluation, run: RunSettings, max_steps: int) -> float:
+    """How many a candidate should play: up to half of the steps between two evaluations."""
+    affordable = max(_LEAST_STEPS, run.eval_period_steps // 2) / max(1, float(np.mean(logged.lengths)))
+    return run.eval_episodes if max_steps < run.eval_max_steps else min(affordable, _MOST_EPISODES * run.eval_episodes)
+
+
 def better_of(
     holder: Best | None,
     policy: PolicyRecord,
     logged: Evaluation,
-    run: RunSettings,
+    episodes: int,
     max_steps: int,
     play: Callable[[PolicyRecord, int], Evaluation],
 ) -> Best:
     """`play` gives a policy's score on the first so many of the further episodes. A tie goes to the later policy."""
     if holder is None:
         return Best(policy, judged(logged).value, 0, max_steps)
-    affordable = max(_LEAST_STEPS, run.eval_period_steps // 2) / max(1, float(np.mean(logged.lengths)))
-    episodes = int(np.clip(affordable, run.eval_episodes, _MOST_EPISODES * run.eval_episodes))
-    episodes = run.eval_episodes if max_steps < run.eval_max_steps else episodes
     if not holder.episodes or holder.max_steps != max_steps:
         holder = Best(holder.policy, judged(play(holder.policy, episodes)).value, episodes, max_steps)
     if judged(logged).high < holder.score:

@@ -14,7 +14,7 @@ from fractile.offline.datasets.fingerprints import Fingerprints
 from fractile.policies.forecaster import AnyForecaster, forecaster_arrays, forecaster_from
 from fractile.policies.record import PolicyFunctions, PolicyRecord
 from fractile.seeds import derived_seed
-from fractile.training.best import Best, better_of, shortfall
+from fractile.training.best import Best, better_of, further_episodes, shortfall
 from fractile.training.evaluation.evaluator import Evaluator
 from fractile.training.evaluation.result import Evaluation
 from fractile.training.loops.loop import Loop
@@ -64,7 +64,8 @@ class RunPolicies:
         for name, policy in policies.items():
             result = play(policy, run.eval_episodes, derived_seed(run.seed, policy.step))
             further = partial(play, seed=derived_seed(run.seed, "best"))
-            results[name] = result, better_of(self.best.get(name), policy, result, run, max_steps, further)
+            episodes = evaluator.affordable_episodes(further_episodes(result, run, max_steps))
+            results[name] = result, better_of(self.best.get(name), policy, result, episodes, max_steps, further)
         return results
 
     def shortfall(self, evaluator: Evaluator, interrupted: Callable[[], bool]) -> str:
@@ -72,7 +73,7 @@ class RunPolicies:
         best, seed = self.best.get("active"), derived_seed(self._settings.run.seed, "last")
         if best is None or best.policy.step == self._loop.steps:
             return ""
-        episodes = best.episodes or self._settings.run.eval_episodes
+        episodes = evaluator.affordable_episodes(best.episodes)
 
         def play(policy: PolicyRecord) -> Evaluation | None:
             result = evaluator.evaluated(policy, episodes, seed, best.max_steps, interrupted)

@@ -8,12 +8,14 @@ from fractile.config.settings.run import RunSettings
 from fractile.envs.source import Source
 from fractile.envs.vector_env import VectorEnv
 from fractile.policies.record import PolicyRecord
+from fractile.system import deadline
 from fractile.training.evaluation.result import Evaluation, scored
 from fractile.training.evaluation.rollouts import Protocol, moves
 from fractile.training.storage.logs import Row
 
 _SHORTEST_STRETCH = 50
 _MAKING_SHARE = 0.01  # Of a run's minutes, for making environments.
+_CHOOSING_SHARE = 0.015  # Of them, for one policy's episodes in a contest for the best.
 
 
 class Evaluator:
@@ -22,7 +24,7 @@ class Evaluator:
     def __init__(self, source: Source, settings: RunSettings, periodic: bool) -> None:
         self.source, self._settings, self.periodic = source, settings, periodic
         self._vector_env: VectorEnv | None = None
-        self.steps_played = 0
+        self.steps_played, self._episode_seconds = 0, 0.0
 
     def step_limit(
         self, policy: PolicyRecord, rows: Sequence[Row], affordable_steps: float, interrupted: Callable[[], bool]
@@ -48,6 +50,13 @@ class Evaluator:
         )
         return min(affordable, run.eval_max_steps) if is_endless else run.eval_max_steps
 
+    def affordable_episodes(self, wanted: float) -> int:
+        """As many as the clock allows, by the last ones played, and at least `eval_episodes`."""
+        run = self._settings
+        if run.minutes and self._episode_seconds:
+            wanted = min(wanted, _CHOOSING_SHARE * 60 * run.minutes / self._episode_seconds)
+        return int(max(run.eval_episodes, wanted))
+
     def evaluated(
         self, policy: PolicyRecord, episodes: int, seed: int, max_steps: int, interrupted: Callable[[], bool]
     ) -> Evaluation:
@@ -56,7 +65,7 @@ class Evaluator:
         if self._vector_env is None:
             seconds = _MAKING_SHARE * 60 * run.minutes or math.inf
             self._vector_env = self.source.evaluation_env(self.source.affordable_envs(run.eval_episodes, seconds), run)
-        protocol = Protocol(seed, policy.risk(), run.eval_epsilon, max_steps)
+        protocol, began = Protocol(seed, policy.risk(), run.eval_epsilon, max_steps), deadline.now()
         played = takewhile(lambda _: not interrupted(), moves(policy, self._vector_env, protocol, episodes))
         try:
             result = scored(policy, played, episodes, run.info_keys)
@@ -64,6 +73,7 @@ class Evaluator:
             error.add_note(f"This happened in the evaluation at step {step} of training.")
             raise
         self.steps_played += int(result.lengths.sum())
+        self._episode_seconds = (deadline.now() - began) / episodes
         return result
 
     def close(self) -> None:
