@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from fractile.config.agent_spec import Agent
-from fractile.errors import FractileError
+from fractile.errors import FractileError, LimitsNotMet
 from fractile.timestep import TimeStep
 
 if TYPE_CHECKING:
@@ -12,10 +12,23 @@ if TYPE_CHECKING:
     from fractile.offline.importing import import_table
     from fractile.policies.policy import Policy
     from fractile.training.evaluation.evaluate import evaluate
+    from fractile.training.limits.checking import meet_limits
     from fractile.training.storage.load import load
     from fractile.training.train import train
 
-__all__ = ["Agent", "FractileError", "Policy", "TimeStep", "estimate", "evaluate", "import_table", "load", "train"]
+__all__ = [
+    "Agent",
+    "FractileError",
+    "LimitsNotMet",
+    "Policy",
+    "TimeStep",
+    "estimate",
+    "evaluate",
+    "import_table",
+    "load",
+    "meet_limits",
+    "train",
+]
 
 # These import JAX, which takes a second, so they load on first use.
 _HOMES = {
@@ -24,6 +37,7 @@ _HOMES = {
     "evaluate": "training.evaluation.evaluate",
     "import_table": "offline.importing",
     "load": "training.storage.load",
+    "meet_limits": "training.limits.checking",
     "train": "training.train",
 }
 

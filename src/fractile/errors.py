@@ -13,12 +13,21 @@ from collections.abc import Iterable, Iterator
 from importlib import import_module, invalidate_caches
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 Location = str | os.PathLike[str]
 
 
 class FractileError(Exception):
     """A mistake or a fault that the user can put right. The message names the cause and the remedy."""
+
+
+class LimitsNotMet(FractileError):
+    """No policy met its limits on fresh episodes. `policy` is the nearest, and `run` is what `train` would give."""
+
+    def __init__(self, message: str, policy: Any = None, run: Any = None) -> None:
+        super().__init__(message)
+        self.policy, self.run = policy, run
 
 
 class FractileWarning(UserWarning):

@@ -34,16 +34,21 @@ class Inputs(NamedTuple):
     recurrent: RecurrentInput | None = None
     stock: StockInput | None = None
     action: Action | None = None  # For a critic to evaluate in place of the policy's own.
+    multipliers: Any = None  # (batch, limit): log multipliers in place of the policy's own.
 
 
 class TimeStep(NamedTuple):
-    """What a pure JAX environment returns beside its state, unbatched. `mask` is true for legal actions."""
+    """What a pure JAX environment returns beside its state, unbatched. `mask` is true for legal actions.
+
+    `info` is a dict with the costs that `limits` names.
+    """
 
     obs: Any
     reward: Any = 0.0
     terminated: Any = False
     truncated: Any = False
     mask: Any = None
+    info: Any = None
 
 
 class VectorStep(NamedTuple):
@@ -64,6 +69,7 @@ class VectorStep(NamedTuple):
     mask: Any
     infos: Any = None  # (env, key): `info` values of the episodes that ended, and else NaN. None if none did.
     misfit: Any = None  # For a value that does not fit its dtype: 1 + the leaf's index, or -1 for the mask.
+    costs: Any = None  # (env, limit): the step's `info` values that limits name. None without limits.
 
     @classmethod
     def showing(cls, obs: Leaves, mask: Any, restarted: Any = None, reward: Any = None) -> "VectorStep":

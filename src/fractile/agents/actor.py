@@ -108,7 +108,8 @@ class Actor:
             recurrent = network.memory.unpacked(jnp.where(restarted[:, None], 0, packed))
         if network.stock is not None and state.stock is not None:
             stock = _stepped_stock(network.stock, state.stock, step, rng)
-        return Inputs(stacks, step.mask, recurrent, stock)
+        multipliers = self.exploration.multipliers(network, rng, len(stacks[0])) if rng and self.exploration else None
+        return Inputs(stacks, step.mask, recurrent, stock, multipliers=multipliers)
 
     def _pushed(self, earlier: Array, newest: Array, restarted: Array | None) -> Shaped[Array, "env frame *shape"]:
         kept = earlier[:, 1 - self.stacking.size :]

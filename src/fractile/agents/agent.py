@@ -19,7 +19,7 @@ from fractile.agents.faults import Fault
 from fractile.agents.learner import Learner, LearnerState
 from fractile.maths.randomness import KeySequence
 from fractile.maths.schedules import Count, UpdateSchedule
-from fractile.networks.architecture import Params, Tree
+from fractile.networks.architecture import Params, Tree, named_arrays
 from fractile.replay.readers import Batch
 from fractile.replay.replay import Replay, ReplayState
 from fractile.replay.ring import Slots
@@ -138,6 +138,7 @@ class PureAgent:
                 name, state, self.replays[name].add(state.replays[name], own, *actions), own
             )
         return state._replace(
+            learners=state.learners | {name: self._played(name, state, step) for name in self.actors},
             replays=replays,
             episode_stats=state.episode_stats.observed(self._envs_of(next(iter(self.actors)), step)),
             fault=state.fault.checked(state.steps, self.task, step),
@@ -205,6 +206,16 @@ class PureAgent:
             replays[share.replay] = held
         fault = fault.noted(state.steps, diverged=~result.finite)
         return state._replace(learners=state.learners | {name: learned}, replays=replays, fault=fault)
+
+    def _played(self, name: str, before: AgentState, step: VectorStep) -> LearnerState:
+        learner, state = self.learners[name], before.learners[name]
+        ages = before.replays[self.data[name].shares[-1].replay].cursor.age
+        for hook in learner.hooks:
+            network = hook.played(
+                learner.architecture.bind(state.params), self._envs_of(name, step), before.steps, ages
+            )
+            state = state._replace(params=named_arrays(network))
+        return state
 
     def _with_hooks(self, name: str, before: AgentState, held: ReplayState, step: VectorStep) -> ReplayState:
         columns, cursor = dict(held.columns), before.replays[name].cursor

@@ -4,22 +4,27 @@ import abc
 from dataclasses import dataclass
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from fractile.agents.forward import Pass
 from fractile.agents.learned_actor import LearnedActor
 from fractile.maths.choice import greedy, information_ratio
-from fractile.maths.randomness import held, normal, repeating_uniform, uniform
+from fractile.maths.randomness import KeySequence, held, normal, repeating_uniform, uniform
 from fractile.maths.schedules import Count, Linear
+from fractile.networks.multipliers import LogMultipliers
+from fractile.networks.network import Network
 from fractile.timestep import Action, where_rows
 
-_ENVS_PER_HELD_NOISE = 4
 _HOLDS_IN_A_TURN = 32
 
 
 class Exploration(abc.ABC):
+    @property
+    def decay_steps(self) -> Count:
+        """For how long it explores less and less."""
+        return 0
+
     @abc.abstractmethod
     def __call__(self, forward: Pass, key: Array, elapsed_steps: Count) -> Action:
         """A legal action for each environment. `elapsed_steps` counts from the end of warm-up."""
@@ -27,6 +32,10 @@ class Exploration(abc.ABC):
     def in_warmup(self, forward: Pass, key: Array) -> Action:
         """Uniform over the legal actions."""
         return _random(forward, key)[1]
+
+    def multipliers(self, network: Network, rng: KeySequence, envs: int) -> LogMultipliers | None:
+        """Those that each environment plays with, in place of the policy's own."""
+        return None
 
     def metrics(self, elapsed_steps: Count) -> dict[str, Float[Array, ""]]:
         """Values for the log."""
@@ -39,6 +48,10 @@ class EpsilonGreedy(Exploration):
 
     epsilon: Linear
     repeats: int = 1
+
+    @property
+    def decay_steps(self) -> Count:
+        return self.epsilon.length_steps
 
     def __call__(self, forward: Pass, key: Array, elapsed_steps: Count) -> Action:
         draws, random = _random(forward, key, self.repeats)
@@ -55,8 +68,8 @@ class InformationDirected(Exploration):
     confidence: float
 
     def __call__(self, forward: Pass, key: Array, elapsed_steps: Count) -> Int[Array, " env"]:
-        variance = forward.atoms("choose").variance()
-        return greedy(-information_ratio(forward.members, variance, forward.mask, self.confidence), forward.mask)
+        members, variance = forward.less_costs(forward.members), forward.atoms("choose").variance()
+        return greedy(-information_ratio(members, variance, forward.mask, self.confidence), forward.mask)
 
     def metrics(self, elapsed_steps: Count) -> dict[str, Float[Array, ""]]:
         return {"epsilon": jnp.float32(0)}
@@ -82,12 +95,15 @@ class ActorNoise(Exploration):
         return actions.random(uniforms, forward.mask, jnp)
 
     def _noise(self, forward: Pass, key: Array, width: int) -> Float[Array, "env dimension"]:
-        """The environments that hold their noise rotate, so the share is a quarter for any number of them."""
         assert forward.rng is not None
         shape = len(forward.obs[0]), width
-        turn = forward.rng.counter // (shape[0] * self.held_steps * _HOLDS_IN_A_TURN)
-        is_slow = (np.arange(shape[0])[:, None] + turn * shape[0]) % _ENVS_PER_HELD_NOISE == 0
+        is_slow = quarter_in_turn(forward.rng.counter, shape[0], self.held_steps * _HOLDS_IN_A_TURN)[:, None]
         return jnp.where(is_slow, normal(held(key, shape[0] * self.held_steps), shape), normal(key, shape))
+
+
+def quarter_in_turn(steps: Count, envs: int, turn_steps: int, first: int = 0) -> Bool[Array, " env"]:
+    """Every fourth environment. They rotate, so the share is a quarter for any number of them."""
+    return (jnp.arange(envs) + steps // (envs * turn_steps) * envs) % 4 == first
 
 
 def _random(forward: Pass, key: Array, repeats: int = 1) -> tuple[Float[Array, " env"], Action]:

@@ -25,6 +25,7 @@ _MESSAGES = {
     "numbers, at step {step}. Choose by forward.legal_scores(), or apply forward.mask.",
     "sampler": "Your sampler gave a slot where no transition starts, at step {step}. Draw slots from "
     "transitions.uniform, or keep to those that transitions.holds.",
+    "cost": "The environment gave a cost that is NaN or infinite at step {step}. Fix the numbers that limits names.",
 }
 
 
@@ -49,6 +50,8 @@ class Fault(NamedTuple):
     def checked(self, step: Array, task: Task, vector_step: VectorStep) -> "Fault":
         """Records the first invalid reward, observation or mask in a vector step."""
         fault = self.noted(step, reward=~jnp.all(jnp.isfinite(vector_step.reward)))
+        if vector_step.costs is not None:
+            fault = fault.noted(step, cost=~jnp.all(jnp.isfinite(vector_step.costs)))
         moved = jnp.tile(vector_step.stepped | vector_step.restarted, 2)
         if vector_step.misfit is not None:
             fault = fault.noted(step, mask_values=vector_step.misfit.min() < 0)
@@ -75,5 +78,7 @@ def check_step(task: Task, vector_step: VectorStep, live: Bool[np.ndarray, " env
         )
     if vector_step.mask is not None and (live & ~vector_step.mask.any(axis=1)).any():
         raise fault_error("mask", step)
+    if vector_step.costs is not None and not np.isfinite(vector_step.costs[live]).all():
+        raise fault_error("cost", step)
     if invalid := task.observations.first_invalid(tuple(leaf[live] for leaf in vector_step.obs)):
         raise fault_error("observation", step, invalid)

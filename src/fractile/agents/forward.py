@@ -16,6 +16,8 @@ from fractile.maths.randomness import KeySequence
 from fractile.maths.risk import Blended, Distortion, Risk
 from fractile.maths.truncation import pooled
 from fractile.maths.value_transform import Transform
+from fractile.networks.cost_head import CostHead, Costs
+from fractile.networks.critics import Member
 from fractile.networks.heads import Head
 from fractile.networks.network import Network
 from fractile.networks.torsos import Features
@@ -23,6 +25,8 @@ from fractile.networks.utility_head import UtilityHead
 from fractile.timestep import Action, Inputs, Leaves
 
 _TIE_BREAK = 1e-3  # Weight of the mean beside the expected utility. It decides where the utility is flat.
+
+Critics = tuple[list["HeadPass"], Int[Array, " batch"]]
 
 
 @dataclass(eq=False)
@@ -38,6 +42,7 @@ class Pass:
     rng: KeySequence | None
     proposer: "Pass | None" = None  # The pass that supplies the quantile levels, if this one does not.
     features_from: Callable[[], Features] | None = None  # Set for a recurrent network, which unrolls a sequence.
+    _critics: dict[int, tuple[Action, Critics]] = field(default_factory=dict, init=False)
 
     @property
     def obs(self) -> Leaves:
@@ -51,8 +56,9 @@ class Pass:
     def features(self) -> Features:
         if self.features_from is not None:
             return self.features_from()
-        network = self.network
-        return network.with_stock(self.stepped[1], self.inputs) if network.memory else network.features(self.inputs)
+        if self.network.memory:
+            return self.network.with_conditions(self.stepped[1], self.inputs)
+        return self.network.features(self.inputs)
 
     @cached_property
     def stepped(self) -> tuple[Float[Array, "batch state"], Features]:
@@ -81,6 +87,19 @@ class Pass:
         return self.best_action() if self.inputs.action is None else self.inputs.action
 
     @cached_property
+    def sampled(self) -> tuple[Action, Float[Array, " batch"] | None]:
+        """The action that targets bootstrap from, and any bonus that is added to its value."""
+        return self.network.selector.sample(self, self.key("action"))
+
+    @cached_property
+    def multipliers(self) -> Float[Array, "batch limit"]:
+        """The weight of each cost in the scores."""
+        own, scales = self.network.multipliers, self.network.scales
+        assert own is not None
+        per_unit = own.reward_spread() / (scales.reward_unit() * scales.reward_size)
+        return jnp.exp(self.network.log_multipliers(self.inputs)) * per_unit
+
+    @cached_property
     def listed(self) -> list["HeadPass"]:
         return self.network.critic.listed(self)
 
@@ -104,10 +123,15 @@ class Pass:
         return _mean([critic.means(purpose) for critic in self.listed])
 
     def scores(self, risk: Risk | None = None) -> Scores:
-        """What the policy maximises: by default, the learner's own risk measure."""
+        """What the policy maximises: by default, the learner's own risk measure, less the costs of any limits."""
         if self.network.ensemble is not None:
-            return self.means()
+            return self.less_costs(self.means())
         return _mean([critic.scores(risk) for critic in self.listed])
+
+    def less_costs(self, values: Float[Array, "*member batch action"]) -> Float[Array, "*member batch action"]:
+        if self.network.multipliers is None:
+            return values
+        return values - jnp.broadcast_to(_mean([critic.penalty() for critic in self.listed]), values.shape)
 
     def legal_scores(self) -> Scores:
         """The scores, with -inf for the actions that are no candidates."""
@@ -120,9 +144,11 @@ class Pass:
     def best_action(self) -> Action:
         return self.network.selector.best_action(self)
 
-    def critics(self, action: Action) -> tuple[list["HeadPass"], Int[Array, " batch"]]:
+    def critics(self, action: Action) -> Critics:
         """Each critic's pass, and the index of these actions on its action axis."""
-        return self.network.critic.at(self, action)
+        if id(action) not in self._critics:
+            self._critics[id(action)] = action, self.network.critic.at(self, action)
+        return self._critics[id(action)][1]
 
     def atoms_of(self, action: Action, purpose: str = "predict") -> Atoms:
         """The return distribution of these actions, with the axes (batch, atom)."""
@@ -136,6 +162,10 @@ class Pass:
     def expected_utility_of(self, action: Action) -> Float[Array, " batch"]:
         critics, index = self.critics(action)
         return _mean([chosen(critic.expected_utility, index) for critic in critics])
+
+    def costs_of(self, action: Action) -> Float[Array, "critic batch limit"]:
+        critics, index = self.critics(action)
+        return jnp.stack([chosen(critic.expected_costs, index) for critic in critics])
 
     def evaluating(self, action: Action) -> "Pass":
         """The same pass, with these actions on its action axis."""
@@ -156,15 +186,15 @@ class Pass:
 
     def head_pass(
         self,
-        head: Head,
-        utility: UtilityHead | None,
+        owner: Network | Member,
         features: Features,
         rng: KeySequence | None,
         proposer: "HeadPass | None" = None,
         rows: int | None = None,
     ) -> "HeadPass":
         """With `rows`, `features` has one row for each pair of `rows` observations and all actions."""
-        return HeadPass(self, head.through(self.transform), utility, features, rng, proposer, rows)
+        head = owner.head.through(self.transform)
+        return HeadPass(self, head, owner.utility, owner.costs, features, rng, proposer, rows)
 
 
 @dataclass(eq=False)
@@ -174,6 +204,7 @@ class HeadPass:
     forward: Pass
     head: Head
     utility: UtilityHead | None
+    costs: CostHead | None
     features: Features
     rng: KeySequence | None
     proposer: "HeadPass | None"
@@ -196,12 +227,24 @@ class HeadPass:
         return self._by_action(self.head.means(self.features, self.levels(purpose)))
 
     def scores(self, risk: Risk | None = None) -> Scores:
-        forward, risk = self.forward, self.forward.risk if risk is None else risk
-        unit = forward.network.scales.reward_unit()
+        scores = self._scores_of_returns(self.forward.risk if risk is None else risk)
+        return scores if self.costs is None else scores - self.penalty()
+
+    @cached_property
+    def expected_costs(self) -> Costs:
+        assert self.costs is not None
+        return self._by_action(self.costs(self.features))
+
+    def penalty(self) -> Scores:
+        """Each action's costs, weighted by their multipliers."""
+        return jnp.sum(self.expected_costs * self.forward.multipliers[: len(self.expected_costs), None], axis=2)
+
+    def _scores_of_returns(self, risk: Risk) -> Scores:
+        forward, unit = self.forward, self.forward.network.scales.reward_unit()
         if (stock := forward.network.stock) is not None:
             return self.expected_utility + _TIE_BREAK * self.means("choose") * unit / stock.unit()
         if isinstance(risk, Blended):
-            return risk.blend(self.scores)
+            return risk.blend(self._scores_of_returns)
         if isinstance(risk, Distortion):
             return self._by_action(self.head.scores(self.features, self.levels("choose"), risk))
         # Other measures, such as a penalty on variance, depend on the unit.

@@ -1,4 +1,4 @@
-"""Hooks: what a network that carries state through an episode adds to its learner's update."""
+"""Hooks: what a recurrent state, a stock or a limit adds to its learner's update."""
 
 from collections.abc import Callable
 
@@ -13,6 +13,10 @@ from fractile.timestep import VectorStep
 
 
 class Hook:
+    def played(self, network: Network, step: VectorStep, steps: Array, ages: Array) -> Network:
+        """The network after a vector step. `ages` counts each episode's steps before it. Acting must not change."""
+        return network
+
     def observed(self, network: Network, batch: Batch) -> Network:
         """The network, with its running statistics updated by this batch."""
         return network
@@ -31,4 +35,8 @@ class Hook:
 
     def written(self, network: Network, ring: Ring, columns: Columns, before: Cursor, step: VectorStep) -> Columns:
         """The replay columns to overwrite after a vector step has been stored."""
+        return {}
+
+    def metrics(self, network: Network) -> dict[str, Array]:
+        """Values for the log."""
         return {}

@@ -113,7 +113,10 @@ class ActorObjective:
         critic = online.network.critic
         assert isinstance(critic, ActionAsInput)
         scores = jnp.concatenate([member.scores() for member in critic.frozen_at(online, action)], axis=1)
-        return online.transform.compressed(scores.min(axis=1) if self.by_lowest else scores.mean(axis=1))
+        score = scores.min(axis=1) if self.by_lowest else scores.mean(axis=1)
+        if online.network.multipliers is not None:  # Or the rows with the largest would drown the others.
+            score /= jnp.sqrt(1 + jnp.sum(online.multipliers[: len(score)] ** 2, axis=1))
+        return online.transform.compressed(score)
 
     def _choice_loss(
         self, online: Pass, distribution: ActionDistribution, action: Vectors, score: Array, temperature: Array

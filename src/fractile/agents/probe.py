@@ -37,6 +37,8 @@ def probe(agent: PureAgent, state: AgentState) -> dict[str, Array]:
             own |= {"value": _value(context), "reward_scale": unit}
             own["variance"] = variance
             own |= context.online.network.selector.metrics(context.online)
+            for hook in learner.hooks:
+                own |= hook.metrics(context.online.network)
             if rate := learner.optimizers[Role.VALUES].rate:
                 own["learning_rate"] = rate(clock.elapsed_steps)
             if name == first and (other := context.other):

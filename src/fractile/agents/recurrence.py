@@ -62,7 +62,7 @@ class Unrolled:
     def features_at(self, times: Int[Array, "sequence time"], inputs: Inputs) -> Callable[[], Features]:
         def features() -> Features:
             picked = self._results[1][times, jnp.arange(len(times))[:, None]]
-            return self.network.with_stock(picked.reshape(-1, picked.shape[2]), inputs)
+            return self.network.with_conditions(picked.reshape(-1, picked.shape[2]), inputs)
 
         return features
 

@@ -49,7 +49,7 @@ class Bootstrap(Target):
         selecting = context.other if self.other_selects and context.other else context
         evaluating = context.other if self.other_evaluates and context.other else context
         forward = selecting.online_next if self.double else selecting.target_next
-        action, bonus = forward.network.selector.sample(forward, forward.key("action"))
+        action, bonus = forward.sampled
         following = _weighted(evaluating.target_next.atoms_of(action, "target"), self.equal_weights)
         if self.dropped_share is not None:
             following = truncated(following, self.dropped_share)

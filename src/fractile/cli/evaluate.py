@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from fractile.cli import stored
+from fractile.config.settings.flat import cleaned
+from fractile.config.settings.limits import parse_limits
 from fractile.config.settings.run import GameSettings
 from fractile.errors import printable
 
@@ -19,35 +21,44 @@ HELP = "Play a stored policy, and print its score and the quantiles that it pred
 _LEVELS = (0.1, 0.25, 0.5, 0.75, 0.9)
 _CVAR_LEVELS = (0.05, 0.1, 0.25)
 _MAX_PRINTED_ACTIONS = 20
+_MOST_EPISODES = 2_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     stored.add_policy_arguments(parser)
     stored.add_environment_arguments(parser)
     stored.add_risk_argument(parser)
-    parser.add_argument("--episodes", metavar="N", help="By default 100, or 10 of an Atari game.")
+    parser.add_argument(
+        "--episodes", metavar="N", help="By default 100, 10 of an Atari game, or with limits up to 2,000."
+    )
     parser.add_argument("--seed", default=0, metavar="N", help="The same seed gives the same episodes.")
     parser.add_argument("--epsilon", metavar="X", help="Chance of a random action. By default, the run's eval_epsilon.")
     parser.add_argument("--max-steps", metavar="N", help="Cuts episodes short. By default, the run's eval_max_steps.")
     parser.add_argument(
         "--info-keys", nargs="+", metavar="KEY", help="Numbers in info to average. By default, the run's."
     )
+    parser.add_argument(
+        "--limits", nargs="+", metavar="LIMIT", help="Costs to measure, such as 'outage<=0.05'. By default, the run's."
+    )
     parser.add_argument("--json", action="store_true", help="Print one object, with every return and the protocol.")
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from fractile.policies.limit_check import cost_lines, standing
     from fractile.policies.policy import record_of
     from fractile.training.evaluation.evaluate import evaluate, protocol_for
 
     policy = record_of(loaded := stored.stored_policy(arguments))
     env = arguments.env or policy.run.env
-    episodes = arguments.episodes or (10 if env.startswith("ALE/") else 100)
+    given = ",".join(arguments.limits) if arguments.limits else policy.run.limits
+    limits = parse_limits(cleaned({"limits": given})["limits"])
+    usual = 10 if env.startswith("ALE/") else 100
+    episodes = arguments.episodes or max(usual, min(policy.check.episodes, _MOST_EPISODES) if policy.check else 0)
     options = {name: getattr(arguments, name) for name in ("seed", "risk", "epsilon", "max_steps")}
     protocol = protocol_for(policy, **options)
     choice, info_keys = stored.env_choice(arguments), arguments.info_keys and ",".join(arguments.info_keys)
-    result = evaluate(
-        loaded, choice.env, episodes, env_kwargs=choice.kwargs, wrappers=choice.wrappers, info_keys=info_keys, **options
-    )
+    options |= {"env_kwargs": choice.kwargs, "wrappers": choice.wrappers, "info_keys": info_keys, "limits": given}
+    result = evaluate(loaded, choice.env, episodes, **options)
     returns = result.returns
     if arguments.json:
         record = {"mean": result.mean, "std": float(returns.std()), "returns": returns.tolist()}
@@ -63,8 +74,16 @@ def run(arguments: argparse.Namespace) -> None:
             value, *ends = result.objective
             record |= {"episode_risk": str(policy.episode_risk), "objective": value}
             record |= {"objective_interval": ends if len(returns) > 1 else None}
+        if limits:
+            record["limits"] = {
+                limit.key: dict(zip(("mean", "low", "high"), cost))
+                | {"limit": str(limit), "bound": limit.bound, "standing": standing(limit, cost)}
+                for limit, cost in zip(limits, result.limits.values())
+            }
         print(json.dumps(record | vars(protocol) | {"risk": str(protocol.risk)} | _game_protocol(policy, env)))
         return
+    if policy.limits:
+        print(policy.check_text(), end="\n\n")
     extremes = f"from {returns.min():.6g} to {returns.max():.6g}"
     whose = f", by the {arguments.learner} learner" if len(policy.settings.learners) > 1 else ""
     print(f"Mean return {result.mean:.6g} over {len(returns)} episodes ({extremes}){whose}")
@@ -80,6 +99,8 @@ def run(arguments: argparse.Namespace) -> None:
         if result.objective:
             value, low, high = result.objective
             print(f"Its objective, {policy.episode_risk}: {value:.6g}, with a 95% interval of {low:.6g} to {high:.6g}")
+    for line in cost_lines(limits, result.limits):
+        print(f"Mean {line}")
     for key, mean in result.info_means().items():
         print(f"Mean {printable(key)}: {mean:.6g}")
     _print_first_choice(policy, protocol.risk, result._first)

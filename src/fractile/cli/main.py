@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from fractile.cli import agents, bench, collect, estimate, evaluate, export, importing, report, sweep, train, watch
 from fractile.cli.parser import Parser
-from fractile.errors import FractileError, FractileWarning
+from fractile.errors import FractileError, FractileWarning, LimitsNotMet
 from fractile.system.compilation_cache import forget_if_damaged, keep_compiled_code
 from fractile.system.gpus import share_gpus
 from fractile.system.signals import repeating_lost_interrupts
@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return status
     except FractileError as error:
         print(f"error: {error}", *getattr(error, "__notes__", ()), file=sys.stderr)
-        return 2
+        return 1 if isinstance(error, LimitsNotMet) else 2
     except KeyboardInterrupt:
         return 130
     except OSError as error:

@@ -37,6 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
     with _lasting_objects():
         from dataclasses import replace
 
+        from fractile.policies.policy import record_of
         from fractile.training.launch import dry_run
         from fractile.training.progress import ProgressBar
         from fractile.training.request import Request
@@ -51,7 +52,9 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"Trained for {finished.steps:,} steps. The run is in {finished.folder}")
     if finished.settings["held_out"]:
         print(f"To see what its policy is worth: fractile estimate {quoted(str(finished.folder))}")
-    for name, value in finished.metrics[-1].items() if finished.metrics else ():
+    if finished.settings["limits"]:
+        print(record_of(finished.policy).check_text())
+    for name, value in finished.metrics[-1].items() if finished.metrics and not finished.settings["limits"] else ():
         if name.endswith("eval/reward_per_step"):
             print(f"{name}: {value:.6g}, in {finished.settings['eval_episodes']} episodes that were all cut short")
         if name.endswith("eval/return") and name.replace("return", "reward_per_step") not in finished.metrics[-1]:

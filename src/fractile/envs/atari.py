@@ -52,9 +52,8 @@ class AtariEnvs(GymVectorEnv):
         with mock.patch.dict(gymnasium.vector.VectorEnv.metadata):  # ALE writes its autoreset mode into every class's.
             env = import_extra("ale_py", "atari", game).AtariVectorEnv(**self.options)
         self.frame_space = gymnasium.spaces.Box(0, 255, (settings.frame_size,) * 2, np.uint8)
-        super().__init__(
-            env, Task.of(self.frame_space, env.single_action_space), settings.life_loss_terminal, settings.info_keys
-        )
+        task = Task.of(self.frame_space, env.single_action_space)
+        super().__init__(env, task, settings.life_loss_terminal, settings.info_keys, settings.cost_keys)
 
     def close(self) -> None:
         self.env.close()

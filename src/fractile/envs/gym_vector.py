@@ -46,9 +46,11 @@ class GymVectorEnv(GymEnvs):
         task: Task,
         life_loss_terminal: bool = False,
         info_keys: Sequence[str] = (),
+        cost_keys: Sequence[str] = (),
     ) -> None:
         super().__init__(task, env.num_envs, [env])
-        self.env, self._life_loss_terminal, self._reader = env, life_loss_terminal, Reader(task, info_keys)
+        self.env, self._life_loss_terminal = env, life_loss_terminal
+        self._reader = Reader(task, info_keys, cost_keys)
         self._mode, inner, self._mask_method = autoreset_mode(env), env.unwrapped, vector_mask_method(env)
         if self._mode == AutoresetMode.SAME_STEP and isinstance(inner, SyncVectorEnv):
             # It resets before it copies the last observation, which is lost if the environment reuses its buffer.
@@ -60,7 +62,9 @@ class GymVectorEnv(GymEnvs):
         self._awaiting_reset = _PENDING_RESETS.get(self.env.unwrapped, np.zeros(self.num_envs, bool))
         self._lives = np.array(info.get("lives", 0))
         leaves = self._leaves(obs, (self.num_envs,))
-        return reset_step(leaves, self._masks(leaves, info, np.zeros(self.num_envs, bool)))
+        self._reader.note_keys(info)
+        masks = self._masks(leaves, info, np.zeros(self.num_envs, bool))
+        return reset_step(leaves, masks, limits=len(self._reader.cost_keys))
 
     def step(self, actions: Actions, live: Flags | None = None) -> VectorStep:
         obs, reward, terminated, truncated, info = self.env.step(self.task.actions.actions(actions))
@@ -72,9 +76,12 @@ class GymVectorEnv(GymEnvs):
             terminal |= stepped & ~ended & (self._lives < lives)
         leaves = self._leaves(obs, batch)
         reached = current = leaves, self._masks(leaves, info, ended)
-        restarted = ended
+        restarted, costs = ended, None
+        last = info.get("final_info", info) if self._mode == AutoresetMode.SAME_STEP else info
+        if self._reader.cost_keys:
+            given = (self._of_env(last if end else info, index) for index, end in enumerate(ended))
+            costs = np.array([self._reader.costs(own if moved else {}) for own, moved in zip(given, stepped)], "f")
         if ended.any():
-            last = info.get("final_info", info) if self._mode == AutoresetMode.SAME_STEP else info
             own = [self._reader.figures(self._of_env(last, index)) if end else None for index, end in enumerate(ended)]
             infos = ending_figures(own)
         if self._mode == AutoresetMode.NEXT_STEP:
@@ -86,8 +93,11 @@ class GymVectorEnv(GymEnvs):
         elif ended.any():
             current = self._after_reset(*reached, ended)
         return VectorStep(
-            stepped, checked_rewards(reward, batch), terminal, ended, *reached, restarted, *current, infos
+            stepped, checked_rewards(reward, batch), terminal, ended, *reached, restarted, *current, infos, costs=costs
         )
+
+    def given_keys(self) -> set[str]:
+        return {key for key in self._reader.given_keys if not key.startswith("_") or key in self._reader.cost_keys}
 
     def _seed(self, seed_of: SeedOf) -> Any:
         return seed_of(0, 0) >> 2  # Some take only 31 bits, and add the environment's index.

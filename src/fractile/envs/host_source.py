@@ -46,7 +46,8 @@ class HostSource(Source):
         return self._task(settings.ignore_obs)
 
     def vector_env(self, num_envs: int, settings: RunSettings) -> VectorEnv:
-        env, task, reading = self._env, self.task(settings), (settings.life_loss_terminal, settings.info_keys)
+        env, task = self._env, self.task(settings)
+        reading = settings.life_loss_terminal, settings.info_keys, settings.cost_keys
         if type(env) is AsyncVectorEnv and autoreset_mode(env) == AutoresetMode.SAME_STEP:
             # Its workers reset before they send the last observation, which is lost if its buffer is reused.
             return WorkerEnvs(env.env_fns, task, env.num_envs, *reading)

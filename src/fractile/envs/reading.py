@@ -1,5 +1,6 @@
 """What a host environment or a dataset gives, read into checked arrays. Every such source goes through a `Reader`."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ MASK_METHOD = "action_masks"  # As sb3-contrib asks for it.
 SUCCESS_KEY = "is_success"
 _WATCHED_COUNTS = (16, 64, 256, 1_024)  # Observations after which rounding is judged. Later ones cost nothing.
 _WATCHED_NUMBERS = 1_024  # Of each leaf.
+_LARGEST_COST = float(np.finfo(np.float32).max)
 
 
 def logged_keys(info_keys: Sequence[str]) -> tuple[str, ...]:
@@ -31,6 +33,20 @@ def mask_in(info: Mapping[str, Any]) -> Any:
     return info.get(MASK_KEY, info.get(MASK_METHOD))
 
 
+def value_in(info: Mapping[str, Any], key: str) -> Any:
+    """None where it is absent. Dots join the keys of nested dicts."""
+    value: Any = info
+    for part in [key] if key in info else key.split("."):
+        value = value.get(part) if isinstance(value, Mapping) else None
+    return value
+
+
+def keys_in(info: Mapping[Any, Any], depth: int = 8) -> set[str]:
+    nested = (key for key in info if isinstance(info[key], Mapping) and depth)
+    plain = {str(key) for key, value in info.items() if value is not None}
+    return plain | {f"{key}.{inner}" for key in nested for inner in keys_in(info[key], depth - 1)}
+
+
 def ending_figures(by_env: Sequence[np.ndarray | None]) -> Float[np.ndarray, "env key"]:
     """The `info` values of the episodes that ended, with NaN for the other environments."""
     absent = np.full_like(next(own for own in by_env if own is not None), np.nan)
@@ -38,8 +54,9 @@ def ending_figures(by_env: Sequence[np.ndarray | None]) -> Float[np.ndarray, "en
 
 
 class Reader:
-    def __init__(self, task: Task, info_keys: Sequence[str] = ()) -> None:
-        self.task, self._info_keys = task, info_keys
+    def __init__(self, task: Task, info_keys: Sequence[str] = (), cost_keys: Sequence[str] = ()) -> None:
+        self.task, self._info_keys, self.cost_keys = task, info_keys, cost_keys
+        self.given_keys = set[str]()
         self._watched: dict[Leaf, list[np.ndarray]] = {
             leaf: [] for leaf in task.observations.leaves if leaf.dtype == "float32"
         }
@@ -77,9 +94,7 @@ class Reader:
         """The numbers to log from an episode's last `info`, with NaN for missing keys."""
         figures = []
         for key in logged_keys(self._info_keys):
-            value: Any = info
-            for part in [key] if key in info else key.split("."):
-                value = value.get(part) if isinstance(value, Mapping) else None
+            value = value_in(info, key)
             try:
                 figures.append(np.nan if value is None else float(real_array(value).item()))
             except CAST_ERRORS:
@@ -89,6 +104,15 @@ class Reader:
                     ) from None
                 figures.append(np.nan)
         return np.array(figures)
+
+    def costs(self, info: Mapping[str, Any]) -> list[float]:
+        """A step's cost for each limit. A step without the key counts 0."""
+        self.note_keys(info)
+        return [_checked_cost(key, value_in(info, key)) for key in self.cost_keys]
+
+    def note_keys(self, info: Mapping[str, Any]) -> None:
+        if not self.given_keys.issuperset(self.cost_keys):
+            self.given_keys |= keys_in(info)
 
     def _watch(self, leaf: Leaf, rows: np.ndarray) -> None:
         seen = self._watched[leaf]
@@ -102,6 +126,16 @@ class Reader:
             )
         if imprecise or rows.dtype.itemsize <= 4 or len(seen) == _WATCHED_COUNTS[-1]:
             del self._watched[leaf]
+
+
+def _checked_cost(key: str, value: Any) -> float:
+    try:
+        cost = value if type(value) is float else 0.0 if value is None else float(real_array(value).item())
+    except CAST_ERRORS:
+        cost = math.nan
+    if not abs(cost) < _LARGEST_COST:
+        raise FractileError(f"limits has {key}, and in info that is {value!r:.80}, not one finite number.")
+    return cost
 
 
 def _loses_precision(rows: Float[np.ndarray, "row number"]) -> bool:

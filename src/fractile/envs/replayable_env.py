@@ -45,6 +45,7 @@ class ReplayableEnv:
         )
         del self._record[:]
         self._steps = self.fingerprint = 0
+        self._reader.note_keys(info)
         self._see(obs, info, 0.0, ended=False)
 
     def step(self, action: Any) -> tuple[float, bool, bool]:
@@ -62,6 +63,7 @@ class ReplayableEnv:
             terminated, truncated = checked_flags("terminated", terminated), checked_flags("truncated", truncated)
         reward, lives, ended = float(reward), self._lives, bool(terminated or truncated)
         self.figures = self._reader.figures(info) if ended else None
+        self.costs = self._reader.costs(info) if self._reader.cost_keys else None
         self._see(obs, info, reward, ended)
         if self._steps < MAX_RECORDED_STEPS:
             self._add(action)

@@ -22,10 +22,11 @@ class SerialEnvs(GymEnvs):
         task: Task,
         life_loss_terminal: bool = False,
         info_keys: Sequence[str] = (),
+        cost_keys: Sequence[str] = (),
         owned: bool = True,
     ) -> None:
         super().__init__(task, len(envs), envs)
-        reader = Reader(task, info_keys)
+        self._reader = reader = Reader(task, info_keys, cost_keys)
         self._envs = [ReplayableEnv(env, reader, life_loss_terminal) for env in envs]
         self._all = np.ones(len(envs), bool)
         for env in envs if owned else ():
@@ -36,7 +37,7 @@ class SerialEnvs(GymEnvs):
         for index, env in enumerate(self._envs):
             env.episode = 0
             env.reset(seed_of(index, 0))
-        return reset_step(*self._view())
+        return reset_step(*self._view(), limits=len(self._reader.cost_keys))
 
     def step(self, actions: Actions, live: Flags | None = None) -> VectorStep:
         stepped = (self._all if live is None else live).copy()
@@ -56,9 +57,11 @@ class SerialEnvs(GymEnvs):
                 env.episode += 1
                 env.reset(self._seed_of(index, env.episode))
             current = self._view()
-        return VectorStep(
-            stepped, np.array(rewards, np.float32), np.array(terminals), ended, *reached, restarted, *current, infos
-        )
+        outcomes = np.array(rewards, np.float32), np.array(terminals), ended
+        return VectorStep(stepped, *outcomes, *reached, restarted, *current, infos, costs=self._costs(stepped))
+
+    def given_keys(self) -> set[str]:
+        return self._reader.given_keys
 
     def snapshot(self) -> Snapshot:
         return {
@@ -78,6 +81,11 @@ class SerialEnvs(GymEnvs):
             if not env.replayed(seed_of(index, env.episode), actions.tolist(), snapshot["fingerprint"][index]):
                 return False
         return True
+
+    def _costs(self, stepped: Flags) -> Any:
+        if not (none := [0.0] * len(self._reader.cost_keys)):
+            return None
+        return np.array([env.costs if moved else none for env, moved in zip(self._envs, stepped.tolist())], np.float32)
 
     def _view(self) -> tuple[Leaves, Any]:
         obs = tuple([np.array(frames) for frames in zip(*[env.obs for env in self._envs])])

@@ -48,10 +48,10 @@ class JaxSource(Source):
 
     def __init__(self, make: Callable[[float], Any], game: str = "") -> None:
         self.game, self._make = game, make
-        self._envs = cache(lambda sticky_actions, ignore_obs: JaxEnvs(make(sticky_actions), ignore_obs))
+        self._envs = cache(lambda sticky_actions, *reading: JaxEnvs(make(sticky_actions), *reading))
 
     def envs(self, settings: RunSettings) -> JaxEnvs:
-        return self._envs(settings.sticky_actions, settings.ignore_obs)
+        return self._envs(settings.sticky_actions, settings.ignore_obs, settings.cost_keys)
 
     def spaces(self, settings: RunSettings) -> Spaces:
         env = self._make(settings.sticky_actions)

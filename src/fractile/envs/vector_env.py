@@ -32,6 +32,10 @@ class VectorEnv(abc.ABC):
     def step(self, actions: Actions, live: Flags | None = None) -> VectorStep:
         """With `live`, the caller ignores the other environments, so they need not step."""
 
+    def given_keys(self) -> set[str]:
+        """The keys that `info` has held, while any key of a limit was yet to come."""
+        return set()
+
     def snapshot(self) -> Snapshot:
         return {}
 
@@ -70,6 +74,7 @@ class GymEnvs(VectorEnv):
         self._on_close.close()
 
 
-def reset_step(obs: Leaves, mask: Any, xp: Any = np) -> VectorStep:
+def reset_step(obs: Leaves, mask: Any, xp: Any = np, limits: int = 0) -> VectorStep:
     no = xp.zeros(len(obs[0]), bool)
-    return VectorStep(no, xp.zeros(len(no), "float32"), no, no, obs, mask, ~no, obs, mask)
+    costs = xp.zeros((len(no), limits), "float32") if limits else None
+    return VectorStep(no, xp.zeros(len(no), "float32"), no, no, obs, mask, ~no, obs, mask, costs=costs)

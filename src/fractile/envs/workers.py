@@ -36,6 +36,7 @@ class WorkerEnvs(VectorEnv):
         workers: int,
         life_loss_terminal: bool,
         info_keys: Sequence[str] = (),
+        cost_keys: Sequence[str] = (),
     ) -> None:
         self.task, self.num_envs = task, len(makers)
         parts = np.array_split(np.arange(self.num_envs), min(workers, self.num_envs))
@@ -52,7 +53,8 @@ class WorkerEnvs(VectorEnv):
         command = [sys.executable, "-P", "-m", __name__]  # -P: the current folder may be a stranger's run.
         self._processes: list[Any] = [subprocess.Popen(command, **options) for _ in parts]
         try:
-            self._ask("open", [(makers[part], task, life_loss_terminal, info_keys) for part in self._parts])
+            reading = task, life_loss_terminal, info_keys, cost_keys
+            self._ask("open", [(makers[part], *reading) for part in self._parts])
         except BaseException:
             self.close()
             raise
@@ -69,6 +71,9 @@ class WorkerEnvs(VectorEnv):
         ]
         joined = _joined([step._replace(infos=None) for step in vector_steps])
         return joined._replace(infos=ending_figures(infos)) if joined.ended.any() else joined
+
+    def given_keys(self) -> set[str]:
+        return set().union(*self._ask("given_keys", [()] * len(self._parts)))
 
     def statistics(self) -> Statistics:
         return self._ask("statistics", [()] * len(self._parts))[0]

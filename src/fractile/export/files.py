@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from fractile.config.settings.fields import Rule, checked_number
 from fractile.errors import FractileError, Location, import_extra, users_path, warn
-from fractile.policies.caveats import NOVEL, quantiles_with_caveats, risk_caveats, source_caveats
+from fractile.policies.caveats import NOVEL, limit_caveats, quantiles_with_caveats, risk_caveats, source_caveats
 from fractile.policies.policy import GivenRisk, Policy, record_of
 from fractile.system.outputs import replacing
 
@@ -36,7 +36,9 @@ def export(
     levels = [checked_number("Each level", level, float, Rule("", 0, 1)) for level in levels]
     found = quantiles_with_caveats(policy, policy.at_start(random_inputs(policy)[0]), levels)[1]
     found.pop(NOVEL, None)  # That is about the random observations.
-    caveats = list((source_caveats(policy) | risk_caveats(policy, measure) | found).values())
+    caveats = list(
+        (limit_caveats(policy, measure) | source_caveats(policy) | risk_caveats(policy, measure) | found).values()
+    )
     if "obs_rms.mean" in policy.statistics:
         caveats.append("The inputs are observations as NormalizeObservation gives them. The file does not normalise.")
     model = policy_model(policy, measure, levels, caveats, names)

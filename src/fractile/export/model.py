@@ -159,6 +159,7 @@ def _metadata(policy: PolicyRecord, risk: Risk, levels: Sequence[float]) -> dict
         "steps": policy.step,
         "risk": str(risk),
         "episode_risk": str(policy.episode_risk or "none"),
+        **({"limits": policy.check and asdict(policy.check) | {"met": policy.check.met}} if policy.limits else {}),
         "score": policy.score_meaning(risk),
         "levels": list(levels),
         "calibration": (calibration := calibration_of(policy.forecaster)) and asdict(calibration),

@@ -13,6 +13,7 @@ from jax import Array
 from jax.lax import stop_gradient
 from jaxtyping import Float, Int
 
+from fractile.networks.cost_head import CostHead
 from fractile.networks.dense import Dense
 from fractile.networks.heads import Head
 from fractile.networks.torsos import Features
@@ -49,7 +50,7 @@ class OutputPerAction(Critic):
 
     def listed(self, forward: "Pass") -> list["HeadPass"]:
         network, proposer = forward.network, forward.proposer.listed[0] if forward.proposer else None
-        return [forward.head_pass(network.head, network.utility, forward.features, forward.rng, proposer)]
+        return [forward.head_pass(network, forward.features, forward.rng, proposer)]
 
     def with_heads(self, head: Head, change: Callable[[Head], Head]) -> tuple[Critic, Head]:
         return self, change(head)
@@ -82,12 +83,13 @@ class Member(eqx.Module):
     trunk: Trunk | UserTrunk
     head: Head
     utility: UtilityHead | None = None
+    costs: CostHead | None = None
 
     def on(
         self, forward: "Pass", features: Features, action: EncodedActions, name: str, rows: int | None = None
     ) -> "HeadPass":
         rng = forward.rng and forward.rng.within(name)
-        return forward.head_pass(self.head, self.utility, self.trunk(features, action), rng, rows=rows)
+        return forward.head_pass(self, self.trunk(features, action), rng, rows=rows)
 
 
 class ActionAsInput(Critic):

@@ -16,10 +16,12 @@ from fractile.maths.schedules import Count
 from fractile.networks.architecture import Role, in_role, untrained
 from fractile.networks.behaviour import Behaviour
 from fractile.networks.convolution import with_fresh_directions
+from fractile.networks.cost_head import CostHead
 from fractile.networks.critics import Critic
 from fractile.networks.encoder import VECTOR, Encoder
 from fractile.networks.heads import Head, ScalarHead
 from fractile.networks.memory import Memory
+from fractile.networks.multipliers import LogMultipliers, Multipliers
 from fractile.networks.prior import Prior
 from fractile.networks.reward_offset import RewardOffset
 from fractile.networks.scales import Scales
@@ -42,6 +44,7 @@ class Network(eqx.Module):
     head: Head  # If the critic has its own heads, this is a template with no arrays.
     ensemble: ScalarHead | None  # For exploration. Its arrays have a leading axis of members.
     utility: UtilityHead | None  # With `stock`, for the risk of the whole episode. It has arrays where `head` has.
+    costs: CostHead | None  # With `multipliers`, for limits. Likewise.
     critic: Critic
     behaviour: Behaviour | None  # A model of a dataset's behaviour policy.
     offset: RewardOffset | None
@@ -49,19 +52,22 @@ class Network(eqx.Module):
     prior: Prior | None = untrained()
     scales: Scales = in_role(Role.SCALES)
     stock: Stock | None = in_role(Role.SCALES)
+    multipliers: Multipliers | None = in_role(Role.SCALES)
 
     def features(self, inputs: Inputs) -> Features:
-        return self.torso_output(inputs) if self.memory is None else self.with_stock(self.stepped(inputs)[1], inputs)
+        if self.memory is None:
+            return self.torso_output(inputs)
+        return self.with_conditions(self.stepped(inputs)[1], inputs)
 
     def torso_output(self, inputs: Inputs) -> Features:
         encoded = self.encoder(inputs.obs, self.scales.obs)
-        if self.stock is not None and self.memory is None:
+        if self.memory is None and (conditions := self._conditions(inputs)):
             vectors = [encoded[VECTOR]] if VECTOR in encoded else []
-            encoded[VECTOR] = jnp.concatenate([*vectors, materialize(self._stock_features(inputs))], axis=1)
+            encoded[VECTOR] = jnp.concatenate([*vectors, *map(materialize, conditions)], axis=1)
         return self.torso(encoded)
 
     def stepped(self, inputs: Inputs) -> tuple[Float[Array, "batch state"], Features]:
-        """The core's new state, and the features before any stock."""
+        """The core's new state, and the features before any conditions."""
         assert self.memory is not None and inputs.recurrent is not None
         core_inputs = self.core_inputs(self.torso_output(inputs), inputs.recurrent)
         state, outputs = self.memory.core.step(inputs.recurrent.state, core_inputs)
@@ -75,14 +81,20 @@ class Network(eqx.Module):
         """A skip connection from the torso, so that the core need only remember what is not observed."""
         return jnp.concatenate([core_inputs[..., : -self.actions.encoded_size - 1], outputs], axis=-1)
 
-    def with_stock(self, features: Features, inputs: Inputs) -> Features:
+    def with_conditions(self, features: Features, inputs: Inputs) -> Features:
         if self.memory is None or self.memory.blend is None:
             return features
-        return self.memory.blend(jnp.concatenate([features, self._stock_features(inputs)], axis=1), relu=True)
+        return self.memory.blend(jnp.concatenate([features, *self._conditions(inputs)], axis=1), relu=True)
 
-    def _stock_features(self, inputs: Inputs) -> Array:
-        assert self.stock is not None and inputs.stock is not None
-        return self.stock.inputs(inputs.stock)
+    def log_multipliers(self, inputs: Inputs) -> LogMultipliers:
+        assert self.multipliers is not None
+        own = jnp.tile(self.multipliers.centre[None, :], (len(inputs.obs[0]), 1))
+        return own if inputs.multipliers is None else inputs.multipliers
+
+    def _conditions(self, inputs: Inputs) -> list[Array]:
+        """The inputs that say what to maximise. A batch is relabelled with new ones, so no core may remember them."""
+        found = [self.stock.inputs(inputs.stock)] if self.stock and inputs.stock else []
+        return found + ([self.multipliers.inputs(self.log_multipliers(inputs))] if self.multipliers else [])
 
     def members(self, stacks: Leaves, features: Features) -> Float[Array, "member batch action"]:
         learned = jax.vmap(lambda head: head.means(features, None))(self.ensemble)

@@ -13,6 +13,7 @@ from fractile.policies.caveats import (
     Caveats,
     Warnings,
     level_caveats,
+    limit_caveats,
     novelty_caveats,
     quantiles_with_caveats,
     risk_caveats,
@@ -44,7 +45,7 @@ class PolicyActor:
         if batched:
             raise FractileError(f"An actor takes one frame at a time, and this is {len(frames[0])} of them.")
         legal, newest = checked_mask(task, obs, frames, mask, False), tuple(frame[:, 0] for frame in frames)
-        self._warnings.give(mask_caveats(task, legal))
+        self._warnings.give(mask_caveats(task, legal) | limit_caveats(self._record, self._risk))
         earned = self._checked_reward(reward)
         step = VectorStep.showing(newest, legal, np.array([not self._steps]), np.array([earned], np.float32))
         self._action = self._episodes.act(step)

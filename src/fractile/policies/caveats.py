@@ -52,6 +52,14 @@ def novelty_caveats(novelty: Float[Array, "batch action"], consequence: str) -> 
     return {NOVEL: f"An observation lies far from all that the policy met in its own play, {consequence}."}
 
 
+def limit_caveats(policy: PolicyRecord, risk: Risk) -> Caveats:
+    if not policy.run.limits:
+        return {}
+    if risk != policy.risk():
+        return {"limits": f"The policy's limits are not checked for the risk measure {risk}."}
+    return {} if policy.check and policy.check.met else {"limits": policy.check_text()}
+
+
 def source_caveats(policy: PolicyRecord) -> Caveats:
     """Why the head answers in place of a forecaster, unless the run was set up that way."""
     run = policy.run

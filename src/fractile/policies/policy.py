@@ -14,8 +14,9 @@ from fractile.maths.metrics import Pairs
 from fractile.maths.risk import Risk
 from fractile.policies.actor import PolicyActor
 from fractile.policies.calibration import CalibrationSummary, calibration_of
-from fractile.policies.caveats import Warnings, quantiles_with_caveats, source_caveats
+from fractile.policies.caveats import Warnings, limit_caveats, quantiles_with_caveats, source_caveats
 from fractile.policies.inputs import checked_levels, checked_mask, checked_stacks, mask_caveats
+from fractile.policies.limit_check import LimitCheck
 from fractile.policies.policy_file import write_policy
 from fractile.policies.record import PolicyRecord
 from fractile.timestep import Inputs
@@ -41,6 +42,14 @@ class Policy:
         """How often the forecaster's 90% intervals held on held-out play. None where none was fitted."""
         return calibration_of(self._record.forecaster)
 
+    @property
+    def limits(self) -> LimitCheck | None:
+        """The check of its limits: `met`, `episodes`, `mean_return`, and `costs` as {key: (mean, low, high)}.
+
+        None for a policy without limits, or one that was never played for them.
+        """
+        return self._record.check
+
     def act(self, obs: Any, mask: Any = None, risk: GivenRisk = None) -> Any:
         """The best legal action, in the environment's own action space. `risk` replaces the one used in training."""
         if (record := self._record).has_state:
@@ -51,8 +60,8 @@ class Policy:
             )
         stacks, batched = checked_stacks(record.task, obs, record.run.frame_stack)
         legal = checked_mask(record.task, obs, stacks, mask, batched)
-        self._warnings.give(mask_caveats(record.task, legal))
-        numbers = record.choose(stacks, legal, record.risk(risk))
+        self._warnings.give(mask_caveats(record.task, legal) | limit_caveats(record, measure := record.risk(risk)))
+        numbers = record.choose(stacks, legal, measure)
         return record.task.actions.actions(numbers) if batched else record.task.actions.action(numbers[0])
 
     def q_values(self, obs: Any) -> Float[np.ndarray, "..."]:

@@ -3,6 +3,7 @@
 import json
 import tomllib
 import zlib
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from fractile.config.settings.files import settings_text
 from fractile.config.settings.flat import Settings, cleaned
 from fractile.errors import FractileError
 from fractile.policies.forecaster import PREFIX, forecaster_arrays
+from fractile.policies.limit_check import LimitCheck
 from fractile.policies.record import PolicyRecord
 from fractile.spaces.task import Task
 from fractile.system.outputs import replacing
@@ -32,6 +34,7 @@ class PolicyFile(NamedTuple):
     params: Arrays
     forecaster: Arrays
     statistics: Arrays
+    check: LimitCheck | None
 
 
 def write_policy(policy: PolicyRecord, path: Path) -> None:
@@ -43,6 +46,7 @@ def write_policy(policy: PolicyRecord, path: Path) -> None:
     arrays = {name: np.asarray(array, order="C") for name, array in named.items()}
     facts: dict[str, Any] = {"format": FORMAT, "settings": settings_text(policy.settings.flat())}
     facts |= {"task": policy.task.to_json(), "learner": policy.learner, "step": policy.step, "parts": policy.parts}
+    facts |= {"check": asdict(policy.check)} if policy.check else {}
     with replacing(path) as file:
         file.write(safetensors.numpy.save(arrays, {_KEY: json.dumps(facts | {"crc32": _checksum(facts, arrays)})}))
 
@@ -68,13 +72,15 @@ def read_policy(path: Path) -> PolicyFile:
         if facts.pop("crc32") != _checksum(facts, arrays):
             raise ValueError("its checksum is not the one recorded")
         settings, task = Settings.from_flat(cleaned(tomllib.loads(facts["settings"]))), Task.from_json(facts["task"])
+        check = LimitCheck.from_json(facts["check"]) if "check" in facts else None
     except (OSError, safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
         raise FractileError(
             f"{path} is not a saved policy, or is damaged ({error}). Give a run's folder, or what policy.save wrote."
         ) from None
     forecaster = {name: arrays.pop(name) for name in list(arrays) if name.startswith(PREFIX)}
     statistics = {name.removeprefix(_WRAPPERS): arrays.pop(name) for name in list(arrays) if name.startswith(_WRAPPERS)}
-    return PolicyFile(settings, task, facts["learner"], facts["step"], facts["parts"], arrays, forecaster, statistics)
+    origin = facts["learner"], facts["step"], facts["parts"]
+    return PolicyFile(settings, task, *origin, arrays, forecaster, statistics, check)
 
 
 def _checksum(facts: dict[str, Any], arrays: Arrays) -> int:

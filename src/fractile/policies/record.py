@@ -20,6 +20,7 @@ from fractile.config.building.own_parts import Parts, reaches
 from fractile.config.building.risks import build_risk, kappa_of, warn_if_spread_is_understated
 from fractile.config.settings.flat import Settings
 from fractile.config.settings.learner import LearnerSettings
+from fractile.config.settings.limits import Limit
 from fractile.config.settings.risk import EpisodeRisk, parse_episode_risk
 from fractile.config.settings.run import RunSettings
 from fractile.envs.wrappers import Statistics
@@ -29,9 +30,11 @@ from fractile.maths.choice import Mask, Scores
 from fractile.maths.risk import MEAN, Risk
 from fractile.networks.architecture import Params
 from fractile.networks.heads import Head, QuantileHead
+from fractile.networks.network import Network
 from fractile.offline.datasets.fingerprints import Fingerprints
 from fractile.policies.aiming import Aim, aim_for, filled
 from fractile.policies.forecaster import AnyForecaster, Forecaster, View, view_of
+from fractile.policies.limit_check import LimitCheck
 from fractile.spaces.task import Task
 from fractile.system.jax_process import check_not_forked
 from fractile.timestep import Action, Inputs, Leaves, VectorStep
@@ -168,6 +171,7 @@ class PolicyRecord:
     level: EpisodeRisk | None = None  # Overrides the run's own episode_risk.
     forecaster: AnyForecaster = None
     fingerprints: Fingerprints | None = None  # Checksums of the logs that it trained on.
+    check: LimitCheck | None = None  # Its costs on real episodes, where it has limits.
 
     @property
     def task(self) -> Task:
@@ -180,6 +184,33 @@ class PolicyRecord:
     @property
     def learner_settings(self) -> LearnerSettings:
         return self.settings.learners[self.learner]
+
+    @property
+    def network(self) -> Network:
+        return self.functions.actor.architecture.bind(self.params)
+
+    @property
+    def limits(self) -> tuple[Limit, ...]:
+        return self.run.parsed_limits
+
+    @property
+    def log_multipliers(self) -> Float[np.ndarray, " limit"]:
+        return np.asarray(self.params["multipliers.centre"], float)
+
+    @property
+    def trained_multipliers(self) -> Float[np.ndarray, " limit"]:
+        """The log multipliers around which its network learned."""
+        return np.asarray(self.params["multipliers.upcoming"], float)
+
+    def at_multipliers(self, logs: Float[np.ndarray, " limit"]) -> "PolicyRecord":
+        """The same network, with other log multipliers. It plays otherwise, so it has no forecaster and no check."""
+        params = self.params | {"multipliers.centre": jax.device_put(logs.astype(np.float32))}
+        return replace(self, params=params, forecaster=None, check=None)
+
+    def check_text(self) -> str:
+        """What is known of its limits. Empty where it has none."""
+        unchecked = "The policy's limits are not checked, since it is not the one that a run gave when it ended."
+        return str(self.check or unchecked) if self.limits else ""
 
     @property
     def head(self) -> Head:
@@ -217,7 +248,7 @@ class PolicyRecord:
 
     @cached_property
     def aim(self) -> Aim | None:
-        stock, functions = self.functions.actor.architecture.bind(self.params).stock, self.functions
+        stock, functions = self.network.stock, self.functions
         if stock is None or self.episode_risk is None:
             return None
         expected_utility, known = functions.compiled(functions.utility_at_start), filled(stock.starts)
@@ -271,13 +302,14 @@ class PolicyRecord:
 
     def score_meaning(self, risk: Risk) -> str:
         if self.episode_risk is None or self.aim is None:
-            return "the mean return" if risk == MEAN else f"{risk} of the return from here on"
+            earned = "the mean return" if risk == MEAN else f"{risk} of the return from here on"
+            return earned + ", less each cost times its multiplier" * bool(self.limits)
         if self.episode_risk.name == "reach":
             return f"the chance of a return of {self.episode_risk.level:g} or more"
         return f"minus the expected shortfall of the return below {self.aim.threshold:.6g}"
 
     def maximises_mean(self, risk: Risk) -> bool:
-        return risk == MEAN and self.episode_risk is None
+        return risk == MEAN and self.episode_risk is None and not self.limits
 
     def choose(self, stacks: Leaves, legal: Any, risk: Risk) -> Action:
         """The greedy actions' numbers, for whole stacks."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array, lax, vmap
 from jaxtyping import Bool, Float, Int
 
 from fractile.maths.randomness import uniform
@@ -54,14 +54,16 @@ class Batch(NamedTuple):
     age: Int[Array, " batch"] | None = None  # Steps since the episode began.
     stock: StockInput | None = None  # A learner for the episode's risk fills these in.
     next_stock: StockInput | None = None
+    costs: Float[Array, "batch limit"] | None = None  # With limits, sums like `reward`.
+    multipliers: Float[Array, "batch limit"] | None = None  # A learner with limits fills in their logs.
 
     @property
     def inputs(self) -> Inputs:
-        return Inputs(self.obs, self.mask, stock=self.stock)
+        return Inputs(self.obs, self.mask, stock=self.stock, multipliers=self.multipliers)
 
     @property
     def next_inputs(self) -> Inputs:
-        return Inputs(self.next_obs, self.next_mask, stock=self.next_stock)
+        return Inputs(self.next_obs, self.next_mask, stock=self.next_stock, multipliers=self.multipliers)
 
 
 @dataclass(frozen=True)
@@ -133,11 +135,15 @@ class NStepReader:
         if self.so_far_column:
             restarts = (take(columns["age"], ring.shifted(ends, 1)) == 0) & (to_cursor > length)
             place = EpisodePlace(take(columns[self.so_far_column], slots), age, age + length, terminal | restarts)
+
+        def summed(values: Float[Array, "batch step"]) -> Float[Array, " batch"]:
+            return jnp.sum(jnp.where(inside, values * powers[None, :-1], 0), axis=1)
+
         batch = Batch(
             obs=stacks_at(ring, columns, slots),
             mask=masks[0],
             action=take(columns["action"], slots),
-            reward=jnp.sum(jnp.where(inside, rewards * powers[None, :-1], 0), axis=1),
+            reward=summed(rewards),
             discount=jnp.where(terminal, 0, take(powers, length)),
             next_obs=stacks_at(ring, columns, ends),
             next_mask=masks[1],
@@ -148,6 +154,7 @@ class NStepReader:
             finished=to_cursor > cursor.age[slots % ring.num_envs],
             place=place,
             age=age,
+            costs=vmap(summed, 2, 1)(take(columns["cost"], steps)) if ring.limits else None,
         )
         return batch, length
 

@@ -34,6 +34,7 @@ class Ring:
     stacking: Stacking
     num_envs: int
     capacity: int
+    limits: int = 0  # Each has a cost at every step.
 
     @property
     def rows(self) -> int:
@@ -54,6 +55,8 @@ class Ring:
         layout |= {"reward": ("float32",), "cut": ("bool",)}
         if self.task.masked:
             layout["mask"] = ("bool", self.task.actions.mask_size)
+        if self.limits:
+            layout["cost"] = ("float32", self.limits)
         return {name: jax.ShapeDtypeStruct((self.slots, *size), dtype) for name, (dtype, *size) in layout.items()}
 
     def empty_cursor(self) -> Cursor:
@@ -83,6 +86,8 @@ class Ring:
 
         left = self.slot(cursor.position, step.stepped)
         writes = {"reward": (left, step.reward), "cut": (left, step.terminal)}
+        if self.limits:
+            writes["cost"] = (left, step.costs)
         writes["start"] = (self.slot(cursor.transitions, step.stepped), left)
 
         last, newest = step.stepped & step.restarted, step.stepped | step.restarted

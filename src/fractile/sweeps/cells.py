@@ -6,7 +6,7 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import jax
 
@@ -28,6 +28,7 @@ from fractile.training.request import Request
 from fractile.training.storage.checkpoint import Checkpoint
 from fractile.training.storage.folder import RunFolder
 from fractile.training.storage.logs import Row, read_rows, warn_of_lost_rows
+from fractile.training.storage.status import RunStatus
 from fractile.training.trainer import Trainer
 
 
@@ -65,7 +66,7 @@ def train(cells: list[Cell], progress_files: ProgressFiles, lock_wait_seconds: f
         except Exception as error:
             errors |= dict.fromkeys(trainers, error)
     statuses = [_failure(name, error) for name, error in errors.items()] + [
-        Status(name, "finished", trainer.loop.steps, trainer.pacing.length.end, *_scores(trainer.rows))
+        _ended(name, "finished", trainer.pacing.status, trainer.pacing.length.end, trainer.rows)
         for name, trainer in trainers.items()
         if name not in errors
     ]
@@ -89,10 +90,11 @@ def _checked(cell: Cell, progress_files: ProgressFiles, planned: dict[bool, Stat
         settings = resumed_settings(request.given, folder.settings(), str(folder.path), status.step)
         steps = planned_length(settings, status).end
         is_trained = status.logged_step >= steps
-        if is_trained and not needs_forecaster(settings, status.step, checkpoint.policy("active").forecaster):
+        is_checked = is_trained and not status.awaits_check(settings.run)
+        if is_checked and not needs_forecaster(settings, status.step, checkpoint.policy("active").forecaster):
             with _noted_warnings() as noted:
                 warn_of_lost_rows(folder, checkpoint)
-            return Status(cell.name, "skipped", status.step, steps, *_scores(read_rows(folder)), warnings=tuple(noted))
+            return replace(_ended(cell.name, "skipped", status, steps, read_rows(folder)), warnings=tuple(noted))
         progress = {"step": status.step, "steps": 0 if settings.run.sizes_itself else steps}
     if stored not in planned:
         with _noted_warnings() as noted, contextlib.ExitStack() as stack:
@@ -112,9 +114,15 @@ def _needs(plan: Plan) -> Needs:
     )
 
 
-def _scores(rows: list[Row]) -> tuple[float | None, float | None]:
+def _ended(name: str, state: Literal["finished", "skipped"], run: RunStatus, steps: int, rows: list[Row]) -> Status:
+    """A run with limits is scored by their check, and has failed unless it met them."""
     last: Row = next((row for row in reversed(rows) if "eval/return" in row), {})
-    return last.get("eval/return"), last.get("eval/objective")
+    status = Status(name, state, run.step, steps, last.get("eval/return"), last.get("eval/objective"))
+    if not (run.keeps_best and (check := run.best_check)):
+        return status
+    if check.met:
+        return replace(status, score=check.mean_return)
+    return replace(status, state="failed", error=" ".join(f"{check}. {check.remedy()}".split()))
 
 
 def _failure(name: str, error: Exception) -> Status:

@@ -5,14 +5,14 @@ play the same further episodes, and those alone decide.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fractile.config.settings.run import RunSettings
 from fractile.policies.record import PolicyRecord
 from fractile.training.evaluation.objective import mean_of
-from fractile.training.evaluation.result import Evaluation, judged
+from fractile.training.evaluation.result import Evaluation, judged, limit_check
 
 _MOST_EPISODES = 10  # As a multiple of eval_episodes.
 _LEAST_STEPS = 500
@@ -25,6 +25,16 @@ class Best:
     episodes: int = 0  # The further episodes behind `score`. 0: it is still the logged score.
     max_steps: int = 0  # The step limit of those episodes.
 
+    @classmethod
+    def of(cls, policy: PolicyRecord, result: Evaluation, episodes: int, max_steps: int) -> "Best":
+        check = limit_check(policy, result) if policy.limits else None
+        return cls(replace(policy, check=check), judged(result).value, episodes, max_steps)
+
+    @property
+    def excess(self) -> float:
+        """How far it is beyond its limits. That counts before the score."""
+        return self.policy.check.excess if self.policy.check else 0
+
     def to_json(self) -> dict[str, float]:
         return {"step": self.policy.step, "return": self.score, "episodes": self.episodes, "max_steps": self.max_steps}
 
@@ -32,7 +42,8 @@ class Best:
 def further_episodes(logged: Evaluation, run: RunSettings, max_steps: int) -> float:
     """How many a candidate should play: up to half of the steps between two evaluations."""
     affordable = max(_LEAST_STEPS, run.eval_period_steps // 2) / max(1, float(np.mean(logged.lengths)))
-    return run.eval_episodes if max_steps < run.eval_max_steps else min(affordable, _MOST_EPISODES * run.eval_episodes)
+    most = max(_MOST_EPISODES * run.eval_episodes, len(logged.returns))
+    return run.eval_episodes if max_steps < run.eval_max_steps else min(affordable, most)
 
 
 def better_of(
@@ -45,13 +56,13 @@ def better_of(
 ) -> Best:
     """`play` gives a policy's score on the first so many of the further episodes. A tie goes to the later policy."""
     if holder is None:
-        return Best(policy, judged(logged).value, 0, max_steps)
+        return Best.of(policy, logged, 0, max_steps)
     if not holder.episodes or holder.max_steps != max_steps:
-        holder = Best(holder.policy, judged(play(holder.policy, episodes)).value, episodes, max_steps)
-    if judged(logged).high < holder.score:
+        holder = Best.of(holder.policy, play(holder.policy, episodes), episodes, max_steps)
+    if judged(logged).high < holder.score and not holder.excess:
         return holder
-    challenger = Best(policy, judged(play(policy, episodes)).value, episodes, max_steps)
-    return challenger if challenger.score >= holder.score else holder
+    challenger = Best.of(policy, play(policy, episodes), episodes, max_steps)
+    return challenger if (-challenger.excess, challenger.score) >= (-holder.excess, holder.score) else holder
 
 
 def shortfall(latest: PolicyRecord, best: PolicyRecord, play: Callable[[PolicyRecord], Evaluation | None]) -> str:

@@ -22,6 +22,7 @@ from fractile.system.jax_process import check_32_bits, check_not_forked
 from fractile.training import memory_budget
 from fractile.training.evaluation.evaluator import Evaluator
 from fractile.training.length.pacing import Pacing
+from fractile.training.limits.keys import check_gives_keys
 from fractile.training.loops.compiled_functions import CompiledFunctions
 from fractile.training.loops.compiled_loop import CompiledLoop
 from fractile.training.loops.dataset_loop import DatasetLoop
@@ -198,6 +199,8 @@ def _evaluator(plan: Plan, eval_env: Any, stack: contextlib.ExitStack) -> Evalua
         wrappers = run.wrappers if isinstance(eval_env, str) else ()
         source = stack.enter_context(contextlib.closing(open_source(eval_env, {}, wrappers, not run.workers)))
         plan.agent.task.check_fits(source.task(run), "the environment in training", "eval_env")
+        if run.limits:
+            check_gives_keys(source, run, "eval_env")
     shared = source.lone is not None and source.lone is plan.source.lone and not run.dataset
     check_can_stop(run, periodic=not shared)
     return Evaluator(source, run, periodic=not shared)

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from fractile.agents.faults import fault_error
-from fractile.training.evaluation.objective import mean_of
+from fractile.config.settings.limits import Limit
+from fractile.training.evaluation.objective import Estimate, mean_of
 from fractile.training.evaluation.result import Evaluation
 from fractile.training.storage.logs import Row
 
@@ -28,9 +29,12 @@ def probe_metrics(measured: Mapping[str, np.ndarray], step: int) -> tuple[Row, d
     return row, histograms
 
 
-def evaluation_metrics(result: Evaluation) -> Row:
+def evaluation_metrics(result: Evaluation, limits: Sequence[Limit] = ()) -> Row:
     estimates = {"return": mean_of(result.returns)} | ({"objective": result.objective} if result.objective else {})
+    estimates |= {f"cost/{key}": Estimate(*cost) for key, cost in result.limits.items()}
     figures = {name + end: value for name, own in estimates.items() for end, value in zip(("", "_low", "_high"), own)}
+    figures |= {f"cost/{limit.key}_bound": limit.bound for limit in limits}
+    figures |= {"episodes": len(result.returns)} if limits else {}
     figures |= {"cut_short": result.cut_short} if result.cut_short else {}
     figures |= {"reward_per_step": result.reward_per_step} if result.cut_short == len(result.returns) else {}
     return {f"eval/{name}": value for name, value in (figures | result.info_means()).items() if np.isfinite(value)}

@@ -26,6 +26,7 @@ from fractile.networks.encoder import Encoder
 from fractile.offline.datasets.dataset import Dataset
 from fractile.spaces.task import Task
 from fractile.training import dataset_settings
+from fractile.training.limits.keys import check_gives_keys
 from fractile.training.memory_budget import check_replay_fits, replay_bytes, room_for_replay
 from fractile.training.request import Request
 from fractile.training.storage.checkpoint import Checkpoint
@@ -62,7 +63,9 @@ def plan_run(request: Request, stored: RunFolder | None, stack: contextlib.ExitS
     if len(run.action_names) not in (0, count):
         raise FractileError(f"action_names has {len(run.action_names):,} names, and there are {count:,} actions.")
     if run.info_keys and isinstance(plan.source, JaxSource):
-        raise FractileError("info_keys are read from a Gymnasium environment's info, and a JAX environment has none.")
+        raise FractileError(
+            "info_keys are logged for a Gymnasium environment, and not for a JAX environment. Drop them."
+        )
     for note in plan.source.notes:
         warn(note)
     if request.parts:
@@ -101,6 +104,8 @@ def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
     demanded = _demanded(given, source, dataset)
     resolved, survey = fresh_settings(given, kind, demanded, facts), Survey()
     _check_environment_settings(run := resolved.settings.run, source)
+    if run.limits:
+        check_gives_keys(source, run, "the environment")
     if run.recipe == "default" and not dataset and run.steps >= SHORT_RUN_STEPS:
         survey = surveyed(source, run, is_timed=is_open_ended(given) or run.minutes > 0)
         resolved = fresh_settings(given, kind, demanded, facts := facts | survey.facts())

@@ -69,7 +69,7 @@ def surveyed(source: Source, run: RunSettings, is_timed: bool) -> Survey:
     played: list[Transition] = []
     episodes, seconds = 0, 0.0
     with contextlib.closing(source.evaluation_env(source.survey_envs, run)) as envs:
-        for transition in _random_play(envs):
+        for transition in random_play(envs):
             played.append(transition)
             episodes, seconds = episodes + transition.ended, seconds + transition.seconds
             is_late = is_timed and seconds > _SLOW_SURVEY_SECONDS and len(played) >= _LEAST_TIMED_STEPS * envs.num_envs
@@ -90,7 +90,7 @@ def surveyed(source: Source, run: RunSettings, is_timed: bool) -> Survey:
     )
 
 
-def _random_play(envs: VectorEnv) -> Iterator[Transition]:
+def random_play(envs: VectorEnv) -> Iterator[Transition]:
     generator, actions = np.random.default_rng(_SEED), envs.task.actions
     step, steps = envs.reset(lambda env_index, episode: derived_seed(_SEED, env_index, episode // 2)), 0
     while True:

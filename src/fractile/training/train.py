@@ -9,8 +9,9 @@ from typing import Any
 from fractile.config.agent_spec import Agent
 from fractile.envs.reading import warn_of_absent_keys
 from fractile.errors import Location, warn
-from fractile.policies.policy import Policy
+from fractile.policies.policy import Policy, record_of
 from fractile.training.launch import launch
+from fractile.training.limits.checking import raise_unless_met
 from fractile.training.metrics import still_improving
 from fractile.training.progress import Progress, ProgressBar
 from fractile.training.request import Request
@@ -47,7 +48,7 @@ def train(
 ) -> Run:
     """Trains an agent. The same call on the same `out` resumes, and a larger `steps` or `minutes` extends the run.
 
-    With neither, it trains until it stops improving.
+    With neither, it trains until it stops improving. It raises `fractile.LimitsNotMet` if no policy met `limits`.
 
     Args:
         env: A Gymnasium id, an environment, a vector environment, a pure JAX environment, or a function that
@@ -66,7 +67,7 @@ def train(
     request = Request.of(env, agent, settings, config, out, eval_env)
     shown = ProgressBar() if progress else Progress()
     run = train_as_requested(request, callbacks, shown)
-    for line in calibration_lines(run):
+    for line in filter(None, [record_of(run.policy).check_text(), *calibration_lines(run)]):
         shown.note(line)
     return run
 
@@ -91,11 +92,7 @@ def train_as_requested(request: Request, callbacks: Sequence[Callback], progress
         warn(f"{trainer.rows[-1]['eval/cut_short']:.0f} episodes of the last evaluation were cut short.")
     policies = {name: trainer.policy(name) for name in trainer.settings.learners}
     folder = trainer.folder.path if trainer.folder else None
-    return Run(
-        policies,
-        trainer.rows,
-        trainer.settings.flat(),
-        trainer.loop.steps,
-        folder,
-        trainer.why_it_ended(),
-    )
+    run = Run(policies, trainer.rows, trainer.settings.flat(), trainer.loop.steps, folder, trainer.why_it_ended())
+    kept = f"The nearest policy is kept in {folder}." if folder else "The nearest policy is this error's `policy`."
+    raise_unless_met(run.policy.limits, run.policy, kept, run)
+    return run

@@ -25,6 +25,7 @@ from fractile.training.evaluation.result import Evaluation
 from fractile.training.forecasts import fitted_forecasters, needs_forecaster
 from fractile.training.length.pacing import Pacing
 from fractile.training.length.periods import Period
+from fractile.training.limits.fresh_play import Interrupted
 from fractile.training.loops.loop import Loop
 from fractile.training.metrics import evaluation_metrics, probe_metrics
 from fractile.training.policies import RunPolicies
@@ -57,6 +58,7 @@ class Trainer:
         self.stopped = ""  # Why the run ended before its last step.
         self._saved = self._status.step, self._status.logged_step
         self._episodes: Snapshot | None = None  # Kept here once the loop is closed.
+        self._is_closed = False
         self.rows: list[Row] = []
         if folder:
             with folder.writing():
@@ -106,7 +108,9 @@ class Trainer:
         """Saves the training. Then it chooses the run's policy, fits the forecasters that are due, and saves again."""
         self.save()
         step, deadline = self.loop.steps, self.pacing.budget.deadline
-        if self.settings.run.keep_best and self._status.compared_step != step == self._evaluated_step():
+        if self.settings.run.limits:
+            self._check_limits(interrupted, progress)
+        elif self.settings.run.keep_best and self._status.compared_step != step == self._evaluated_step():
             verdict = self._policies.shortfall(self._evaluator, lambda: interrupted() or deadline.left() <= 0)
             if not interrupted():
                 self._status.compared_step, self._status.outdone_step = step, step if verdict else -1
@@ -117,11 +121,11 @@ class Trainer:
         due = [own for own in policies if needs_forecaster(self.settings, step, forecaster_arrays(own.forecaster))]
         if interrupted() or not due:
             return
-        self._episodes = self.loop.snapshot() if self.folder else {}
-        self.loop.close()  # A simulator may allow only so many copies at once.
+        self._close_loop()
         source, state = self._forecast_source, self.loop.state
         fitted = fitted_forecasters(due, source, self.rows, state, deadline, interrupted, progress)
-        self._policies.forecasters |= {(own.learner, own.step): fitted[own.learner] for own in due if fitted}
+        for own in due if fitted else ():
+            self._policies.keep_forecaster(own, fitted[own.learner])
         self.save(again=bool(fitted))
 
     def next_pause(self) -> int:
@@ -165,11 +169,29 @@ class Trainer:
             with self._explaining_divergence():
                 raise fault_error("diverged", self.loop.steps)
         status.best = {name: best.to_json() for name, best in self._policies.best.items()}
+        status.best_check = self._policies.best_check
         status.step, status.elapsed_seconds = self.loop.steps, self.pacing.budget.deadline.elapsed()
         with self.folder.writing(status.step):
             status.log_bytes = self._logs.synced_lengths()
             write_checkpoint(self.folder, status, self._files())
         self._saved = status.step, status.logged_step
+
+    def _check_limits(self, interrupted: Callable[[], bool], progress: Progress) -> None:
+        self._status.step = self.loop.steps
+        if interrupted() or not self._status.awaits_check(self.settings.run):
+            return
+        progress.note("Checking the limits on fresh episodes.")
+        self._close_loop()
+        with contextlib.suppress(Interrupted):
+            self._policies.check_limits(self._evaluator.source, self.pacing.budget.for_the_check(), interrupted)
+            self._status.outdone_step = self.loop.steps
+            self.save(again=True)
+
+    def _close_loop(self) -> None:
+        """A simulator may allow only so many copies at once."""
+        if not self._is_closed:
+            self._episodes, self._is_closed = self.loop.snapshot() if self.folder else {}, True
+            self.loop.close()
 
     def _evaluations(self, length: float, interrupted: Callable[[], bool]) -> dict[str, tuple[Evaluation, Best]]:
         """`length` is that of the recent training episodes."""
@@ -225,7 +247,8 @@ class Trainer:
         self._status.logged_play = under_way
         row |= {f"train/{key}": mean for key, mean in self.loop.info_means().items()}
         for name, result in results.items():
-            row |= {metric_prefix(name) + metric: value for metric, value in evaluation_metrics(result).items()}
+            figures = evaluation_metrics(result, self.settings.run.parsed_limits)
+            row |= {metric_prefix(name) + metric: value for metric, value in figures.items()}
         measured, histograms = probe_metrics(jax.device_get(self._probe(state)), step) if row["updates"] else ({}, {})
         row |= measured | {"elapsed_seconds": round(self.pacing.budget.deadline.elapsed(), 3)}
         if step > first:

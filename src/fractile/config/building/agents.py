@@ -36,7 +36,7 @@ def build_agent(
     live = live or settings.learners
     actors = {name: build_actor(settings, name, task, parts, live[name]) for name in settings.learners}
     learners = {
-        name: build_learner(name, live[name], own[name], schedule, data[name].repeats, actors)
+        name: build_learner(name, live[name], own[name], schedule, data[name].repeats, actors, run.parsed_limits)
         for name in settings.learners
     }
     if run.passive_own_share and len({getattr(actor.start(1).memory, "shape", ()) for actor in actors.values()}) > 1:
@@ -49,7 +49,9 @@ def build_agent(
         if readers := [
             learners[reader].reader for reader in data if any(s.replay == name for s in data[reader].shares)
         ]:
-            ring = Ring(task, actors[actor].stacking, run.envs, settings.learners[owner].replay_capacity)
+            ring = Ring(
+                task, actors[actor].stacking, run.envs, settings.learners[owner].replay_capacity, len(run.limits)
+            )
             _warn_if_too_short(ring, readers[0])
             replays[name] = Replay(ring, _sampler(live[owner], own[owner]), tuple(readers))
             feeds[name] = Feed(actor, run.fork_step if run.after_fork == "freeze_data" else None)

@@ -18,6 +18,7 @@ from fractile.config.building.own_parts import Parts
 from fractile.config.settings.learner import LearnerSettings
 from fractile.errors import FractileError
 from fractile.maths.utilities import Utility
+from fractile.networks.cost_head import CostHead
 from fractile.networks.critics import ActionAsInput, Critic, Member, OutputPerAction, Trunk, UserTrunk
 from fractile.networks.dense import Dense
 from fractile.networks.heads import Head
@@ -30,6 +31,7 @@ from fractile.spaces.factored_actions import FactoredActions
 class Heads(NamedTuple):
     head: Head
     utility: UtilityHead | None
+    costs: CostHead | None
 
 
 def build_critic(
@@ -38,6 +40,7 @@ def build_critic(
     features: int,
     actions: ActionSpace,
     utility: Utility | None,
+    limits: int,
     parts: Parts,
 ) -> tuple[Critic, Heads]:
     """Also gives the network's own heads. Where the critic's members have theirs, these have no arrays."""
@@ -48,15 +51,19 @@ def build_critic(
             raise FractileError(
                 "episode_risk needs a distribution, and the scalar head learns only the mean. Use qrdqn."
             )
+        dueling = partial(branch, settings, initializer, inputs, 1 + outputs)
         return Heads(
-            head, UtilityHead(branch(settings, initializer, inputs, 1 + outputs, 1), utility) if utility else None
+            head,
+            UtilityHead(dueling(1), utility) if utility else None,
+            CostHead(dueling(limits), limits) if limits else None,
         )
 
     if not takes_action_as_input(settings, parts):
         return OutputPerAction(), heads(features, actions.count)
     member = partial(_member, settings, initializer, features, actions.encoded_size, heads, parts)
     template, *members = (member() for _ in range(1 + max(settings.critics, 1)))
-    return ActionAsInput(tuple(members)), eqx.filter(Heads(template.head, template.utility), eqx.is_array, inverse=True)
+    empty = eqx.filter(Heads(template.head, template.utility, template.costs), eqx.is_array, inverse=True)
+    return ActionAsInput(tuple(members)), empty
 
 
 def build_selector(

@@ -1,6 +1,6 @@
 """From a learner's settings, and the user's parts, to a learner and its actor."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -9,8 +9,10 @@ import optax
 from fractile.agents.actor import Actor
 from fractile.agents.episode_risk import StockAugmentation
 from fractile.agents.exploration import ActorNoise, EpsilonGreedy, Exploration, InformationDirected
+from fractile.agents.hooks import Hook
 from fractile.agents.learned_actor import LearnedActor
 from fractile.agents.learner import Learner
+from fractile.agents.limits import MultiplierControl, WithGreedyQuarter
 from fractile.agents.optimizers import Optimizer
 from fractile.agents.own_parts import OwnExploration, OwnTarget, OwnTargetUpdate
 from fractile.agents.recurrence import Recurrence
@@ -23,6 +25,7 @@ from fractile.config.building.risks import build_risk
 from fractile.config.building.terms import build_terms
 from fractile.config.settings.flat import Settings, naming_the_passive_learner
 from fractile.config.settings.learner import LearnerSettings
+from fractile.config.settings.limits import Limit
 from fractile.kernels.adam import scale_by_adam
 from fractile.maths.schedules import Linear, UpdateSchedule, is_on
 from fractile.networks.architecture import Role
@@ -46,7 +49,7 @@ def build_actor(
 ) -> Actor:
     """A greedy actor, with no exploration."""
     own, run, parts = live or settings.learners[learner], settings.run, parts_of(learner, settings, parts)
-    architecture = build_architecture(own, task, run.frame_stack, run.channels, parts)
+    architecture = build_architecture(own, task, run.frame_stack, run.channels, parts, len(run.limits))
     network = architecture.skeleton
     with nullcontext() if learner == "active" else naming_the_passive_learner():
         risk = build_risk(own.risk if parts.get("risk") is None else parts["risk"], network)
@@ -65,6 +68,8 @@ def exploring(actor: Actor, settings: LearnerSettings, parts: Parts) -> Actor:
     else:
         epsilon = Linear(settings.epsilon_start, settings.epsilon_end, settings.epsilon_decay_steps)
         exploration = EpsilonGreedy(epsilon, settings.epsilon_repeats)
+    if actor.architecture.skeleton.multipliers is not None:
+        exploration = WithGreedyQuarter(exploration)
     return replace(actor, exploration=exploration, risk_ramp_steps=settings.risk_ramp_steps)
 
 
@@ -75,6 +80,7 @@ def build_learner(
     schedule: UpdateSchedule,
     repeats: int,
     actors: Mapping[str, Actor],
+    limits: Sequence[Limit],
 ) -> Learner:
     """`actors` has every learner's, since each may read another's batches."""
     actor = actors[name]
@@ -100,9 +106,17 @@ def build_learner(
         _target_update(settings, parts, schedule, repeats),
         td_weight=1 if settings.representation == "none" else 1 - settings.representation_weight,
         proposers=_PROPOSERS[settings.fraction_proposal if isinstance(network.head, ProposedHead) else "target"],
-        hooks=(*[StockAugmentation()] * bool(network.stock), *[Recurrence(f"memory.{name}")] * bool(network.memory)),
+        hooks=_hooks(name, network, limits, schedule),
         risk_ramp_steps=settings.risk_ramp_steps,
     )
+
+
+def _hooks(name: str, network: Network, limits: Sequence[Limit], schedule: UpdateSchedule) -> tuple[Hook, ...]:
+    hooks: list[Hook] = [StockAugmentation()] if network.stock else []
+    if limits:
+        keys, bounds, signs = zip(*limits)
+        hooks.append(MultiplierControl(keys, bounds, signs, schedule.warmup_steps))
+    return (*hooks, *[Recurrence(f"memory.{name}")] * bool(network.memory))
 
 
 def _reader(name: str, settings: LearnerSettings, actors: Mapping[str, Actor]) -> NStepReader:

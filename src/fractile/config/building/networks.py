@@ -28,6 +28,7 @@ from fractile.networks.encoder import VECTOR, Encoder
 from fractile.networks.heads import QuantileHead, ScalarHead
 from fractile.networks.initializers import Initializer
 from fractile.networks.memory import Memory
+from fractile.networks.multipliers import Multipliers
 from fractile.networks.network import Network
 from fractile.networks.prior import Prior
 from fractile.networks.readout import Branch
@@ -49,16 +50,16 @@ _FILTERS = {"minatar": (16,), "nature": (32, 64, 64), "impala": (32, 64, 64)}
 
 
 def build_architecture(
-    settings: LearnerSettings, task: Task, frames: int, channels: str, parts: Parts
+    settings: LearnerSettings, task: Task, frames: int, channels: str, parts: Parts, limits: int = 0
 ) -> Architecture[Network]:
     for role, call in _FACTORIES.items():
         if isinstance(parts.get(role), eqx.Module):
             raise FractileError(f"{role} must be a class or a function, called as {role}({call}), not a module.")
     encoder = Encoder(task.observations, frames, CHANNELS_FIRST[channels])
-    return Architecture(partial(_network, settings, encoder, task, parts))
+    return Architecture(partial(_network, settings, encoder, task, parts, limits))
 
 
-def _network(settings: LearnerSettings, encoder: Encoder, task: Task, parts: Parts, seed: int) -> Network:
+def _network(settings: LearnerSettings, encoder: Encoder, task: Task, parts: Parts, limits: int, seed: int) -> Network:
     """The order of these steps is that of the random draws, so it is part of what a seed means."""
     initializer, shapes = initializer_for(settings.initializer, np.random.default_rng(seed)), encoder.shapes
     initializer.advice, actions = encoder.spec.advice_if_large(), task.actions
@@ -68,8 +69,10 @@ def _network(settings: LearnerSettings, encoder: Encoder, task: Task, parts: Par
         mask = jax.ShapeDtypeStruct((actions.mask_size,), bool) if task.masked else None
         stock = Stock.empty(stacks, mask, settings.gamma, utility.exact_share)
     remembers = "core" in parts or settings.memory != "none"
-    if stock and not remembers:
-        shapes[VECTOR] = (sum(shapes.get(VECTOR, ())) + stock.input_count,)
+    multipliers = Multipliers.empty(limits) if limits else None
+    conditions = sum(own.input_count for own in (stock, multipliers) if own)
+    if conditions and not remembers:
+        shapes[VECTOR] = (sum(shapes.get(VECTOR, ())) + conditions,)
     torso = (
         UserTorso(parts["torso"], shapes, initializer.key())
         if "torso" in parts
@@ -77,8 +80,8 @@ def _network(settings: LearnerSettings, encoder: Encoder, task: Task, parts: Par
     )
     features, memory = feature_count(torso, shapes), None
     if remembers:
-        memory, features = _memory(settings, initializer, features, actions, stock, parts)
-    critic, heads = build_critic(settings, initializer, features, actions, utility, parts)
+        memory, features = _memory(settings, initializer, features, actions, conditions, parts)
+    critic, heads = build_critic(settings, initializer, features, actions, utility, limits, parts)
     selector = build_selector(settings, initializer, features, actions, parts)
     ensemble = prior = None
     if settings.exploration == "information":
@@ -86,7 +89,7 @@ def _network(settings: LearnerSettings, encoder: Encoder, task: Task, parts: Par
         members = [ScalarHead(readout(1), squared=settings.loss == "mc_return") for _ in range(settings.ensemble)]
         ensemble = jax.tree.map(lambda *arrays: np.stack(arrays), *members)
         if settings.ensemble_prior:
-            prior = Prior(shapes, settings.ensemble, actions.count, settings.ensemble_prior, initializer)
+            prior = Prior(encoder.shapes, settings.ensemble, actions.count, settings.ensemble_prior, initializer)
     network = Network(
         encoder=encoder,
         actions=actions,
@@ -96,6 +99,7 @@ def _network(settings: LearnerSettings, encoder: Encoder, task: Task, parts: Par
         head=heads.head,
         ensemble=ensemble,
         utility=heads.utility,
+        costs=heads.costs,
         critic=critic,
         selector=selector,
         behaviour=_behaviour(settings, initializer, features, actions, encoder),
@@ -103,8 +107,9 @@ def _network(settings: LearnerSettings, encoder: Encoder, task: Task, parts: Par
         prior=prior,
         scales=_scales(settings, encoder, isinstance(heads.head, QuantileHead) and ensemble is None),
         stock=stock,
+        multipliers=multipliers,
     )
-    if not encoder.is_one_hot or not isinstance(torso, Torso) or stock:
+    if not encoder.is_one_hot or not isinstance(torso, Torso) or conditions:
         return network
     if torso.dense:
         return eqx.tree_at(lambda own: own.torso.dense[0], network, replace_fn=Dense.for_one_hot)
@@ -161,7 +166,7 @@ def _memory(
     initializer: Initializer,
     seen: int,
     actions: ActionSpace,
-    stock: Stock | None,
+    conditions: int,
     parts: Parts,
 ) -> tuple[Memory, int]:
     """Also gives the number of features that the head reads."""
@@ -180,11 +185,9 @@ def _memory(
     ):
         raise FractileError(f"A core must return two vectors: its new state, of size {core.size}, and its features.")
     features = seen + len(answer[1])
-    if stock is None:
+    if not conditions:
         return Memory(core, None, actions), features
-    blend = Dense(
-        features + stock.input_count, features, initializer, settings.precision, layer_norm=settings.layer_norm
-    )
+    blend = Dense(features + conditions, features, initializer, settings.precision, layer_norm=settings.layer_norm)
     return Memory(core, blend, actions), features
 
 

@@ -12,6 +12,7 @@ import jax
 from fractile.agents.actor import Actor
 from fractile.agents.episode_risk import UtilityDifference
 from fractile.agents.learned_actor import ActorObjective, LearnedActor
+from fractile.agents.limits import CostDifference
 from fractile.agents.targets import Bootstrap, Target
 from fractile.agents.terms import (
     Conservative,
@@ -52,6 +53,8 @@ def build_terms(
         terms["selector"] = selector_losses
     if network.utility is not None:
         terms["worth"] = UtilityDifference(settings.double)
+    if network.costs is not None:
+        terms["cost"] = CostDifference(isinstance(target, Bootstrap) and target.double)
     if metric := build_metric(settings):
         discount, terminals = settings.gamma**settings.n_step, settings.representation_terminals
         terms["metric"] = Representation(metric, settings.representation_weight, discount, terminals)

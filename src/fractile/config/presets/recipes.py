@@ -43,6 +43,7 @@ def recipe_layers(recipe: str, kind: str, chosen: Mapping[str, Any]) -> Layers:
         facts = _DEFAULTS | found.values | dict(chosen)
         facts |= {"kind": kind, "risk": facts["risk"] != "mean", "dataset": bool(facts["dataset"])}
         facts |= {"episode_risk": facts["episode_risk"] != "none", "critics": bool(facts["critics"])}
+        facts |= {"limits": bool(facts["limits"])}
         conditions = rule.get("when", {})
         if all(facts[name] in (own if isinstance(own, list) else [own]) for name, own in conditions.items()):
             where = " and ".join(f"{name} = {json.dumps(facts[name])}" for name in conditions)

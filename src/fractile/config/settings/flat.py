@@ -7,6 +7,7 @@ from typing import Any
 
 from fractile.config.settings.fields import checked
 from fractile.config.settings.learner import LEARNER_GROUPS, LOSSES_OF_TWO_LEARNERS, LearnerSettings
+from fractile.config.settings.limits import parse_limits
 from fractile.config.settings.risk import parse_episode_risk, parse_risk
 from fractile.config.settings.run import MIN_FORECAST_STEPS, PERIODS, RUN_GROUPS, RunSettings, most_steps
 from fractile.errors import FractileError, suggestion
@@ -37,6 +38,8 @@ def cleaned(given: Mapping[str, Any]) -> dict[str, Any]:
             values[name] = str(parse_risk(value))
         if name.removeprefix(PASSIVE) == "episode_risk":
             values[name] = str(parse_episode_risk(value))
+        if name == "limits":
+            values[name] = tuple(map(str, parse_limits(values[name])))
         if name in ("agent", "passive_agent") and ":" not in values[name]:
             values[name] = values[name].strip().lower().replace("_", "-")
     return values
@@ -106,3 +109,19 @@ class Settings:
             raise FractileError("Nothing acts in a run on a dataset, so passive_own_share must be 0.")
         if run.steps > most_steps(run.steps_per_update, run.passive_updates):
             raise FractileError("This run would make more than 2e9 updates. Lower steps or raise steps_per_update.")
+        if run.limits:
+            self._check_suits_limits()
+        if run.check_episodes == 1:
+            raise FractileError("check_episodes must be 2 or more, since one episode bounds nothing.")
+
+    def _check_suits_limits(self) -> None:
+        run, active = self.run, self.learners["active"]
+        against = {
+            "a dataset, since a limit is steered and checked by play": run.dataset,
+            "episode_risk, since the search for a limit's multiplier weighs mean returns": active.episode_risk
+            != "none",
+            "passive_agent, since a passive learner has no play to steer its own multipliers by": run.passive_agent,
+            "life_loss_terminal, since a limit is on a whole episode's cost": run.life_loss_terminal,
+        }
+        if reasons := [reason for reason, holds in against.items() if holds]:
+            raise FractileError(f"limits cannot go with {reasons[0]}. Drop one of them.")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fractile.config.settings.fields import MAX_STEPS, setting
+from fractile.config.settings.limits import Limit, parse_limits
 
 MAX_SEED = 2**32 - 1
 MIN_FORECAST_STEPS, MOST_FORECAST_STEPS = 100, 200_000
@@ -34,6 +35,9 @@ class TrainingSettings:
     seed: int = setting(0, "Seed of every random choice.", 0, MAX_SEED)
     steps_per_update: float = setting(4.0, "Environment steps for each update. It may be below 1.", 1 / 256, 10_000)
     warmup_steps: int = setting(1_000, "Steps of random play before the first update.", 0, MAX_STEPS)
+    limits: tuple[str, ...] = setting(
+        (), "Bounds on the mean of an episode's sum of a number in info, such as 'outage<=0.05'.", texts=True
+    )
     init_from: str = setting("", "A run folder whose weights to start from.")
     dataset: str = setting("", "A local Minari dataset to learn from, in place of acting.")
     held_out: float = setting(0.0, "Share of the dataset's episodes that only judge the learning.", 0, 0.9)
@@ -124,6 +128,13 @@ class RecordSettings:
     keep_best: bool = setting(
         False, "The run's policy is its best evaluated one, if that clearly beats the latest.", affects_learning=False
     )
+    check_episodes: int = setting(
+        0,
+        "Fresh episodes on which the policy must meet its limits. 0: as many as suit the run's length.",
+        0,
+        100_000_000,
+        affects_learning=False,
+    )
     forecast_steps: int = setting(
         0,
         "Steps played after training, with the policy frozen, to fit and check its forecasts. 0: none.",
@@ -171,6 +182,14 @@ class RunSettings(RecordSettings, TandemSettings, GameSettings, EnvironmentSetti
     def sizes_itself(self) -> bool:
         """Whether the clock or the scores may end it before `steps`."""
         return bool(self.minutes or self.plateau_steps)
+
+    @property
+    def parsed_limits(self) -> tuple[Limit, ...]:
+        return parse_limits(self.limits)
+
+    @property
+    def cost_keys(self) -> tuple[str, ...]:
+        return tuple(limit.key for limit in self.parsed_limits)
 
 
 def most_steps(steps_per_update: float, passive_updates: int = 1) -> int:

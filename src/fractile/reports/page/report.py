@@ -11,6 +11,7 @@ from fractile.envs.sources import open_source, stored_env, stored_wrappers
 from fractile.errors import FractileError, Location, import_extra, printable, warn
 from fractile.reports.page.comparison import MAX_CHARTED_ENVIRONMENTS, Comparison, comparison
 from fractile.reports.page.details import Play, details
+from fractile.reports.page.limits import limits_of
 from fractile.reports.page.logs import from_logs
 from fractile.reports.page.trade import trade
 from fractile.reports.plots.style import COLOURS, counted, number_text
@@ -68,6 +69,7 @@ def write_report(
         comparisons=comparisons,
         detailed=detailed,
         trades=trades,
+        limits=[shown for record, own in plays.items() if (shown := limits_of(record, own))],
         logs=logs,
         anchors={run.record: f"run-{number}" for number, run in enumerate(detailed, 1)},
         notes=notes,

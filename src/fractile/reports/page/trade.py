@@ -1,7 +1,7 @@
 """The page's account of what a risk measure bought, from episodes that each run's policy plays anew."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from fractile.reports.plots.trade import bin_edges, draw_frontier, draw_returns,
 from fractile.reports.reading.records import Record
 from fractile.training.evaluation.evaluate import protocol_for, source_for
 from fractile.training.evaluation.objective import Estimate, Returns, mean_of, objective_of
-from fractile.training.evaluation.result import scored
+from fractile.training.evaluation.result import Evaluation, scored
 from fractile.training.evaluation.rollouts import moves
 
 _LEVELS = (0.05, 0.1, 0.25, 0.5, 1.0)
@@ -66,21 +66,25 @@ def _measure(records: Sequence[Record]) -> EpisodeRisk | None:
     return parse_episode_risk(specs[0]) if specs else None
 
 
-def _played(label: str, policy: PolicyRecord, play: Play) -> Action:
+@contextlib.contextmanager
+def player(policy: PolicyRecord, play: Play) -> Iterator[Callable[[PolicyRecord], Evaluation]]:
+    """Plays forms of one policy, each on the same seeds and for as many episodes as a page can wait for."""
     protocol, run = protocol_for(policy, seed=0), replace(policy.run, workers=0)
     with source_for(policy, play.where) as source, contextlib.closing(source.evaluation_env(_MOST, run)) as vector_env:
         lengths = scored(policy, moves(policy, vector_env, protocol, _FEWEST), _FEWEST).lengths
         episodes = int(np.clip(round(_STEPS / lengths.mean(), -1), _FEWEST, _MOST))
+        yield lambda aimed: scored(aimed, moves(aimed, vector_env, protocol, episodes), episodes)
 
-        def returns(aimed: PolicyRecord) -> Returns:
-            return scored(aimed, moves(aimed, vector_env, protocol, episodes), episodes).returns
 
-        own = returns(policy)
+def _played(label: str, policy: PolicyRecord, play: Play) -> Action:
+    with player(policy, play) as played:
+        own = played(policy).returns
         if (trained := policy.episode_risk) is None:
             return Action(label, own, {})
         others = _LEVELS if trained.name == "cvar" else np.quantile(own, [0.05, 0.5, 0.95], method="lower").tolist()
         levels = sorted({trained, *(trained._replace(level=float(f"{level:.4g}")) for level in others)})
-        return Action(label, own, {at: own if at == trained else returns(policy.aimed(str(at))) for at in levels})
+        by_level = {at: own if at == trained else played(policy.aimed(str(at))).returns for at in levels}
+        return Action(label, own, by_level)
 
 
 def _text(estimate: Estimate) -> tuple[str, str]:

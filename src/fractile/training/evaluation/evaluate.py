@@ -11,7 +11,7 @@ from fractile.envs.no_env import NOTHING_TO_PLAY
 from fractile.envs.reading import warn_of_absent_keys
 from fractile.envs.source import Source
 from fractile.envs.sources import open_source, stored_env, stored_wrappers
-from fractile.errors import FractileError, warn
+from fractile.errors import FractileError, printable, suggestion, warn
 from fractile.policies.policy import GivenRisk, Policy, record_of
 from fractile.policies.record import PolicyRecord
 from fractile.training.evaluation.result import Evaluation, scored
@@ -31,11 +31,12 @@ def evaluate(
     env_kwargs: dict[str, Any] | None = None,
     wrappers: Sequence[str] | None = None,
     info_keys: Sequence[str] | None = None,
+    limits: Sequence[str] | None = None,
 ) -> Evaluation:
     """Plays whole episodes, each from a seed of its own.
 
-    The result has `returns`, `lengths`, `mean`, its `interval`, `quantiles(levels)`, `cvar(level)`, `objective` and
-    `infos`.
+    The result has `returns`, `lengths`, `mean`, its `interval`, `quantiles(levels)`, `cvar(level)`, `objective`,
+    `infos`, `costs` and `limits`.
 
     Args:
         policy: From `fractile.train` or `fractile.load`.
@@ -49,15 +50,23 @@ def evaluate(
         env_kwargs: For the environment's constructor. By default the run's own, if `env` is its id.
         wrappers: To put round an id, each as module:name. A loaded policy whose run had any needs them again.
         info_keys: Numbers to take from `info` as each episode ends. By default, the run's own.
+        limits: The costs to measure, such as ["outage<=0.05"], for any policy. By default, the run's own. They do not
+            change the policy, as `fractile.meet_limits` does.
     """
     record = record_of(policy).aimed(episode_risk)
     episodes = checked_number("episodes", episodes, int, Rule("", 1, 10_000_000))
     protocol = protocol_for(record, seed, risk, epsilon, max_steps)
-    run = record.run if info_keys is None else replace(record.run, **cleaned({"info_keys": info_keys}))
+    given = {name: value for name, value in (("info_keys", info_keys), ("limits", limits)) if value is not None}
+    run = replace(record.run, **cleaned(given))
     with source_for(record, EnvChoice(env, env_kwargs or {}, wrappers), copies=episodes > 1) as source:
         vector_env = source.evaluation_env(episodes, run)
         with contextlib.closing(vector_env):
-            result = scored(record, moves(record, vector_env, protocol, episodes), episodes, run.info_keys)
+            played = moves(record, vector_env, protocol, episodes)
+            result = scored(record, played, episodes, run.info_keys, run.parsed_limits)
+            given_keys = vector_env.given_keys()
+    for key in set(run.cost_keys) - given_keys:
+        advice = suggestion(key, sorted(given_keys))
+        warn(f"limits has {printable(key)}, and no step gave that in its info, so it counts as 0. {advice}".strip())
     warn_of_absent_keys(run.info_keys, result.info_means())
     if result.cut_short:
         warn(f"{result.cut_short} of {episodes} episodes were cut short at max_steps = {protocol.max_steps:,}.")

@@ -16,6 +16,7 @@ from fractile.training.storage.logs import Row
 _SHORTEST_STRETCH = 50
 _MAKING_SHARE = 0.01  # Of a run's minutes, for making environments.
 _CHOOSING_SHARE = 0.015  # Of them, for one policy's episodes in a contest for the best.
+_STEPS_FOR_COSTS, _MOST_FOR_COSTS = 20_000, 2_000
 
 
 class Evaluator:
@@ -49,6 +50,12 @@ class Evaluator:
             _SHORTEST_STRETCH, int(min(run.eval_share * period, affordable_steps) / (2 * run.eval_episodes))
         )
         return min(affordable, run.eval_max_steps) if is_endless else run.eval_max_steps
+
+    def logged_episodes(self, length: float) -> int:
+        """A few episodes say nothing of a rare cost, so with limits it plays more where they are short."""
+        run = self._settings
+        steps = min(_STEPS_FOR_COSTS, (run.eval_period_steps or run.steps) / 4) * bool(run.limits)
+        return int(max(run.eval_episodes, min(steps / length, _MOST_FOR_COSTS)))
 
     def affordable_episodes(self, wanted: float) -> int:
         """As many as the clock allows, by the last ones played, and at least `eval_episodes`."""

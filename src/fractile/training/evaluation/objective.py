@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import ndtri, stdtrit
+from scipy.special import betaincinv, ndtri, stdtrit
 
 from fractile.config.settings.fields import Rule, checked_number
 from fractile.config.settings.risk import EpisodeRisk
@@ -25,6 +25,26 @@ def mean_of(values: Returns) -> Estimate:
     mean, count = float(np.mean(values)), len(values)
     margin = float(stdtrit(count - 1, 0.975) * np.std(values, ddof=1)) / math.sqrt(count) if count > 1 else math.inf
     return Estimate(mean, mean - margin, mean + margin)
+
+
+def cost_of(values: Returns, unseen: float) -> Estimate:
+    """The mean of a cost that may be rare, where Student's t is far too narrow.
+
+    Each end is Gaffke's (2005) bound, with the sample's extreme as the limit of the support, and a beta distribution in
+    place of its Dirichlet mean. For a flag that is Clopper and Pearson's exact interval. Where all values are alike,
+    one that differs by `unseen` is held possible.
+    """
+    mean, lowest, highest, count = float(np.mean(values)), float(values.min()), float(values.max()), len(values)
+    if lowest == highest:
+        low, high = sorted((lowest, lowest + unseen * (1 - 0.025 ** (1 / count))))
+        return Estimate(lowest, low, high)
+    ends = []
+    for extreme, level in ((0, 0.025), (1, 0.975)):
+        shares = np.append((values - lowest) / (highest - lowest), extreme)
+        middle = shares.mean()
+        size = middle * (1 - middle) * (count + 2) / shares.var() - 1
+        ends.append(lowest + (highest - lowest) * float(betaincinv(middle * size, (1 - middle) * size, level)))
+    return Estimate(mean, *ends)
 
 
 def cvar_of(returns: Returns, level: float) -> Estimate:

@@ -7,11 +7,13 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
+from fractile.config.settings.limits import Limit
 from fractile.envs.reading import logged_keys
 from fractile.policies.inputs import checked_levels
+from fractile.policies.limit_check import Interval, LimitCheck
 from fractile.policies.record import PolicyRecord
 from fractile.timestep import Inputs
-from fractile.training.evaluation.objective import Estimate, checked_cvar, mean_of, objective_of
+from fractile.training.evaluation.objective import Estimate, checked_cvar, cost_of, mean_of, objective_of
 from fractile.training.evaluation.rollouts import Move
 
 
@@ -21,6 +23,7 @@ class Evaluation:
 
     `infos` has each of `info_keys`, and `is_success`, as each episode ended, with NaN where it did not give one.
     `objective` is the measure of a policy for the episode's risk, as (value, low, high), and else None.
+    `costs` has each episode's sum for each key of `limits`, and `limits` their mean, as (mean, low, high).
     """
 
     returns: Float[np.ndarray, " episode"]
@@ -29,6 +32,8 @@ class Evaluation:
     _first: Inputs = field(repr=False)  # What the policy saw first, as a batch of one.
     infos: dict[str, Float[np.ndarray, " episode"]] = field(default_factory=dict)
     objective: Estimate | None = None
+    costs: dict[str, Float[np.ndarray, " episode"]] = field(default_factory=dict)
+    limits: dict[str, Interval] = field(default_factory=dict)
 
     @property
     def mean(self) -> float:
@@ -61,7 +66,21 @@ def judged(result: Evaluation) -> Estimate:
     return result.objective or mean_of(result.returns)
 
 
-def scored(policy: PolicyRecord, played: Iterator[Move], episodes: int, info_keys: Sequence[str] = ()) -> Evaluation:
+def limit_check(policy: PolicyRecord, result: Evaluation, is_final: bool = False) -> LimitCheck:
+    counts = len(result.returns), result.cut_short
+    return LimitCheck(policy.run.limits, result.limits, result.mean, *counts, is_final, policy.run.check_episodes)
+
+
+def scored(
+    policy: PolicyRecord,
+    played: Iterator[Move],
+    episodes: int,
+    info_keys: Sequence[str] = (),
+    limits: Sequence[Limit] | None = None,
+) -> Evaluation:
+    """`limits` are those that the environments were opened with, by default the policy's own."""
+    limits = policy.limits if limits is None else limits
+    sums = np.zeros((episodes, len(limits)))
     returns, lengths, cut_short, keys = np.zeros(episodes), np.zeros(episodes, int), 0, logged_keys(info_keys)
     first = Inputs(())
     discounted, gamma, risk = np.zeros(episodes), policy.learner_settings.gamma, policy.episode_risk
@@ -72,9 +91,15 @@ def scored(policy: PolicyRecord, played: Iterator[Move], episodes: int, info_key
         live = move.episode[move.live]
         returns[live] += move.vector_step.reward[move.live]
         discounted[live] += move.vector_step.reward[move.live] * gamma ** lengths[live]
+        if limits:
+            sums[live] += move.vector_step.costs[move.live]
         lengths[live] += move.vector_step.stepped[move.live]
         cut_short += int(np.count_nonzero(move.last & ~move.vector_step.ended))
         if move.vector_step.infos is not None:
             figures[move.episode[move.last]] = move.vector_step.infos[move.last]
     infos = {key: own for key, own in zip(keys, figures.T) if key in info_keys or not np.isnan(own).all()}
-    return Evaluation(returns, lengths, cut_short, first, infos, objective_of(discounted, risk) if risk else None)
+    objective, costs = objective_of(discounted, risk) if risk else None, dict(zip((own.key for own in limits), sums.T))
+    multipliers = policy.network.multipliers if limits else None
+    sizes = dict(zip(policy.run.cost_keys, multipliers.usual_sizes().tolist())) if multipliers else {}
+    means = {key: cost_of(costs[key], sign * sizes.get(key, 1))[:] for key, _, sign in limits}
+    return Evaluation(returns, lengths, cut_short, first, infos, objective, costs, means)

@@ -7,6 +7,7 @@ from fractile.system.deadline import Deadline
 
 _MARGIN_SHARE, _MARGIN_SECONDS = 0.03, 4  # For Python's imports, the last checkpoint and the exit.
 _FORECAST_SHARE, _FORECAST_SECONDS = 0.06, 4
+_CHECK_SHARE = 0.12  # For the check of limits.
 _EVALUATION_SHARE = 0.05  # Of the time so far, for those that can be left out.
 _LARGEST_RESERVE = 0.25  # Of the budget, for the last evaluations, and again for the forecasts.
 
@@ -45,6 +46,16 @@ class Budget:
         """For an evaluation on a task with no known end."""
         return _EVALUATION_SHARE * self.deadline.seconds * self._rate if self._rate else math.inf
 
+    def for_the_check(self) -> Deadline:
+        """The time that the forecasts leave to the check of limits. It has half its share even if the run is late."""
+        if not self._run.minutes:
+            return Deadline()
+        return Deadline(max(self.deadline.left() - self._for_forecasts(), _CHECK_SHARE / 2 * self.deadline.seconds))
+
+    def _for_forecasts(self) -> float:
+        wanted = max(_FORECAST_SHARE * self.deadline.seconds, _FORECAST_SECONDS) if self._run.forecast_steps else 0
+        return min(wanted, _LARGEST_RESERVE * self.deadline.seconds)
+
     def _reserve(self, episode_length: float) -> float:
         run, seconds = self._run, self.deadline.seconds
         if self._last_evaluation:  # A better policy often has longer episodes.
@@ -53,6 +64,6 @@ class Budget:
         else:
             whole = logged = run.eval_episodes * episode_length / self._rate if self._rate else 0
         # The latest policy may challenge the best, and with keep_best both then play once more.
-        evaluation = logged + max(logged, whole) * (3 if run.keep_best else 1)
-        forecasts = max(_FORECAST_SHARE * seconds, _FORECAST_SECONDS) if run.forecast_steps else 0
-        return sum(min(own, _LARGEST_RESERVE * seconds) for own in (evaluation, forecasts))
+        evaluation = logged + max(logged, whole) * (3 if run.keep_best and not run.limits else 1)
+        check = _CHECK_SHARE * seconds * bool(run.limits)
+        return min(evaluation, _LARGEST_RESERVE * seconds) + check + self._for_forecasts()

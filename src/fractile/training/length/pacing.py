@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fractile.agents.agent import AgentState, PureAgent
-from fractile.agents.exploration import EpsilonGreedy
 from fractile.config.presets.short_runs import in_time
 from fractile.config.settings.flat import Settings
 from fractile.config.settings.learner import LearnerSettings
@@ -94,9 +93,8 @@ class Pacing:
         if step >= self.length.settles:
             return
         looks = [Look(*own) for own in self.status.looks]
-        by_epsilon = isinstance(agent.actors["active"].exploration, EpsilonGreedy)
-        exploring = self._settings.learners["active"].epsilon_decay_steps * by_epsilon
-        if survives(looks, agent.replays["active"].ring, state.replays["active"]):
+        exploring = exploration.decay_steps if (exploration := agent.actors["active"].exploration) else 0
+        if not run.limits and survives(looks, agent.replays["active"].ring, state.replays["active"]):
             reason = "every step earns the same, and no episode terminated any more"
         elif step < self.length.began + exploring + run.plateau_steps or not (
             since := flat_since(looks, run.plateau_steps)

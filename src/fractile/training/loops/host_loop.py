@@ -35,20 +35,22 @@ class PendingSteps(NamedTuple):
     actions: Any
     obs: Leaves
     mask: Any
+    costs: Any
 
     @classmethod
     def of(cls, steps: Sequence[VectorStep], actions: Sequence[tuple[Actions, Actions]]) -> "PendingSteps":
         numbers = [(step.reward, step.stepped, step.terminal, step.ended, step.restarted) for step in steps]
         obs = tuple([np.array(pairs) for pairs in zip(*[zip(step.next_obs, step.obs) for step in steps])])
         mask = None if steps[0].mask is None else np.array([(step.next_mask, step.mask) for step in steps])
-        return cls(np.array(numbers, np.float32), np.array(actions), obs, mask)
+        costs = None if steps[0].costs is None else np.array([step.costs for step in steps])
+        return cls(np.array(numbers, np.float32), np.array(actions), obs, mask, costs)
 
     def get(self, index: Array) -> tuple[VectorStep, Action, Action]:
-        (reward, *flags), (action, last_action), obs, mask = jax.tree.map(lambda array: array[index], tuple(self))
+        (reward, *flags), (action, last_action), obs, mask, costs = jax.tree.map(lambda own: own[index], tuple(self))
         stepped, terminal, ended, restarted = (flag != 0 for flag in flags)
         reached, current = (jax.tree.map(lambda pair: pair[side], (obs, mask)) for side in (0, 1))  # noqa: B023
         step = VectorStep(stepped, reward, terminal, ended, reached[0], reached[1], restarted, *current)
-        return step, action, last_action
+        return step._replace(costs=costs), action, last_action
 
 
 class HostLoop(Loop):

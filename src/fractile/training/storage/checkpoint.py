@@ -15,6 +15,7 @@ import safetensors.numpy
 from fractile.errors import FractileError
 from fractile.offline.datasets.fingerprints import Fingerprints
 from fractile.policies.forecaster import PREFIX
+from fractile.policies.limit_check import LimitCheck
 from fractile.policies.policy_file import Arrays
 from fractile.system.durable import sync_folder, write_durably
 from fractile.training.storage.folder import MANIFEST, RunFolder
@@ -28,6 +29,7 @@ class StoredPolicy(NamedTuple):
     step: int
     forecaster: Arrays  # Empty where it has none.
     fingerprints: Fingerprints | None = None  # `stored_policy` adds them.
+    check: LimitCheck | None = None
 
 
 class Checkpoint:
@@ -80,7 +82,8 @@ class Checkpoint:
         if like is not None:
             self.check(name, params, like)
         step = int(self.status.best[learner]["step"]) if best else self.status.step
-        return StoredPolicy(params, self.optional(f"wrappers-best-{learner}" if best else "wrappers"), step, forecaster)
+        statistics = self.optional(f"wrappers-best-{learner}" if best else "wrappers")
+        return StoredPolicy(params, statistics, step, forecaster, check=self.status.best_check if best else None)
 
     def check(self, name: str, arrays: Arrays, like: Mapping[str, Any]) -> None:
         if differing := first_difference(arrays, like):

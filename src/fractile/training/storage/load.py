@@ -45,19 +45,20 @@ def load(
     folder.check_parts(parts, [role for role in ROLES_IN_A_POLICY if reaches(role, learner, settings)])
     functions = PolicyFunctions(settings, learner, folder.task(), parts)
     shapes = functions.actor.architecture.shapes
-    params, statistics, step, arrays, fingerprints = stored_policy(folder, learner, best, shapes)
+    params, statistics, step, arrays, fingerprints, check = stored_policy(folder, learner, best, shapes)
     with folder.reading("checkpoints"):
         forecaster = forecaster_from(arrays, functions.actor.architecture.skeleton)
     record = PolicyRecord(functions, jax.device_put(params), settings, learner, step, folder.parts(), statistics, True)
-    return Policy(replace(record, forecaster=forecaster, fingerprints=fingerprints))
+    return Policy(replace(record, forecaster=forecaster, fingerprints=fingerprints, check=check))
 
 
 def _from_file(path: Path, parts: Parts) -> Policy:
-    settings, task, learner, step, described, params, arrays, statistics = read_policy(path)
+    settings, task, learner, step, described, params, arrays, statistics, check = read_policy(path)
     roles = [role for role in ROLES_IN_A_POLICY if reaches(role, learner, settings)]
     check_same_parts(str(path), {role: name_in(text) for role, text in described.items()}, described, parts, roles)
     functions = PolicyFunctions(settings, learner, task, parts)
     if difference := first_difference(params, functions.actor.architecture.shapes):
         raise FractileError(f"{path} does not fit the parts that you gave: {difference}. Give those that it had.")
     record = PolicyRecord(functions, jax.device_put(params), settings, learner, step, described, statistics, True)
-    return Policy(replace(record, forecaster=forecaster_from(arrays, functions.actor.architecture.skeleton)))
+    forecaster = forecaster_from(arrays, functions.actor.architecture.skeleton)
+    return Policy(replace(record, forecaster=forecaster, check=check))

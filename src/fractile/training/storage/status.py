@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from fractile.config.settings.run import RunSettings
+from fractile.policies.limit_check import LimitCheck
+
 
 @dataclass(frozen=True)
 class Length:
@@ -33,7 +36,8 @@ class RunStatus:
     ended: list[float] = field(default_factory=lambda: [0, 0])  # The logged episodes' total return, and their count.
     looks: list[list[float]] = field(default_factory=list)  # The totals by which a plateau is found.
     compared_step: int = -1  # Where the run last ended, and its latest policy met its best on fresh episodes.
-    outdone_step: int = -1  # That step, if the best one clearly won.
+    outdone_step: int = -1  # That step, if the best one clearly won, or was checked against limits.
+    best_check: LimitCheck | None = None  # The best policy's costs, in a run with limits.
 
     def __post_init__(self) -> None:
         self.step, self.logged_step = int(self.step), int(self.logged_step)
@@ -52,6 +56,13 @@ class RunStatus:
         self.lost_rows = [[int(first), int(last)] for first, last in self.lost_rows]
         self.length = Length(**self.length) if isinstance(self.length, dict) else self.length
         self.looks = [_numbers(look, 4) for look in self.looks]
+        if isinstance(self.best_check, dict):
+            self.best_check = LimitCheck.from_json(self.best_check)
+
+    def awaits_check(self, run: RunSettings) -> bool:
+        """Whether the run has limits, and no check of them at this step and with these settings."""
+        check = self.best_check if self.keeps_best else None
+        return bool(run.limits) and not (check and check.is_final and check.asked_episodes == run.check_episodes)
 
     @property
     def keeps_best(self) -> bool:
