@@ -10,9 +10,10 @@ import jax.numpy as jnp
 from jax.lax import stop_gradient
 
 from fractile.agents.context import Context
+from fractile.agents.forward import HeadPass
 from fractile.agents.hooks import Hook
 from fractile.maths.atoms import chosen
-from fractile.maths.choice import best_score
+from fractile.maths.choice import Scores, best_score
 from fractile.maths.loss import Loss
 from fractile.maths.randomness import KeySequence
 from fractile.networks.network import Network
@@ -57,10 +58,17 @@ class UtilityDifference:
         target, (critics, index) = jnp.where(batch.discount == 0, final, onward), context.online.critics(batch.action)
         total = jnp.zeros_like(target)
         for critic in critics:
-            expected, outputs = critic.expected_utility, chosen(critic.utility_outputs, index)
+            expected, outputs = critic.expected_utility, chosen(_logits(critic), index)
             error = stop_gradient(chosen(expected, index) - target)
             best = best_score(expected, network.actions.axis_mask(batch.mask))
             # Apply the error to the logits, as in logistic regression. Through the link its gradient would vanish.
             losses = error**2 / 2 + error * (outputs - stop_gradient(outputs))
             total += stop_gradient(utility.importance(best)) * losses
         return {"worth": Loss(total, self.weight, td=True)}
+
+
+def _logits(critic: HeadPass) -> Scores:
+    """A function of the head's outputs whose gradient is the expected utility's, over the link's slope."""
+    (location, scale), (surplus, sharpness) = critic.outlook, stop_gradient(critic.link_inputs)
+    assert critic.utility is not None
+    return location if scale is None else location + critic.utility.utility.worth_of_spread(surplus * sharpness) * scale

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.lax import stop_gradient
@@ -21,10 +22,11 @@ from fractile.networks.critics import Member
 from fractile.networks.heads import Head
 from fractile.networks.network import Network
 from fractile.networks.torsos import Features
-from fractile.networks.utility_head import UtilityHead
+from fractile.networks.utility_head import Outlook, UtilityHead
 from fractile.timestep import Action, Inputs, Leaves
 
 _TIE_BREAK = 1e-3  # Weight of the mean beside the expected utility. It decides where the utility is flat.
+_LEAST_SLOPE = 0.01
 
 Critics = tuple[list["HeadPass"], Int[Array, " batch"]]
 
@@ -252,16 +254,29 @@ class HeadPass:
         return forward.shifted(risk.score(Atoms(forward.in_rewards(values), probabilities)), -1) / unit
 
     @cached_property
-    def utility_outputs(self) -> Scores:
+    def outlook(self) -> Outlook:
         assert self.utility is not None
-        return self._by_action(self.utility.outputs(self.features))
+        return jax.tree.map(self._by_action, self.utility(self.features))
+
+    @cached_property
+    def link_inputs(self) -> tuple[Scores, Scores | float]:
+        stock, tracked, outlook = self.forward.network.stock, self.forward.inputs.stock, self.outlook
+        assert self.utility is not None and stock is not None and tracked is not None
+        return self.utility.link_inputs(outlook, tracked.surplus[: len(outlook.location)] / stock.unit())
 
     @cached_property
     def expected_utility(self) -> Scores:
         """Each action's expected utility of the whole episode's return, in the stock's unit."""
-        stock, tracked, outputs = self.forward.network.stock, self.forward.inputs.stock, self.utility_outputs
-        assert self.utility is not None and stock is not None and tracked is not None
-        return self.utility.expected(outputs, tracked.surplus[: len(outputs)] / stock.unit())
+        assert self.utility is not None
+        return self.utility.utility.expected(*self.link_inputs)
+
+    def score_sizes(self) -> Float[Array, " batch"] | float:
+        """How large differences in score are at each row, beside those of plain returns. It has no gradient."""
+        if self.utility is not None:
+            return _LEAST_SLOPE + self.utility.utility.slope(*stop_gradient(self.link_inputs)).mean(axis=1)
+        if self.costs is not None:
+            return jnp.sqrt(1 + jnp.sum(self.forward.multipliers[: len(self.expected_costs)] ** 2, axis=1))
+        return 1.0
 
     def _by_action(self, values: Array) -> Array:
         return values if self.rows is None else values.reshape(self.rows, -1, *values.shape[2:])

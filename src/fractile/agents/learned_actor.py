@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -14,7 +13,7 @@ from jax.lax import stop_gradient
 from jaxtyping import Float
 
 from fractile.agents.context import Context
-from fractile.agents.forward import Pass
+from fractile.agents.forward import HeadPass, Pass
 from fractile.agents.selectors import Selector
 from fractile.maths.action_distribution import ActionDistribution, Sample, SquashedNormal, Vectors, ordinal_logits
 from fractile.maths.loss import Loss
@@ -93,7 +92,9 @@ class ActorObjective:
         actor = online.network.selector
         assert isinstance(actor, LearnedActor)
         action, log_prob = actor.draw(distribution := actor.distribution(online, rows), online.key("action"), rows)
-        score = self._score(online, action)
+        critics = _frozen_critics(online, action)
+        sizes = sum(critic.score_sizes() for critic in critics) / len(critics)  # So that no rows drown the others.
+        score = self._score(critics, sizes)
         surplus = stop_gradient(-log_prob - self._target_entropy(distribution))
         log_temperature = actor.log_temperature
         losses = {
@@ -101,25 +102,26 @@ class ActorObjective:
             "entropy": Loss(surplus**2 / 2 + surplus * (log_temperature - stop_gradient(log_temperature))),
         }
         if distribution.logits is not None:
-            losses["choices"] = self._choice_loss(
-                online, distribution, *stop_gradient((action, score)), actor.temperature
-            )
+            sampled = stop_gradient((action, score))
+            losses["choices"] = self._choice_loss(online, distribution, *sampled, sizes, actor.temperature)
         if is_on(self.cloning):
             distance = _distance_from_logs(context, distribution, rows)
             losses["cloning"] = Loss(distance, self.cloning * stop_gradient(jnp.maximum(score.std(), 1)))
         return losses
 
-    def _score(self, online: Pass, action: Vectors) -> Float[Array, " batch"]:
-        critic = online.network.critic
-        assert isinstance(critic, ActionAsInput)
-        scores = jnp.concatenate([member.scores() for member in critic.frozen_at(online, action)], axis=1)
+    def _score(self, critics: list[HeadPass], sizes: Array | float) -> Float[Array, " batch"]:
+        scores = jnp.concatenate([critic.scores() for critic in critics], axis=1)
         score = scores.min(axis=1) if self.by_lowest else scores.mean(axis=1)
-        if online.network.multipliers is not None:  # Or the rows with the largest would drown the others.
-            score /= jnp.sqrt(1 + jnp.sum(online.multipliers[: len(score)] ** 2, axis=1))
-        return online.transform.compressed(score)
+        return critics[0].forward.transform.compressed(score / sizes)
 
     def _choice_loss(
-        self, online: Pass, distribution: ActionDistribution, action: Vectors, score: Array, temperature: Array
+        self,
+        online: Pass,
+        distribution: ActionDistribution,
+        action: Vectors,
+        score: Array,
+        sizes: Array | float,
+        temperature: Array,
     ) -> Loss:
         """Regresses the log-odds of two values of a component on the gap in their scores, over the temperature.
 
@@ -128,7 +130,7 @@ class ActorObjective:
         """
         count = min(len(distribution.actions.choices), _MOST_ALTERNATIVES)
         others = distribution.alternatives(action, online.key("alternatives"), count)
-        scores = jax.vmap(partial(self._score, online))(others.action)
+        scores = jax.vmap(lambda other: self._score(_frozen_critics(online, other), sizes))(others.action)
         log_odds = stop_gradient(others.log_odds)
         errors = temperature * log_odds - stop_gradient(scores - score[None])
         weights = others.exists / (1 + (log_odds / _DECIDED_LOG_ODDS) ** 2)
@@ -140,6 +142,11 @@ class ActorObjective:
         if distribution.logits is None:
             return target
         return target + _CHOICE_ENTROPY * jnp.log(jnp.sum(distribution.log_probs > -np.inf, axis=2)).sum(axis=1)
+
+
+def _frozen_critics(online: Pass, action: Vectors) -> list[HeadPass]:
+    assert isinstance(online.network.critic, ActionAsInput)
+    return online.network.critic.frozen_at(online, action)
 
 
 def _distance_from_logs(context: Context, distribution: ActionDistribution, rows: int) -> Array:

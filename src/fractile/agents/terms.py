@@ -77,7 +77,7 @@ class Conservative:
         online, batch = context.online, context.batch
         values = [
             online.transform.compressed(online.means()),
-            *(critic.utility_outputs for critic in online.listed if critic.utility),
+            *(critic.outlook.location for critic in online.listed if critic.utility),
         ]
         penalties = [soft_maximum(own, batch.mask) - chosen(own, batch.action) for own in values]
         return {"cql": Loss(functools.reduce(jnp.add, penalties), self.weight)}

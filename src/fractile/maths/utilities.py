@@ -13,10 +13,14 @@ from jax import Array
 from jaxtyping import Float
 
 Utilities = Float[Array, "*shape"]
+_FURTHEST = 4
 
 
 class Utility(abc.ABC):
+    """The link takes the final surplus as logistic, with a location and a `sharpness` of 1 over its scale."""
+
     exact_share: float  # The share of training thresholds that equal an observed return.
+    sharpness: float  # Where the network does not learn it.
 
     def importance(self, utility: Float[Array, " batch"]) -> Float[Array, " batch"]:
         """The loss weight of each state, from its best action's expected utility."""
@@ -26,8 +30,18 @@ class Utility(abc.ABC):
     def of(self, surplus: Utilities) -> Utilities: ...
 
     @abc.abstractmethod
-    def expected(self, outputs: Utilities, stock: Float[Array, "*#shape"]) -> Utilities:
-        """The link function: the expected utility, from a network's outputs and the surplus so far."""
+    def expected(self, location: Utilities, sharpness: Utilities | float) -> Utilities:
+        """The link function."""
+
+    def slope(self, location: Utilities, sharpness: Utilities | float) -> Utilities:
+        """What the expected utility gains from a unit of reward."""
+        return jax.grad(lambda location: self.expected(location, sharpness).sum())(location)
+
+    def worth_of_spread(self, standard_location: Utilities) -> Utilities:
+        """The reward that changes the expected utility as much as a unit of scale does, at `location * sharpness`."""
+        standard = jnp.clip(standard_location, -_FURTHEST, _FURTHEST)
+        by_scale = jax.grad(lambda scale: self.expected(standard, 1 / scale).sum())(jnp.ones_like(standard))
+        return by_scale / self.slope(standard, 1.0)
 
     @abc.abstractmethod
     def scaled(self, utility: Utilities, factor: Float[Array, "*#shape"]) -> Utilities:
@@ -52,8 +66,8 @@ class Shortfall(Utility):
     def of(self, surplus: Utilities) -> Utilities:
         return jnp.minimum(surplus, 0)
 
-    def expected(self, outputs: Utilities, stock: Float[Array, "*#shape"]) -> Utilities:
-        return -jax.nn.softplus(-self.sharpness * (stock + outputs)) / self.sharpness
+    def expected(self, location: Utilities, sharpness: Utilities | float) -> Utilities:
+        return -jax.nn.softplus(-sharpness * location) / sharpness
 
     def scaled(self, utility: Utilities, factor: Float[Array, "*#shape"]) -> Utilities:
         return utility * factor
@@ -69,8 +83,8 @@ class Reach(Utility):
     def of(self, surplus: Utilities) -> Utilities:
         return (surplus >= 0).astype(jnp.float32)
 
-    def expected(self, outputs: Utilities, stock: Float[Array, "*#shape"]) -> Utilities:
-        return jax.nn.sigmoid(self.sharpness * (stock + outputs))
+    def expected(self, location: Utilities, sharpness: Utilities | float) -> Utilities:
+        return jax.nn.sigmoid(sharpness * location)
 
     def scaled(self, utility: Utilities, factor: Float[Array, "*#shape"]) -> Utilities:
         return utility

@@ -20,6 +20,8 @@ MAX_UNITS = 2_048  # The stock is clipped to this many of its units.
 _STOCK_PERIODS = np.geomspace(0.5, 2 * MAX_UNITS, 18, dtype=np.float32)
 _TIME_PERIODS = 4 ** np.arange(1, 6.1, 0.625, dtype=np.float32)
 _STEEPNESS = np.array([[300, 10, 2]], np.float32)  # Slopes of sigmoids at a stock of 0, where the utility has its kink.
+_SMOOTH_STOCKS = np.array([[1, 3, 9, 27, 81, 243]], np.float32)  # In units: how far each sigmoid reaches.
+_SMOOTH_STEPS = np.array([[2, 8, 32, 128, 512, 2_048]], np.float32)
 _UNIT_BATCHES = 256  # The unit is frozen after so many batches, since any drift would shift the Fourier features.
 _RETURNS, _MOST_STARTS, _MOST_START_BYTES = 1_024, 512, 2_000_000
 
@@ -51,6 +53,7 @@ class Stock(eqx.Module):
     threshold: Any  # Used by the trained policy. In training each episode draws its own.
     gamma: float = eqx.field(static=True)
     exact_share: float = eqx.field(static=True)  # The share of training thresholds that equal an observed return.
+    is_smooth: bool = eqx.field(static=True, default=False)
 
     @classmethod
     def empty(
@@ -59,6 +62,7 @@ class Stock(eqx.Module):
         mask: jax.ShapeDtypeStruct | None,
         gamma: float,
         exact_share: float,
+        is_smooth: bool = False,
     ) -> "Stock":
         starts = np.clip(
             _MOST_START_BYTES // sum(stack.size * stack.dtype.itemsize for stack in stacks), 1, _MOST_STARTS
@@ -71,18 +75,28 @@ class Stock(eqx.Module):
             zero,
             gamma,
             exact_share,
+            is_smooth,
         )
 
     @property
     def input_count(self) -> int:
+        if self.is_smooth:
+            return _SMOOTH_STOCKS.size + _SMOOTH_STEPS.size * (self.gamma == 1)
         return 2 * (len(_STOCK_PERIODS) + len(_TIME_PERIODS) * (self.gamma == 1)) + _STEEPNESS.size
 
     def unit(self) -> Float[Array, ""]:
         return self.rewards.spread(1)[0]
 
     def inputs(self, tracked: StockInput) -> Float[Array, "env input"]:
-        """Fourier features of the stock, which fit a step as well as a slope. With gamma = 1, time is an input too."""
+        """Fourier features of the stock, which fit a step as well as a slope. With gamma = 1, time is an input too.
+
+        Over a long episode their ripples would add up, and mislead a choice that rests on the utility's curvature.
+        Smooth features are sigmoids of several widths.
+        """
         stock = jnp.clip(tracked.surplus[:, None] / self.unit(), -MAX_UNITS, MAX_UNITS)
+        if self.is_smooth:
+            time = [tracked.steps[:, None] / _SMOOTH_STEPS - 0.5] * (self.gamma == 1)
+            return 2 * jnp.tanh(jnp.concatenate([stock / _SMOOTH_STOCKS, *time], axis=1))
         turns = stock / _STOCK_PERIODS[None, :]
         if self.gamma == 1:
             turns = jnp.concatenate([turns, tracked.steps[:, None] / _TIME_PERIODS[None, :]], axis=1)

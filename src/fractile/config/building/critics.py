@@ -54,7 +54,7 @@ def build_critic(
         dueling = partial(branch, settings, initializer, inputs, 1 + outputs)
         return Heads(
             head,
-            UtilityHead(dueling(1), utility) if utility else None,
+            UtilityHead(dueling(1 + settings.smooth_stock), utility, settings.smooth_stock) if utility else None,
             CostHead(dueling(limits), limits) if limits else None,
         )
 

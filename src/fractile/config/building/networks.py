@@ -67,7 +67,7 @@ def _network(settings: LearnerSettings, encoder: Encoder, task: Task, parts: Par
     if utility := _UTILITIES.get(parse_episode_risk(settings.episode_risk).name):
         stacks = tuple(jax.ShapeDtypeStruct((encoder.frames, *leaf.shape), leaf.dtype) for leaf in encoder.spec.leaves)
         mask = jax.ShapeDtypeStruct((actions.mask_size,), bool) if task.masked else None
-        stock = Stock.empty(stacks, mask, settings.gamma, utility.exact_share)
+        stock = Stock.empty(stacks, mask, settings.gamma, utility.exact_share, settings.smooth_stock)
     remembers = "core" in parts or settings.memory != "none"
     multipliers = Multipliers.empty(limits) if limits else None
     conditions = sum(own.input_count for own in (stock, multipliers) if own)

@@ -105,6 +105,11 @@ class DistributionSettings:
         "What to maximise of the whole episode's return: cvar:0.25 is its worst quarter, and reach:10 the chance of "
         "10 or more.",
     )
+    smooth_stock: bool = setting(
+        False,
+        "For episode_risk, see the reward so far through smooth features, and learn the spread of what is to come. It "
+        "suits long episodes.",
+    )
 
 
 @dataclass(frozen=True)
