@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from fractile.config.settings.fields import Rule, checked_number
@@ -25,7 +26,7 @@ class Limit(NamedTuple):
 
 
 def parse_limits(texts: Sequence[str]) -> tuple[Limit, ...]:
-    for text, following in zip(texts, texts[1:]):
+    for text, following in pairwise(texts):
         if following[:1].isdigit() and not _FORM.fullmatch(following):
             raise FractileError(f"The limit {text},{following} has a comma. Write a decimal point, as in outage<=0.05.")
     limits = tuple(map(_parsed, texts))
