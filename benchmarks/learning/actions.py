@@ -1,6 +1,6 @@
-"""Large, mixed and remembered actions at the defaults, for docs/continuous.md. It skips what it has results for.
+"""Large, mixed and remembered actions in five minutes, for docs/continuous.md. It skips what it has results for.
 
-taskset -c CORE python -m benchmarks.learning.actions
+taskset -c CORE python -m benchmarks.learning.actions [SEEDS]
 """
 
 import itertools
@@ -16,7 +16,7 @@ from benchmarks.tasks.action_tasks import TASKS
 
 
 def trained(task, seed, folder):
-    fractile.train(TASKS[task].make, seed=int(seed), out=folder, progress=False, **TASKS[task].settings)
+    fractile.train(TASKS[task].make, seed=int(seed), out=folder, minutes=5, progress=False, **TASKS[task].settings)
 
 
 def measured(task, seed):
@@ -34,12 +34,11 @@ def row_of(name, task):
     return name, task.reference(), f"**{statistics.median(row['score'] for row in rows):g}** ({scores})", seconds
 
 
-if __name__ == "__main__" and sys.argv[1:]:
+if __name__ == "__main__" and sys.argv[2:]:
     trained(*sys.argv[1:])
 elif __name__ == "__main__":
-    measure_missing(
-        "actions", ("seed", "task"), itertools.product(range(3), TASKS), lambda seed, task: measured(task, seed)
-    )
+    cells = itertools.product(range(int(sys.argv[1]) if sys.argv[1:] else 3), TASKS)
+    measure_missing("actions", ("seed", "task"), cells, lambda seed, task: measured(task, seed))
     write_table(
         "continuous.md", "actions", ("Task", "Reference", "Score", "Seconds"), itertools.starmap(row_of, TASKS.items())
     )
