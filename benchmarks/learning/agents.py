@@ -70,7 +70,7 @@ def summary(results, figure="score"):
     """The mean, the standard deviation and every seed."""
     scores = [row[figure] for row in results]
     if len(scores) < 2:
-        return "".join(f"{score:.1f}" for score in scores)
+        return "".join(f"{score:.1f}" for score in scores) + outdated_mark(results)
     listed = ", ".join(f"{score:.1f}" for score in scores)
     return f"**{statistics.mean(scores):.1f}** ± {statistics.stdev(scores):.1f} ({listed}){outdated_mark(results)}"
 
