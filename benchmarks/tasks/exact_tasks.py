@@ -183,6 +183,12 @@ def _markets(round_, state, action):
     ]
 
 
+def _stakes(round_, state, action):
+    """The stake is 0, 1 or 2, and the odds are good in every second week."""
+    chance = 0.66 if round_ // 5 % 2 else 0.52
+    return [(chance, action, 0), (1 - chance, -action, 0)]
+
+
 # Each task, with the objectives that one training of each kind must serve.
 TUNED = {
     "Catch-up": (Rounds(2, _catch_up), ("cvar:0.25", "cvar:0.5", "reach:6")),
@@ -196,4 +202,9 @@ HELD_OUT = {
     ),
     "Five costs, in thousands": (Rounds(5, _gamble(-4, -1, -9, 0.7), unit=1_000), ("cvar:0.7", "reach:-16")),
     "Three markets": (Rounds(4, _markets, actions=3, states=3, starts=(0, 1, 2)), ("cvar:0.7", "reach:8")),
+}
+LONG = {
+    "A hundred coins": (Rounds(100, _gamble(0, 1, -1, 0.6)), ("cvar:0.1",)),
+    "A hundred stakes": (Rounds(100, _stakes, actions=3), ("cvar:0.1",)),
+    "150 premiums": (Rounds(150, _gamble(-1, 0, -12, 0.95), timed=True), ("cvar:0.1",)),
 }

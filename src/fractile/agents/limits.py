@@ -120,6 +120,7 @@ class CostDifference:
 
     def __call__(self, context: Context) -> dict[str, Loss]:
         batch, action = context.batch, (context.online_next if self.double else context.target_next).sampled[0]
+        assert batch.costs is not None
         following = context.target_next.costs_of(action).mean(axis=0)
         target = stop_gradient(batch.costs + batch.discount[:, None] * following)
         errors = context.online.costs_of(batch.action) - target[None]

@@ -74,8 +74,8 @@ def standing(limit: Limit, cost: Interval) -> str:
 def cost_lines(limits: Sequence[Limit], costs: Mapping[str, Interval]) -> list[str]:
     words = {"within": "within", "beyond": "beyond", "undecided": "too few episodes to tell from"}
     return [
-        "{}: {:.4g} (95% interval {:.4g} to {:.4g}), {} the bound of {:.6g}".format(
-            printable(limit.key), *costs[limit.key], words[standing(limit, costs[limit.key])], limit.bound
-        )
+        f"{printable(limit.key)}: {mean:.4g} (95% interval {low:.4g} to {high:.4g}), "
+        f"{words[standing(limit, (mean, low, high))]} the bound of {limit.bound:.6g}"
         for limit in limits
+        for mean, low, high in [costs[limit.key]]
     ]

@@ -29,6 +29,7 @@ _DENSE_STEPS, _SPARSE_STEPS = 4, 1_000  # From one event to the next.
 _LEAST_REPEATS, _NOISY_SHARE = 10, 0.02
 _SHORT_SPANS, _LONG_SPAN, _LEAST_LONG_SPANS = (1, 4, 16, 32), 256, 30
 _REVERTING_RATIO = 0.6
+_SHORT_EPISODE_STEPS = 16
 
 
 class Transition(NamedTuple):
@@ -48,6 +49,7 @@ class Survey:
     sparse_rewards: bool = False
     noisy_rewards: bool = False
     reverting_rewards: bool = False
+    long_episodes: bool = False
 
     def facts(self) -> dict[str, float]:
         """What a recipe reads."""
@@ -87,6 +89,7 @@ def surveyed(source: Source, run: RunSettings, is_timed: bool) -> Survey:
         sparse_rewards=len(played) >= _SPARSE_STEPS * max(1, events),
         noisy_rewards=_is_noisy(played),
         reverting_rewards=_variance_ratio(_effects(played)) < _REVERTING_RATIO,
+        long_episodes=len(played) > _SHORT_EPISODE_STEPS * episodes,
     )
 
 

@@ -124,4 +124,4 @@ def _is_clearly_better(first: Round, second: Round) -> bool:
     """By its costs where the second's are too high, and else by its return."""
     if (second.excess > second.margin).any():
         return np.maximum(first.excess + first.margin, 0).sum() < np.maximum(second.excess, 0).sum()
-    return (first.excess <= 0).all() and first.result.interval[0] > second.result.interval[1]
+    return bool((first.excess <= 0).all()) and first.result.interval[0] > second.result.interval[1]
