@@ -15,7 +15,7 @@ from fractile.networks.encoder import channel_axis
 from fractile.spaces.task import Task
 
 _FACTS = ["factored", "categorical_actions", "large_table", "compiled", "open_ended"]
-_FACTS += ["continuing", "sparse_rewards", "noisy_rewards", "reverting_rewards"]
+_FACTS += ["continuing", "sparse_rewards", "noisy_rewards", "reverting_rewards", "long_episodes"]
 _DEFAULTS: dict[str, Any] = (
     {name: default_of(field) for name, field in FIELDS.items()} | dict.fromkeys(_FACTS, False) | {"game": ""}
 )
