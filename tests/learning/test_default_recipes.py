@@ -70,6 +70,13 @@ def test_a_short_run_learns_from_pixels():
     assert fractile.evaluate(run.policy, Catch(), 100).mean > 0.9
 
 
+@pytest.mark.long
+def test_a_run_of_fixed_length_learns_a_game_that_starts_slowly():
+    """Random play scores 0.5, and too many updates on a small replay about 2."""
+    run = fractile.train("MinAtar/Asterix-v0", steps=700_000, forecast_steps=0, **QUIET)
+    assert fractile.evaluate(run.policy, episodes=30).mean > 10
+
+
 class Sea:
     """Only 14 moves to the right in a row reach the treasure, and each costs a little. Chance needs 16,000 episodes."""
 
