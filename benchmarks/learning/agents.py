@@ -1,4 +1,4 @@
-"""Every preset on three MinAtar games, what each part adds, and QR-DQN's policies in the original games.
+"""Every preset on three MinAtar games, KSMe among distractors, and QR-DQN's policies in the original games.
 
     python -m benchmarks.learning.agents [AGENT...] [--games GAME...] [--seeds N]
 
@@ -28,10 +28,9 @@ from benchmarks.tasks.original_minatar import OriginalGame
 from fractile.config.presets.agents import FOR_DISCRETE_ACTIONS
 from fractile.envs.minatar import MinAtar
 
-TUNED_ON, SEEDS, EPISODES = ("Asterix", "SpaceInvaders"), (0, 1, 2), 100
-GAMES = (*TUNED_ON, "Breakout")
+GAMES, SEEDS, EPISODES = ("Asterix", "SpaceInvaders", "Breakout"), (0, 1, 2), 100
 DISTRACTED = "Asterix with distractors"
-WITH_DISTRACTORS = ("iqn", "ksme-iqn", "ksme-iqn --representation-weight 0.01")
+WITH_DISTRACTORS = ("iqn", "ksme-iqn")
 STEPS = {
     DISTRACTED: 1_000_000,
     "Asterix": 1_000_000,
@@ -40,24 +39,12 @@ STEPS = {
     "Freeway": 500_000,
     "Seaquest": 1_000_000,
 }
-CONTRASTS = (
-    ("qrdqn", "dqn"),
-    ("iqn", "dqn"),
-    ("iqn", "qrdqn"),
-    ("fqf", "iqn"),
-    ("m-iqn", "iqn"),
-    ("ksme-iqn", "iqn"),
-    ("ksme-m-iqn", "m-iqn"),
-    ("btr", "qrdqn"),
-)
 
 
 def measured(agent, game, seed):
     env = Distracted(MinAtar("MinAtar/Asterix-v0")) if game == DISTRACTED else f"MinAtar/{game}-v0"
-    name, _, weight = agent.partition(" --representation-weight ")
-    settings = {"eval_episodes": 0, "forecast_steps": 0} | ({"representation_weight": float(weight)} if weight else {})
     began = time.perf_counter()
-    run = fractile.train(env, name, steps=STEPS[game], seed=seed, progress=False, **settings)
+    run = fractile.train(env, agent, steps=STEPS[game], seed=seed, progress=False, eval_episodes=0, forecast_steps=0)
     seconds = round(time.perf_counter() - began)
     score, training = fractile.evaluate(run.policy, env, EPISODES).mean, late_training_return(run.metrics)
     result = {"score": round(score, 2), "training": round(training, 2), "seconds": seconds}
@@ -106,11 +93,6 @@ def write_tables():
     ]
     write_table("results.md", "agents", ("Agent", *GAMES, "Seconds"), rows)
     rows = [
-        (f"`{first}` minus `{second}`", *(difference(found(first, game), found(second, game)) for game in TUNED_ON))
-        for first, second in CONTRASTS
-    ]
-    write_table("results.md", "contrasts", ("Difference in score", *TUNED_ON), rows)
-    rows = [
         (game, f"{steps:,}", summary(found("qrdqn", game)), summary(found("qrdqn", game), "original"))
         for game, steps in STEPS.items()
         if found("qrdqn", game)
@@ -124,7 +106,7 @@ def write_tables():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("agents", nargs="*", default=[*FOR_DISCRETE_ACTIONS, *WITH_DISTRACTORS], metavar="AGENT")
+    parser.add_argument("agents", nargs="*", default=FOR_DISCRETE_ACTIONS, metavar="AGENT")
     parser.add_argument("--games", nargs="+", default=list(STEPS), choices=list(STEPS), metavar="GAME")
     parser.add_argument("--seeds", type=int, default=len(SEEDS))
     only = parser.parse_args()
