@@ -9,28 +9,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from jaxtyping import Float
 
 from fractile.networks.multipliers import REACH
 from fractile.policies.record import PolicyRecord
 from fractile.training.evaluation.objective import mean_of
 from fractile.training.evaluation.result import Evaluation, limit_check
 from fractile.training.limits.fresh_play import FreshPlay
+from fractile.training.limits.response import PerLimit, multipliers_for
 
 _TESTS = 3
 # The episodes of each round, as shares of a test's.
-_FIRST_ROUNDS, _CLOSER_ROUNDS, _LATER_ROUNDS = (
-    (0, 1 / 32, 1 / 32, 1 / 16, 1 / 16),
-    (1 / 8, 1 / 4, 1 / 2),
-    (1 / 4, 1 / 2),
-)
+_FIRST_ROUNDS = 0, 1 / 32, 1 / 32, 1 / 16, 1 / 16
+_CLOSER_ROUNDS = 1 / 8, 1 / 8, 1 / 4, 1 / 4, 1 / 4
+_LATER_ROUNDS = 1 / 4, 1 / 2
+_EXTRA_ROUNDS = 1 / 8, 1 / 8, 1 / 8
 _SPARE = 0.6  # Kept for the later tests, as a share of this one's episodes.
 _FEWEST_EPISODES = 30
 _FINEST = 0.01  # No test is so long that its margin of error is a smaller share of the bound.
 _AIM = 1.6  # How far within a bound the search aims, in the test's margins of error.
+_NEAR, _NEAR_ENOUGH = 0.75, 2.5  # To the aim, in margins. The second serves while another test can follow.
 _FIRST_STEP, _LONGEST_STEP = 0.5, 1.5
-
-PerLimit = Float[np.ndarray, " limit"]
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ class Round:
 
 
 class Search:
-    """Steps each log multiplier towards the aim. A step halves where it turns, and else grows, as in Rprop."""
+    """Newton's steps towards the aim. A step's greatest length halves where it turns, and else grows."""
 
     def __init__(self, policy: PolicyRecord, play: FreshPlay) -> None:
         self._policy, self._play, self.rounds = policy, play, list[Round]()
@@ -83,19 +81,31 @@ class Search:
             self._ahead -= share
             self.learn(Round.of(policy, self._play(policy, episodes)))
 
+    def come_nearer(self) -> None:
+        """A few more rounds while the last is far beyond the aim, since an earlier one may be far too careful."""
+        for share in _EXTRA_ROUNDS:
+            if (self.rounds[-1].miss(self.test_episodes()) > _NEAR_ENOUGH).any():
+                self.advance([share])
+
     def learn(self, played: Round) -> None:
         self.rounds.append(played)
-        moves = np.clip(played.miss(self.test_episodes()), -1, 1)
-        factors = np.where(moves * self._moves < 0, 0.5, np.where(moves * self._moves > 0.5, 1.5, 1))
-        self._steps, self._moves = np.minimum(self._steps * factors, _LONGEST_STEP), moves
+        logs, excesses, margins = np.swapaxes(
+            [(own.policy.log_multipliers, own.excess, own.margin) for own in self.rounds], 0, 1
+        )
+        aim = -_AIM * played.margin * math.sqrt(len(played.result.returns) / self.test_episodes())
         centre = self._policy.trained_multipliers
-        self._logs = np.clip(played.policy.log_multipliers + self._steps * moves, centre - REACH, centre + REACH)
+        low, high = (np.clip(logs[-1] + side * self._steps, centre - REACH, centre + REACH) for side in (-1, 1))
+        self._logs = multipliers_for(aim, logs, excesses, margins / 2, low, high)
+        moves = (self._logs - logs[-1]) / self._steps
+        factors = np.where(moves * self._moves < -0.25, 0.5, np.where(np.abs(moves) > 0.99, 1.5, 1))
+        self._steps, self._moves = np.minimum(self._steps * factors, _LONGEST_STEP), moves
 
-    def best(self) -> Round:
+    def best(self, tolerance: float = _NEAR) -> Round:
         """An earlier round must be clearly within the aim. The last need only be near it, and is then corrected."""
         episodes, (*earlier, last) = self.test_episodes(), self.rounds
         safer = replace(last, policy=last.policy.at_multipliers(np.maximum(self._logs, last.policy.log_multipliers)))
-        ranked = [(safer.standing(episodes, 0.75), safer), *((own.standing(episodes, -0.5), own) for own in earlier)]
+        ranked = [(safer.standing(episodes, tolerance), safer)]
+        ranked += [(own.standing(episodes, -0.5), own) for own in earlier]
         return max(ranked, key=lambda pair: pair[0])[1]
 
 
@@ -107,9 +117,10 @@ def checked_policy(latest: PolicyRecord, earlier: PolicyRecord | None, play: Fre
         (rival := Search(earlier, play)).advance(_FIRST_ROUNDS, sum(_CLOSER_ROUNDS))
         search = rival if _is_clearly_better(rival.best(), search.best()) else search
     tested = []
-    for shares in (_CLOSER_ROUNDS, *[_LATER_ROUNDS] * (_TESTS - 1)):
-        search.advance(shares)
-        policy = search.best().policy
+    for test in range(1, _TESTS + 1):
+        search.advance(_CLOSER_ROUNDS if test == 1 else _LATER_ROUNDS)
+        search.come_nearer()
+        policy = search.best(_NEAR if test == _TESTS else _NEAR_ENOUGH).policy
         result = play(policy, search.test_episodes())
         tested.append((check := limit_check(policy, result, is_final=True), policy))
         if check.met:
