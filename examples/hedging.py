@@ -56,13 +56,12 @@ class Desk(gymnasium.Env):
 gymnasium.register("Desk-v0", Desk)
 
 
-def band_hedged(episodes, width=0.0):
-    """The profits of a rule that trades only as far as to within `width` of delta."""
+def delta_hedged(episodes):
     env, profits = Desk(), np.zeros(episodes)
     for episode in range(episodes):
-        (*_, shares, delta), _ = env.reset(seed=episode)
+        (*_, delta), _ = env.reset(seed=episode)
         for _ in range(DAYS):
-            (*_, shares, delta), profit, *_ = env.step([min(max(shares, delta - width), delta + width)])
+            (*_, delta), profit, *_ = env.step([delta])
             profits[episode] += profit
     return profits
 
@@ -86,8 +85,8 @@ def draw(results, picture):
 
 
 def main(picture="hedging.png", episodes=20_000, **settings):
-    policy = fractile.train(Desk, episode_risk="cvar:0.05", **settings).policy
-    results = {"Delta hedging": band_hedged(episodes), "fractile": fractile.evaluate(policy, Desk, episodes).returns}
+    policy = fractile.train(Desk, episode_risk="cvar:0.05", **settings or {"minutes": 3}).policy
+    results = {"Delta hedging": delta_hedged(episodes), "fractile": fractile.evaluate(policy, Desk, episodes).returns}
     for name, profits in results.items():
         print(f"{name}: mean {profits.mean():.3f}, worst 5% {worst(profits).mean():.3f}")
     draw(results, picture)

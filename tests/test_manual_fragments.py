@@ -39,6 +39,14 @@ main(["export", "recurrent"])
 session = onnxruntime.InferenceSession("policy.onnx")
 """,
     ],
+    "limits.md": """
+import workshop
+class Workshop(workshop.Workshop):  # Only idling, so that a tiny run meets the limits.
+    def step(self, action):
+        return super().step(0)
+train = fractile.train
+fractile.train = lambda *given, **named: train(*given, **named, check_episodes=100)
+""",
     "logged-data.md": _POLE
     + """
 import minari
@@ -74,7 +82,7 @@ def test_no_page_with_fragments_is_left_out():
 
 def test_the_signatures_are_those_of_the_functions():
     signatures = dict(_SIGNATURE.findall("".join(fragments("python.md"))))
-    assert signatures.keys() == {"train", "load", "evaluate", "import_table", "estimate"}
+    assert signatures.keys() == {"train", "load", "evaluate", "meet_limits", "import_table", "estimate"}
     for name, parameters in signatures.items():
         shown, real = (
             inspect.signature(function).parameters.values()

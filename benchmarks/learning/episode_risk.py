@@ -1,8 +1,8 @@
 """How near `episode_risk` comes to the exact optimum at its defaults, for docs/episode-risk.md.
 
-python -m benchmarks.learning.episode_risk
+python -m benchmarks.learning.episode_risk [TASK...]
 
-It takes an hour on one core, and skips the runs that it has results for.
+It takes an hour and a half on one core, and skips the runs that it has results for.
 """
 
 import sys
@@ -21,17 +21,17 @@ import stock_keeping
 from benchmarks.tasks import exact_tasks as exact
 
 STALL = exact.Rounds(stock_keeping.DAYS, stock_keeping.outcomes, stock_keeping.ROOM + 1, stock_keeping.ROOM + 1)
-TASKS = exact.TUNED | {"Flower stall": (STALL, ("cvar:0.05",))} | exact.HELD_OUT
+TASKS = exact.TUNED | {"Flower stall": (STALL, ("cvar:0.05",))} | exact.HELD_OUT | exact.LONG
+MINUTES = 3  # For the long tasks, which have three seeds.
 
 
 def measured(name, kind, seed):
     """One training, at the first objective of a kind, serves them all. Each gets its value and its prediction."""
     task, specs = TASKS[name][0], [spec for spec in TASKS[name][1] if spec.startswith(kind)]
     env, seen = (stock_keeping.Stall, lambda day, crates: ([crates], [day])) if task is STALL else (task, None)
+    settings = {"minutes": MINUTES if name in exact.LONG else None, "forecast_steps": 0, "progress": False}
     start = time.perf_counter()
-    policy = fractile.train(
-        env, episode_risk=exact.in_units(task, specs[0]), seed=seed, forecast_steps=0, progress=False
-    ).policy
+    policy = fractile.train(env, episode_risk=exact.in_units(task, specs[0]), seed=seed, **settings).policy
     seconds = round(time.perf_counter() - start)
     return {"seconds": seconds} | {
         spec: np.round(exact.achieved(task, policy, spec, seen)[:2], 4).tolist() for spec in specs
@@ -50,13 +50,14 @@ def table_row(name, spec):
 
 if __name__ == "__main__":
     trainings = dict.fromkeys((name, spec.partition(":")[0]) for name, (_, specs) in TASKS.items() for spec in specs)
-    measure_missing(
-        "episode-risk", ("task", "kind", "seed"), [(*own, seed) for seed in range(5) for own in trainings], measured
-    )
+    cells = [(*own, seed) for seed in range(5) for own in trainings if seed < 3 or own[0] not in exact.LONG]
+    wanted = [cell for cell in cells if cell[0] in (sys.argv[1:] or TASKS)]
+    measure_missing("episode-risk", ("task", "kind", "seed"), wanted, measured)
+    done = {row["task"] for row in read_results("episode-risk")}
     header = "Task", "Objective", "Blind", "Optimum", "Gained, %", "Worst prediction", "Longest run, s"
     write_table(
         "episode-risk.md",
         "exact",
         header,
-        [table_row(name, spec) for name, (_, specs) in TASKS.items() for spec in specs],
+        [table_row(name, spec) for name, (_, specs) in TASKS.items() for spec in specs if name in done],
     )

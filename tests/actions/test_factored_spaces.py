@@ -180,9 +180,10 @@ def test_mixed_actions_are_learned_within_their_masks_and_again_from_logs():
     "parts",
     [
         {"memory": "gru", "memory_size": 2, "sequence_length": 4, "burn_in": 1, "episode_risk": "cvar:0.5"},
+        {"memory": "gru", "memory_size": 2, "sequence_length": 4, "episode_risk": "reach:1", "smooth_stock": True},
         {"passive_agent": "tqc", "passive_loss": "q_regression", "forecast_steps": 300, "log_period_steps": 30},
     ],
-    ids=["memory and episode risk", "tandem and forecaster"],
+    ids=["memory and episode risk", "smooth stock", "tandem and forecaster"],
 )
 @pytest.mark.long
 def test_a_mixed_run_resumes_exactly_and_exports_in_the_users_form(parts, tmp_path):

@@ -86,6 +86,15 @@ def test_the_chance_of_a_goal_is_learned_in_the_compiled_loop_by_an_implicit_hea
         assert value == exact.optimum(CATCH_UP, spec) == pytest.approx(predicted, abs=0.1)
 
 
+@pytest.mark.long
+@pytest.mark.usefixtures("optimized_loops")
+def test_the_default_recipe_learns_a_hundred_steps():
+    task, (spec,) = exact.LONG["A hundred coins"]
+    policy = fractile.train(task, episode_risk=spec, steps=3_000_000, forecast_steps=0, progress=False).policy
+    blind = exact.blind(task, spec, restarts=2)
+    assert exact.achieved(task, policy, spec)[0] - blind > 0.7 * (exact.optimum(task, spec) - blind)
+
+
 def test_a_forecast_adds_the_reward_so_far(run):
     actor = run.policy.actor()
     with pytest.raises(fractile.FractileError, match="follows act"):

@@ -118,3 +118,11 @@ def test_the_stall_is_played_at_two_levels(example, tmp_path, capsys):
     example("stock_keeping").main(tmp_path / "stall.png", 20, **settings, progress=False)
     assert [line.partition(": mean")[0] for line in capsys.readouterr().out.splitlines()] == ["cvar:1", "cvar:0.05"]
     assert (tmp_path / "stall.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.usefixtures("optimized_loops")
+def test_the_desk_hedges_its_worst_days_better_than_delta(example, tmp_path, capsys):
+    example("hedging").main(tmp_path / "desk.png", 4_000, steps=800_000, forecast_steps=0, progress=False)
+    delta, learned = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
+    assert delta == pytest.approx(-2.12, abs=0.1) and learned > delta + 0.15
+    assert (tmp_path / "desk.png").read_bytes().startswith(b"\x89PNG")

@@ -15,6 +15,7 @@ from fractile.config.settings.flat import cleaned
 from fractile.config.settings.run import RunSettings
 from fractile.envs.sources import open_source
 from fractile.training.evaluation.objective import cost_of
+from fractile.training.limits.response import multipliers_for
 
 
 @pytest.mark.parametrize("given", [["a b<=0.05", "c>=2"], " a b < 5 % , c ≥ 2", '["a b≤5e-2", "c > 2.0"]'])
@@ -98,3 +99,10 @@ def test_the_interval_of_a_rare_and_uneven_cost_misses_half_as_often_as_students
     samples = (generator.random((1_000, 200)) < 0.03) * generator.exponential(100, (1_000, 200))
     assert np.mean([cost_of(own, 100).high < 3 for own in samples]) < 0.08
     assert np.mean(samples.mean(axis=1) + 1.97 * samples.std(axis=1) / 200**0.5 < 3) > 0.14
+
+
+@pytest.mark.parametrize(("at_zero", "wanted"), [([0.05, 0.01], [0.1, 0.1]), ([0.06, -0.9], [0.2, -0.3])])
+def test_the_search_solves_for_coupled_costs_and_lets_a_loose_limit_go(at_zero, wanted):
+    slopes, logs = np.array([[-0.45, -0.1], [0.1, -0.2]]), np.array([[0.1, 0], [0, 0.1], [-0.1, -0.1], [0, 0]])
+    found = multipliers_for(np.zeros(2), logs, at_zero + logs @ slopes.T, np.full((4, 2), 1e-4), [-0.3] * 2, [1] * 2)
+    assert found == pytest.approx(wanted, abs=0.025)

@@ -1,7 +1,9 @@
 """Runs with limits: what they learn, what they check, and every way to use their policies."""
 
+import contextlib
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import onnxruntime
@@ -13,7 +15,11 @@ from reports.picture_helpers import Page
 import fractile
 from fractile.cli.main import main
 from fractile.config.settings.files import settings_text
+from fractile.envs.sources import open_source
 from fractile.errors import FractileWarning
+from fractile.policies.policy import record_of
+from fractile.system.deadline import Deadline
+from fractile.training.limits.checking import checked_on
 
 pytestmark = pytest.mark.filterwarnings("ignore::fractile.errors.FractileWarning")
 LEARNS = annealed(16_000, 5e-3) | {"gamma": 1, "hidden": (32, 32), "batch_size": 64, "envs": 16, "steps_per_update": 8}
@@ -54,6 +60,19 @@ def test_one_training_serves_other_bounds(run, tmp_path):
     assert loaded.limits.met and loaded.limits.limits == ("crash<=0.14", "fuel<=2000")
     with pytest.raises(fractile.FractileError, match="cannot aim at toll<=1"):
         fractile.meet_limits(run.policy, ["toll<=1"], ROAD)
+
+
+def test_looser_bounds_keep_a_checked_policy_where_a_search_shows_nothing(run):
+    kept = fractile.meet_limits(run.policy, ["crash<=0.25"], ROAD, episodes=2)
+    assert kept.limits.met and kept.limits.episodes == 1_000 and "crash<=0.25" in kept.limits.limits
+
+
+def test_a_check_that_is_out_of_time_still_plays_enough_to_pass(run):
+    with contextlib.closing(open_source(Road, {})) as source:
+        policy = record_of(run.policy)
+        policy = replace(policy, settings=replace(policy.settings, run=replace(policy.run, check_episodes=0)))
+        check = checked_on(source, policy, None, Deadline(0)).check
+    assert check.met and check.episodes > 100
 
 
 def test_a_policy_that_was_not_checked_says_so(run):

@@ -83,7 +83,10 @@ def run(arguments: argparse.Namespace) -> None:
         print(json.dumps(record | vars(protocol) | {"risk": str(protocol.risk)} | _game_protocol(policy, env)))
         return
     if policy.limits:
-        print(policy.check_text(), end="\n\n")
+        print(policy.check_text())
+        if policy.check and policy.check.is_final and not policy.check.met:
+            print(f"{policy.check.remedy()} What follows is a new evaluation, which leaves that check as it is.")
+        print()
     extremes = f"from {returns.min():.6g} to {returns.max():.6g}"
     whose = f", by the {arguments.learner} learner" if len(policy.settings.learners) > 1 else ""
     print(f"Mean return {result.mean:.6g} over {len(returns)} episodes ({extremes}){whose}")

@@ -134,7 +134,8 @@ def _checked_cost(key: str, value: Any) -> float:
     except CAST_ERRORS:
         cost = math.nan
     if not abs(cost) < _LARGEST_COST:
-        raise FractileError(f"limits has {key}, and in info that is {value!r:.80}, not one finite number.")
+        inner = f" Name a key in it, as in {key}.{next(iter(value))}." if isinstance(value, Mapping) and value else ""
+        raise FractileError(f"limits has {key}, and in info that is {value!r:.80}, not one finite number.{inner}")
     return cost
 
 

@@ -52,7 +52,7 @@ class LimitCheck:
             verdict = f"No policy was shown to meet {names}. The nearest played {played}:"
         return "\n".join([verdict, *(f"  {line}" for line in cost_lines(parse_limits(self.limits), self.costs))])
 
-    def remedy(self) -> str:
+    def remedy(self, episodes_setting: str = "check_episodes") -> str:
         if self.cut_short:
             return (
                 f"{self.cut_short:,} episodes were cut short, so their whole costs are unknown. Give the environment a "
@@ -60,7 +60,7 @@ class LimitCheck:
             )
         if self.excess:
             return "The limits may be out of reach. Loosen them, or train for more steps or minutes."
-        return "The means are within the limits, and the episodes are too few to show it. Raise check_episodes."
+        return f"The means are within the limits, and the episodes are too few to show it. Raise {episodes_setting}."
 
     def _unmet(self) -> list[Limit]:
         return [limit for limit in parse_limits(self.limits) if standing(limit, self.costs[limit.key]) != "within"]

@@ -93,8 +93,6 @@ def _fitted(
     policy: PolicyRecord, source: Source, budget: int, length: float, rewards: np.ndarray, pace: Pace
 ) -> Forecaster:
     run, gamma = policy.run, policy.learner_settings.gamma
-    if pace.deadline.left() <= 0:
-        raise _CannotFit("the run's minutes are used up.")
     seed = derived_seed(run.seed, "forecast", policy.learner)
     usual = max(length, _LEAST_STEPS_PER_ENV) if length < math.inf else _ENDLESS_EPISODE_STEPS
     most_envs = source.affordable_envs(run.envs, _MAKING_SHARE * pace.deadline.left())

@@ -45,7 +45,7 @@ class ProgressBar(Progress):
             if self._live:
                 self._bar.start()
         self._bar.update(self._task, total=steps, completed=step)
-        parts = [f"{step:,}/{steps:,} steps" if steps else f"{step:,} steps"]
+        parts = [f"{step:,}/{max(step, steps):,} steps" if steps else f"{step:,} steps"]
         if rate := self._rate(step):
             parts += [f"{rate:,.0f}/s"]
             parts += [f"{timedelta(seconds=round(max(steps - step, 0) / rate))} left"] if steps else []

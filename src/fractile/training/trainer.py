@@ -122,7 +122,7 @@ class Trainer:
         if interrupted() or not due:
             return
         self._close_loop()
-        source, state = self._forecast_source, self.loop.state
+        source, state, deadline = self._forecast_source, self.loop.state, self.pacing.budget.for_the_forecasts()
         fitted = fitted_forecasters(due, source, self.rows, state, deadline, interrupted, progress)
         for own in due if fitted else ():
             self._policies.keep_forecaster(own, fitted[own.learner])

@@ -52,6 +52,10 @@ class Budget:
             return Deadline()
         return Deadline(max(self.deadline.left() - self._for_forecasts(), _CHECK_SHARE / 2 * self.deadline.seconds))
 
+    def for_the_forecasts(self) -> Deadline:
+        """They have their share even if the run is late, since a hurried fit would replace a better one."""
+        return Deadline(max(self.deadline.left(), self._for_forecasts()))
+
     def _for_forecasts(self) -> float:
         wanted = max(_FORECAST_SHARE * self.deadline.seconds, _FORECAST_SECONDS) if self._run.forecast_steps else 0
         return min(wanted, _LARGEST_RESERVE * self.deadline.seconds)

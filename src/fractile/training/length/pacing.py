@@ -84,7 +84,7 @@ class Pacing:
         reason = self.length.reason
         if self._settings.run.plateau_steps and not reason:
             reason = "that is its ceiling. Its score had not both risen and levelled off"
-        return reason and f"The run ended at step {step:,}, since {reason}. To go on, give steps or minutes."
+        return reason and f"The run ended at step {step:,}, since {reason}. To go on, give more steps or minutes."
 
     def _look(self, agent: PureAgent, state: AgentState, step: int) -> None:
         stats, run = state.episode_stats, self._settings.run

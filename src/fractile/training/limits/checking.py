@@ -21,6 +21,7 @@ from fractile.training.limits.search import checked_policy
 
 _LEAST_SHARE, _MOST_SHARE = 0.5, 4  # Of the steps in training.
 _ENOUGH_EVENTS, _ENOUGH_EPISODES = 200, 100  # For the search and the tests together.
+_FEWEST_EVENTS, _UNTIMED_SHARE = 30, 0.25  # For one test, which may take that share of the steps whatever the time.
 
 
 def meet_limits(
@@ -34,7 +35,8 @@ def meet_limits(
 ) -> Policy:
     """The same network, aimed at other bounds and checked on fresh episodes, with no more training.
 
-    It raises `fractile.LimitsNotMet` where the bounds are beyond what the network has learned.
+    Where the search finds none, and the policy's own check is within the new bounds, that policy is kept. Otherwise it
+    raises `fractile.LimitsNotMet`.
 
     Args:
         policy: One that was trained with limits on the same keys.
@@ -55,7 +57,10 @@ def meet_limits(
     with source_for(record, EnvChoice(env, env_kwargs or {}, wrappers)) as source:
         check_gives_keys(source, run, "the environment")
         found = checked_on(source, record, None, Deadline())
-    raise_unless_met(found.check, Policy(found))
+    assert found.check is not None
+    if not found.check.met and record.check and (own := replace(record.check, limits=run.limits)).met:
+        found = replace(record, check=own)
+    raise_unless_met(found.check, Policy(found), episodes_setting="episodes")
     return Policy(found)
 
 
@@ -70,20 +75,28 @@ def checked_on(
     seed = derived_seed(run.seed, "limits", latest.step, run.check_episodes, *run.limits)
     width = source.fixed_num_envs or source.affordable_envs(run.envs, 0.1 * deadline.left())
     with contextlib.closing(source.vector_env(width, run)) as envs:
-        return checked_policy(latest, earlier, FreshPlay(envs, seed, _steps_for(latest), deadline, interrupted))
+        return checked_policy(latest, earlier, FreshPlay(envs, seed, *_steps_for(latest), deadline, interrupted))
 
 
-def raise_unless_met(check: LimitCheck | None, nearest: Policy, kept: str = "", run: object = None) -> None:
+def raise_unless_met(
+    check: LimitCheck | None,
+    nearest: Policy,
+    kept: str = "",
+    run: object = None,
+    episodes_setting: str = "check_episodes",
+) -> None:
     if check is not None and check.is_final and not check.met:
-        raise LimitsNotMet(f"{check}\n{check.remedy()} {kept}".strip(), nearest, run)
+        raise LimitsNotMet(f"{check}\n{check.remedy(episodes_setting)} {kept}".strip(), nearest, run)
 
 
-def _steps_for(policy: PolicyRecord) -> float:
-    """A rare cost needs many episodes, and so may take more of them than the training did."""
+def _steps_for(policy: PolicyRecord) -> tuple[float, float]:
+    """Those of the whole check, and the least for a test. A rare cost may take more than the training did."""
     multipliers = policy.network.multipliers
     assert multipliers is not None
     rarest = max(size / abs(limit.bound) for size, limit in zip(multipliers.usual_sizes(), policy.limits))
     steps, episodes = (float(own) for own in multipliers.lengths)
-    enough = max(_ENOUGH_EPISODES, _ENOUGH_EVENTS * rarest) * (steps / episodes if episodes else math.inf)
+    length = steps / episodes if episodes else math.inf
+    enough = max(_ENOUGH_EPISODES, _ENOUGH_EVENTS * rarest) * length
     least = _MOST_SHARE if policy.run.minutes else _LEAST_SHARE
-    return min(max(enough, least * policy.step), _MOST_SHARE * policy.step)
+    whole = min(max(enough, least * policy.step), _MOST_SHARE * policy.step)
+    return whole, min(_FEWEST_EVENTS * rarest * length, _UNTIMED_SHARE * policy.step)

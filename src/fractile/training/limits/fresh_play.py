@@ -17,12 +17,20 @@ class Interrupted(Exception):
 
 
 class FreshPlay:
+    """A test may take `least_steps` whatever the time, since too short a one would fail any policy."""
+
     def __init__(
-        self, envs: VectorEnv, seed: int, steps: float, deadline: Deadline, interrupted: Callable[[], bool]
+        self,
+        envs: VectorEnv,
+        seed: int,
+        steps: float,
+        least_steps: float,
+        deadline: Deadline,
+        interrupted: Callable[[], bool],
     ) -> None:
         self._envs, self._seed, self._deadline, self._interrupted = envs, seed, deadline, interrupted
         self._steps_left, self._rounds, self._length, self._step_seconds = steps, 0, 1.0, 0.0
-        self.width = envs.num_envs
+        self.width, self._least_steps = envs.num_envs, least_steps
 
     def __call__(self, policy: PolicyRecord, episodes: int) -> Evaluation:
         """With no random actions, whatever `eval_epsilon` is, since the check is of the policy that users get."""
@@ -37,6 +45,9 @@ class FreshPlay:
         if self._rounds > 1:  # The first compiles.
             self._step_seconds = (now() - began) / steps
         return result
+
+    def least_episodes(self) -> float:
+        return self._least_steps / self._length
 
     def episodes_left(self) -> float:
         """If they are like the last ones."""
