@@ -49,13 +49,18 @@ TASKS = {
 
 def found(make):
     survey = surveyed(open_source(make, {}), RunSettings(), is_timed=False)
-    return {name for name, value in survey.facts().items() if value is True}
+    return {name for name, value in survey.facts().items() if value is True} - {"long_episodes"}
 
 
 @pytest.mark.parametrize("name", TASKS)
 def test_it_tells_the_kinds_of_reward_apart(name):
     pay, facts = TASKS[name]
     assert found(lambda: Paying(pay)) == facts
+
+
+@pytest.mark.parametrize(("env", "is_long"), [("FrozenLake-v1", False), ("Acrobot-v1", True)])
+def test_it_tells_long_episodes_from_short_ones(env, is_long):
+    assert surveyed(open_source(env, {}), RunSettings(steps=10_000), is_timed=False).long_episodes == is_long
 
 
 def test_luck_shows_where_observations_recur_and_survival_is_not_sparse():

@@ -1,5 +1,7 @@
 """Evaluations, the best policy, callbacks, and wrappers that keep statistics."""
 
+from types import SimpleNamespace
+
 import gymnasium
 import jax.numpy as jnp
 import numpy as np
@@ -39,14 +41,15 @@ def test_luck_in_ten_episodes_seldom_makes_the_best_policy():
         generator = np.random.default_rng(seed)
 
         def play(policy, episodes, generator=generator):
-            return result_of([0.8] * episodes if policy == 4 else np.where(generator.random(episodes) < 0.1, -20, 1))
+            return result_of([0.8] * episodes if policy.safe else np.where(generator.random(episodes) < 0.1, -20, 1))
 
-        best, logged = None, [play(policy, 10) for policy in range(10)]
-        for policy, result in enumerate(logged):
+        policies = [SimpleNamespace(safe=number == 4, check=None) for number in range(10)]
+        best, logged = None, [play(policy, 10) for policy in policies]
+        for policy, result in zip(policies, logged):
             episodes = int(further_episodes(result, run, run.eval_max_steps))
             best = better_of(best, policy, result, episodes, run.eval_max_steps, play)
         by_luck += np.argmax([result.mean for result in logged]) == 4
-        confirmed += best.policy == 4
+        confirmed += best.policy.safe
     assert by_luck < 5 and confirmed == 50
 
 

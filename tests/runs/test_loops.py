@@ -32,12 +32,12 @@ class HostWalk(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         self.place = self.time = 0
-        obs, *_, mask = Walk().seen(0, 0, np)
-        return obs, {"action_mask": mask}
+        step = Walk().seen(0, 0, np)
+        return step.obs, {"action_mask": step.mask}
 
     def step(self, action):
         self.place, self.time = self.place + action, self.time + 1
-        *result, mask = Walk().seen(self.place, self.time, np)
+        *result, mask, _ = Walk().seen(self.place, self.time, np)
         return *result, {"action_mask": mask}
 
 

@@ -27,8 +27,8 @@ class Best:
 
     @classmethod
     def of(cls, policy: PolicyRecord, result: Evaluation, episodes: int, max_steps: int) -> "Best":
-        check = limit_check(policy, result) if policy.limits else None
-        return cls(replace(policy, check=check), judged(result).value, episodes, max_steps)
+        policy = replace(policy, check=limit_check(policy, result)) if result.limits else policy
+        return cls(policy, judged(result).value, episodes, max_steps)
 
     @property
     def excess(self) -> float:
