@@ -167,4 +167,6 @@ def test_a_sweep_fails_the_cells_that_miss_their_limits(tmp_path, capsys):
     (tmp_path / "grid.toml").write_text(grid)
     for _ in range(2):
         assert main(["sweep", str(tmp_path / "grid.toml"), "--out", str(tmp_path / "sweep")]) == 1
-        assert "".join(capsys.readouterr()).count("No policy was shown to meet") == 1
+        printed = capsys.readouterr()
+        assert "No policy was shown to meet road.toll<=0.5" in printed.out + printed.err
+        assert [line.split()[1] for line in printed.out.splitlines()[1:3]].count("failed") == 1
