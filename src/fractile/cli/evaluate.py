@@ -84,7 +84,7 @@ def run(arguments: argparse.Namespace) -> None:
         return
     if policy.limits:
         print(policy.check_text())
-        if policy.check and policy.check.is_final and not policy.check.met:
+        if policy.check and policy.check.failed:
             print(f"{policy.check.remedy()} What follows is a new evaluation, which leaves that check as it is.")
         print()
     extremes = f"from {returns.min():.6g} to {returns.max():.6g}"

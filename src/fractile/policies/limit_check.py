@@ -37,6 +37,11 @@ class LimitCheck:
         return self.is_final and not self.cut_short and not self._unmet()
 
     @property
+    def failed(self) -> bool:
+        """A check from training has neither met nor failed."""
+        return self.is_final and not self.met
+
+    @property
     def excess(self) -> float:
         """How far the means are beyond their bounds, in shares of those, added up."""
         return sum(max(0, limit.excess(self.costs[limit.key][0])) for limit in parse_limits(self.limits))

@@ -85,7 +85,7 @@ def raise_unless_met(
     run: object = None,
     episodes_setting: str = "check_episodes",
 ) -> None:
-    if check is not None and check.is_final and not check.met:
+    if check is not None and check.failed:
         raise LimitsNotMet(f"{check}\n{check.remedy(episodes_setting)} {kept}".strip(), nearest, run)
 
 
