@@ -67,6 +67,15 @@ def test_looser_bounds_keep_a_checked_policy_where_a_search_shows_nothing(run):
     assert kept.limits.met and kept.limits.episodes == 1_000 and "crash<=0.25" in kept.limits.limits
 
 
+def test_a_stored_check_says_nothing_of_another_environment(run):
+    class Thirsty(Road):
+        def step(self, action):
+            return *super().step(action)[:4], {"fuel": 1e4, "crash": False}
+
+    with pytest.raises(fractile.LimitsNotMet, match="fuel<=2000"):
+        fractile.meet_limits(run.policy, ["crash<=0.25"], Thirsty, episodes=30)
+
+
 def test_a_check_that_is_out_of_time_still_plays_enough_to_pass(run):
     with contextlib.closing(open_source(Road, {})) as source:
         policy = record_of(run.policy)

@@ -35,8 +35,8 @@ def meet_limits(
 ) -> Policy:
     """The same network, aimed at other bounds and checked on fresh episodes, with no more training.
 
-    Where the search finds none, and the policy's own check is within the new bounds, that policy is kept. Otherwise it
-    raises `fractile.LimitsNotMet`.
+    Where the search finds none on the run's own id, and the policy's own check is within the new bounds, that policy is
+    kept. Otherwise it raises `fractile.LimitsNotMet`.
 
     Args:
         policy: One that was trained with limits on the same keys.
@@ -58,7 +58,8 @@ def meet_limits(
         check_gives_keys(source, run, "the environment")
         found = checked_on(source, record, None, Deadline())
     assert found.check is not None
-    if not found.check.met and record.check and (own := replace(record.check, limits=run.limits)).met:
+    is_own_env = env in (None, run.env) and not env_kwargs and tuple(wrappers or run.wrappers) == run.wrappers
+    if found.check.failed and is_own_env and record.check and (own := replace(record.check, limits=run.limits)).met:
         found = replace(record, check=own)
     raise_unless_met(found.check, Policy(found), episodes_setting="episodes")
     return Policy(found)
