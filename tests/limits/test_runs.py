@@ -65,6 +65,7 @@ def test_one_training_serves_other_bounds(run, tmp_path):
 def test_looser_bounds_keep_a_checked_policy_where_a_search_shows_nothing(run):
     kept = fractile.meet_limits(run.policy, ["crash<=0.25"], ROAD, episodes=2)
     assert kept.limits.met and kept.limits.episodes == 1_000 and "crash<=0.25" in kept.limits.limits
+    assert kept.limits.costs != run.policy.limits.costs  # From episodes of its own.
 
 
 def test_a_stored_check_says_nothing_of_another_environment(run):

@@ -145,6 +145,17 @@ def test_minutes_bound_the_whole_run_and_more_of_them_extend_it(monkeypatch, tmp
     assert 165 < Ticking.now <= 180 and rates(longer, run.steps)[0] == pytest.approx(1)
 
 
+def test_a_run_that_is_late_still_fits_its_forecaster(monkeypatch):
+    def stall(row, policy):
+        Ticking.now += 500 * (row["step"] == 1_200)
+
+    monkeypatch.setattr(Ticking, "now", 0.0)
+    monkeypatch.setattr(deadline, "now", lambda: Ticking.now)
+    timed = {"minutes": 2, "steps": 10**6, "forecast_steps": 2_000, "envs": 1}
+    run = train(Ticking, callback=stall, **SETTLING | timed)
+    assert Ticking.now > 500 and run.policy.calibration
+
+
 def test_a_contest_for_the_best_policy_keeps_to_its_share_of_the_minutes(monkeypatch, tmp_path):
     monkeypatch.setattr(Ticking, "now", 0.0)
     monkeypatch.setattr(deadline, "now", lambda: Ticking.now)

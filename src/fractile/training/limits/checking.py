@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from fractile.policies.record import PolicyRecord
 from fractile.seeds import derived_seed
 from fractile.system.deadline import Deadline
 from fractile.training.evaluation.evaluate import EnvChoice, source_for
+from fractile.training.evaluation.result import limit_check
 from fractile.training.limits.fresh_play import FreshPlay
 from fractile.training.limits.keys import check_gives_keys
 from fractile.training.limits.search import checked_policy
@@ -35,8 +36,8 @@ def meet_limits(
 ) -> Policy:
     """The same network, aimed at other bounds and checked on fresh episodes, with no more training.
 
-    Where the search finds none on the run's own id, and the policy's own check is within the new bounds, that policy is
-    kept. Otherwise it raises `fractile.LimitsNotMet`.
+    Where the search finds none, and the policy's own check is within the new bounds, that policy is tested again on as
+    many episodes. If none passes, it raises `fractile.LimitsNotMet`.
 
     Args:
         policy: One that was trained with limits on the same keys.
@@ -57,10 +58,11 @@ def meet_limits(
     with source_for(record, EnvChoice(env, env_kwargs or {}, wrappers)) as source:
         check_gives_keys(source, run, "the environment")
         found = checked_on(source, record, None, Deadline())
-    assert found.check is not None
-    is_own_env = env in (None, run.env) and not env_kwargs and tuple(wrappers or run.wrappers) == run.wrappers
-    if found.check.failed and is_own_env and record.check and (own := replace(record.check, limits=run.limits)).met:
-        found = replace(record, check=own)
+        assert found.check is not None
+        if found.check.failed and record.check and replace(record.check, limits=run.limits).met:
+            with _fresh_play(source, record, Deadline(), purpose="again") as play:
+                check = limit_check(record, play(record, record.check.episodes), is_final=True)
+            found = replace(record, check=check) if check.met else found
     raise_unless_met(found.check, Policy(found), episodes_setting="episodes")
     return Policy(found)
 
@@ -72,11 +74,8 @@ def checked_on(
     deadline: Deadline,
     interrupted: Callable[[], bool] = lambda: False,
 ) -> PolicyRecord:
-    run = latest.run
-    seed = derived_seed(run.seed, "limits", latest.step, run.check_episodes, *run.limits)
-    width = source.fixed_num_envs or source.affordable_envs(run.envs, 0.1 * deadline.left())
-    with contextlib.closing(source.vector_env(width, run)) as envs:
-        return checked_policy(latest, earlier, FreshPlay(envs, seed, *_steps_for(latest), deadline, interrupted))
+    with _fresh_play(source, latest, deadline, interrupted) as play:
+        return checked_policy(latest, earlier, play)
 
 
 def raise_unless_met(
@@ -88,6 +87,21 @@ def raise_unless_met(
 ) -> None:
     if check is not None and check.failed:
         raise LimitsNotMet(f"{check}\n{check.remedy(episodes_setting)} {kept}".strip(), nearest, run)
+
+
+@contextlib.contextmanager
+def _fresh_play(
+    source: Source,
+    policy: PolicyRecord,
+    deadline: Deadline,
+    interrupted: Callable[[], bool] = lambda: False,
+    purpose: str = "limits",
+) -> Iterator[FreshPlay]:
+    run = policy.run
+    seed = derived_seed(run.seed, purpose, policy.step, run.check_episodes, *run.limits)
+    width = source.fixed_num_envs or source.affordable_envs(run.envs, 0.1 * deadline.left())
+    with contextlib.closing(source.vector_env(width, run)) as envs:
+        yield FreshPlay(envs, seed, *_steps_for(policy), deadline, interrupted)
 
 
 def _steps_for(policy: PolicyRecord) -> tuple[float, float]:
