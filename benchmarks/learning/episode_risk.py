@@ -22,7 +22,7 @@ from benchmarks.tasks import exact_tasks as exact
 
 STALL = exact.Rounds(stock_keeping.DAYS, stock_keeping.outcomes, stock_keeping.ROOM + 1, stock_keeping.ROOM + 1)
 TASKS = exact.TUNED | {"Flower stall": (STALL, ("cvar:0.05",))} | exact.HELD_OUT | exact.LONG
-MINUTES = 3  # For the long tasks, which have three seeds.
+MINUTES = 5  # For the long tasks, which have three seeds.
 
 
 def measured(name, kind, seed):

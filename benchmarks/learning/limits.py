@@ -1,4 +1,4 @@
-"""What a run earns within limits in three minutes on one core, for docs/limits.md. It skips what it has results for.
+"""What a run earns within limits in five minutes on one core, for docs/limits.md. It skips what it has results for.
 
 taskset -c CORE python -m benchmarks.learning.limits [TASK...]
 """
@@ -11,7 +11,7 @@ import fractile
 from benchmarks.pages import measure_missing, read_results, write_table
 from benchmarks.tasks.limit_tasks import SPEED_LIMITS, SpeedLimit, workshop, workshop_figures, workshop_optimum
 
-MINUTES, SEEDS, EPISODES = 3, range(3), 100
+MINUTES, SEEDS, EPISODES = 5, range(3), 100
 TASKS = {"Workshop": (workshop.Workshop, workshop.LIMITS)}
 TASKS |= {name: (partial(SpeedLimit, name), ["cost<=25"]) for name in SPEED_LIMITS}
 PUBLISHED = {"HalfCheetah-v5": 2_834, "Hopper-v5": 1_093, "Walker2d-v5": 2_996}  # OmniSafe's best within the limit.
