@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from fractile.policies.policy import Policy
     from fractile.training.evaluation.evaluate import evaluate
     from fractile.training.limits.checking import meet_limits
+    from fractile.training.online import online
     from fractile.training.storage.load import load
     from fractile.training.train import train
 
@@ -27,6 +28,7 @@ __all__ = [
     "import_table",
     "load",
     "meet_limits",
+    "online",
     "train",
 ]
 
@@ -38,6 +40,7 @@ _HOMES = {
     "import_table": "offline.importing",
     "load": "training.storage.load",
     "meet_limits": "training.limits.checking",
+    "online": "training.online",
     "train": "training.train",
 }
 

@@ -1,7 +1,7 @@
 """Acting. Both training loops, evaluation, a user's policy and the ONNX file all choose through `Actor.act`."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -40,6 +40,7 @@ class Actor:
     exploration: Exploration | None = None
     warmup_steps: int = 0
     risk_ramp_steps: int = 0
+    warms_up_at_random: bool = True
 
     def start(self, num_envs: int) -> EpisodeState:
         """The state before the first reset."""
@@ -67,12 +68,19 @@ class Actor:
             key, elapsed_steps = rng.key("explore"), rng.counter - self.warmup_steps
             risk = phased_in(self.risk, self.risk_ramp_steps, elapsed_steps)
             forward = Pass(with_noise(network, rng.key("noise")), inputs, risk, rng)
-            random = self.exploration.in_warmup(forward, key)
-            action = jnp.where(elapsed_steps < 0, random, self.exploration(forward, key, jnp.maximum(elapsed_steps, 0)))
+            action = self.exploration(forward, key, jnp.maximum(elapsed_steps, 0))
+            if self.warms_up_at_random:
+                action = jnp.where(elapsed_steps < 0, self.exploration.in_warmup(forward, key), action)
         # Never send a NaN to an environment. Its cause is reported later.
         action = jnp.where(action != action, 0, action)
         memory = network.memory.packed(forward.stepped[0], action) if network.memory else None
         return EpisodeState(inputs.obs, memory, inputs.stock), inputs, action
+
+    def played(self, state: EpisodeState, action: Action, xp: Any = jnp) -> EpisodeState:
+        """The state after `act`, where other actions were played than those that it gave."""
+        if (memory := self.architecture.skeleton.memory) is None:
+            return state
+        return state._replace(memory=memory.packed(xp.asarray(state.memory)[:, : memory.core.size], action, xp=xp))
 
     def act_on_stacks(
         self,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +28,7 @@ from fractile.spaces.task import Task
 from fractile.timestep import Action, VectorStep
 
 HELD_OUT = "held_out"  # The replay that holds validation data. No learner trains on it.
+LOGS = "logs"  # The replay that holds a dataset beside live play. No actor feeds it.
 
 
 class AgentState(NamedTuple):
@@ -123,6 +124,12 @@ class PureAgent:
         """The policy's action at `next_obs`, even where the episode ended. `episodes` is from before the step."""
         reached = VectorStep.showing(step.next_obs, step.next_mask, None, step.reward)
         return self.act(params, episodes, reached, rng.within("last"))[1]
+
+    def played(self, episodes: EpisodeState, action: Action, xp: Any = jnp) -> EpisodeState:
+        """Where a rule's actions were played in place of the actors' own."""
+        for actor in self.actors.values():
+            episodes = actor.played(episodes, action, xp)
+        return episodes
 
     def observe(self, state: AgentState, step: VectorStep, action: Action, last_action: Action | None) -> AgentState:
         """Stores a vector step, with the actions chosen at its observations. The loop counts the steps."""

@@ -18,7 +18,7 @@ from fractile.agents.selectors import Selector
 from fractile.maths.action_distribution import ActionDistribution, Sample, SquashedNormal, Vectors, ordinal_logits
 from fractile.maths.loss import Loss
 from fractile.maths.randomness import normal
-from fractile.maths.schedules import is_on
+from fractile.maths.schedules import Fading, is_on
 from fractile.networks.critics import ActionAsInput, Trunk
 from fractile.networks.dense import Dense
 from fractile.spaces.factored_actions import FactoredActions
@@ -85,7 +85,7 @@ class ActorObjective:
     share: float  # The share of each batch that the actor trains on.
     entropy: float  # The target for each ordered component.
     by_lowest: bool  # Take the minimum over critics, as SAC does, in place of the mean.
-    cloning: float = 0.0
+    cloning: Fading
 
     def __call__(self, context: Context) -> dict[str, Loss]:
         online, rows = context.online, math.ceil(self.share * len(context.batch.action))
@@ -104,9 +104,11 @@ class ActorObjective:
         if distribution.logits is not None:
             sampled = stop_gradient((action, score))
             losses["choices"] = self._choice_loss(online, distribution, *sampled, sizes, actor.temperature)
-        if is_on(self.cloning):
+        if is_on(self.cloning.start):
             distance = _distance_from_logs(context, distribution, rows)
-            losses["cloning"] = Loss(distance, self.cloning * stop_gradient(jnp.maximum(score.std(), 1)))
+            losses["cloning"] = Loss(
+                distance, self.cloning(context.elapsed_steps) * stop_gradient(jnp.maximum(score.std(), 1))
+            )
         return losses
 
     def _score(self, critics: list[HeadPass], sizes: Array | float) -> Float[Array, " batch"]:

@@ -17,6 +17,7 @@ from fractile.maths.choice import Scores, soft_maximum
 from fractile.maths.loss import Loss
 from fractile.maths.metrics import Ksme, Mico, Pairs
 from fractile.maths.regression import huber
+from fractile.maths.schedules import Fading
 from fractile.networks.heads import ScalarHead
 
 LossTerm = Callable[[Context], dict[str, Loss]]
@@ -71,7 +72,7 @@ def distillation(context: Context) -> dict[str, Loss]:
 class Conservative:
     """CQL (Kumar et al. 2020): lowers the values of legal actions, and raises that of the action in the data."""
 
-    weight: float
+    weight: Fading
 
     def __call__(self, context: Context) -> dict[str, Loss]:
         online, batch = context.online, context.batch
@@ -80,7 +81,7 @@ class Conservative:
             *(critic.outlook.location for critic in online.listed if critic.utility),
         ]
         penalties = [soft_maximum(own, batch.mask) - chosen(own, batch.action) for own in values]
-        return {"cql": Loss(functools.reduce(jnp.add, penalties), self.weight)}
+        return {"cql": Loss(functools.reduce(jnp.add, penalties), self.weight(context.elapsed_steps))}
 
 
 def behaviour_cloning(context: Context) -> dict[str, Loss]:

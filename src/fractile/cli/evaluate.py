@@ -2,22 +2,23 @@
 
 import argparse
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fractile.cli import stored
 from fractile.config.settings.flat import cleaned
-from fractile.config.settings.limits import parse_limits
-from fractile.config.settings.run import GameSettings
+from fractile.config.settings.limits import Limit, parse_limits
+from fractile.config.settings.run import GameSettings, RunSettings
 from fractile.errors import printable
 
 if TYPE_CHECKING:
     from fractile.maths.risk import Risk
     from fractile.policies.record import PolicyRecord
     from fractile.timestep import Inputs
+    from fractile.training.evaluation.result import Evaluation
 
 NAME = "eval"
-HELP = "Play a stored policy, and print its score and the quantiles that it predicts."
+HELP = "Play a stored policy or a rule, and print its score and the quantiles that it predicts."
 _LEVELS = (0.1, 0.25, 0.5, 0.75, 0.9)
 _CVAR_LEVELS = (0.05, 0.1, 0.25)
 _MAX_PRINTED_ACTIONS = 20
@@ -25,7 +26,7 @@ _MOST_EPISODES = 2_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    stored.add_policy_arguments(parser)
+    stored.add_policy_arguments(parser, or_a_rule=True)
     stored.add_environment_arguments(parser)
     stored.add_risk_argument(parser)
     parser.add_argument(
@@ -44,54 +45,86 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from fractile.policies.limit_check import cost_lines, standing
-    from fractile.policies.policy import record_of
-    from fractile.training.evaluation.evaluate import evaluate, protocol_for
+    from fractile.policies.record import PolicyRecord
+    from fractile.training.evaluation.evaluate import evaluate, protocol_for, subject_of
+    from fractile.training.evaluation.result import gain_text
 
-    policy = record_of(loaded := stored.stored_policy(arguments))
-    env = arguments.env or policy.run.env
-    given = ",".join(arguments.limits) if arguments.limits else policy.run.limits
+    loaded = stored.policy_or_rule(arguments)
+    subject = subject_of(loaded, arguments.episode_risk)
+    policy = subject if isinstance(subject, PolicyRecord) else None
+    settings, check = (policy.run, policy.check) if policy else (RunSettings(), None)
+    env = arguments.env or settings.env
+    given = ",".join(arguments.limits) if arguments.limits else settings.limits
     limits = parse_limits(cleaned({"limits": given})["limits"])
     usual = 10 if env.startswith("ALE/") else 100
-    episodes = arguments.episodes or max(usual, min(policy.check.episodes, _MOST_EPISODES) if policy.check else 0)
+    episodes = arguments.episodes or max(usual, min(check.episodes, _MOST_EPISODES) if check else 0)
     options = {name: getattr(arguments, name) for name in ("seed", "risk", "epsilon", "max_steps")}
-    protocol = protocol_for(policy, **options)
+    protocol = protocol_for(subject, **options)
     choice, info_keys = stored.env_choice(arguments), arguments.info_keys and ",".join(arguments.info_keys)
     options |= {"env_kwargs": choice.kwargs, "wrappers": choice.wrappers, "info_keys": info_keys, "limits": given}
-    result = evaluate(loaded, choice.env, episodes, **options)
-    returns = result.returns
+    result = evaluate(loaded, choice.env, episodes, against=stored.opponent(arguments), **options)
     if arguments.json:
-        record = {"mean": result.mean, "std": float(returns.std()), "returns": returns.tolist()}
-        record |= {"interval": result.interval if len(returns) > 1 else None, "infos": result.info_means()}
-        record |= {
-            "quantiles": dict(zip(_LEVELS, result.quantiles(_LEVELS).tolist())),
-            "cvar": {level: result.cvar(level) for level in _CVAR_LEVELS},
-        }
-        record |= {"lengths": result.lengths.tolist(), "cut_short": result.cut_short, "env": env}
-        record |= {"reward_per_step": result.reward_per_step}
-        record |= {"learner": arguments.learner, "policy": "best" if arguments.best else "final", "steps": policy.step}
-        if result.objective:
-            value, *ends = result.objective
-            record |= {"episode_risk": str(policy.episode_risk), "objective": value}
-            record |= {"objective_interval": ends if len(returns) > 1 else None}
-        if limits:
-            record["limits"] = {
-                limit.key: dict(zip(("mean", "low", "high"), cost))
-                | {"limit": str(limit), "bound": limit.bound, "standing": standing(limit, cost)}
-                for limit, cost in zip(limits, result.limits.values())
-            }
-        print(json.dumps(record | vars(protocol) | {"risk": str(protocol.risk)} | _game_protocol(policy, env)))
+        record = _figures(result, limits) | {"env": env} | vars(protocol) | {"risk": str(protocol.risk)}
+        print(json.dumps(record | (_facts(policy, arguments, env) if policy else {"rule": arguments.rule})))
         return
-    if policy.limits:
+    if policy and policy.limits:
         print(policy.check_text())
-        if policy.check and policy.check.failed:
-            print(f"{policy.check.remedy()} What follows is a new evaluation, which leaves that check as it is.")
+        if check and check.failed:
+            print(f"{check.remedy()} What follows is a new evaluation, which leaves that check as it is.")
         print()
+    whose = f", by the {arguments.learner} learner" if policy and len(policy.settings.learners) > 1 else ""
+    _print_scores(result, policy, limits, protocol.max_steps, whose)
+    if result.against:
+        print(f"\n{printable(arguments.against)}, on the same seeds:")
+        _print_scores(result.against, policy, limits, protocol.max_steps)
+        print(f"\n{gain_text(result, printable(arguments.against))}")
+    if policy:
+        _print_first_choice(policy, protocol.risk, result._first)
+
+
+def _figures(result: "Evaluation", limits: Sequence[Limit]) -> dict[str, Any]:
+    from fractile.policies.limit_check import standing
+
+    returns, is_bounded = result.returns, len(result.returns) > 1
+    record = {"mean": result.mean, "std": float(returns.std()), "returns": returns.tolist()}
+    record |= {"interval": result.interval if is_bounded else None, "infos": result.info_means()}
+    record |= {
+        "quantiles": dict(zip(_LEVELS, result.quantiles(_LEVELS).tolist())),
+        "cvar": {level: result.cvar(level) for level in _CVAR_LEVELS},
+    }
+    record |= {"lengths": result.lengths.tolist(), "cut_short": result.cut_short}
+    record |= {"reward_per_step": result.reward_per_step}
+    if result.objective:
+        value, *ends = result.objective
+        record |= {"objective": value, "objective_interval": ends if is_bounded else None}
+    if limits:
+        record["limits"] = {
+            limit.key: dict(zip(("mean", "low", "high"), cost))
+            | {"limit": str(limit), "bound": limit.bound, "standing": standing(limit, cost)}
+            for limit, cost in zip(limits, result.limits.values())
+        }
+    if result.against:
+        record |= {"against": _figures(result.against, limits), "gain": result.gain}
+        record |= {"gain_interval": result.gain_interval if is_bounded else None}
+    return record
+
+
+def _facts(policy: "PolicyRecord", arguments: argparse.Namespace, env: str) -> dict[str, Any]:
+    facts = {"learner": arguments.learner, "policy": "best" if arguments.best else "final", "steps": policy.step}
+    facts |= {"episode_risk": str(policy.episode_risk)} if policy.episode_risk else {}
+    return facts | _game_protocol(policy, env)
+
+
+def _print_scores(
+    result: "Evaluation", policy: "PolicyRecord | None", limits: Sequence[Limit], max_steps: int, whose: str = ""
+) -> None:
+    from fractile.policies.limit_check import cost_lines
+
+    returns = result.returns
     extremes = f"from {returns.min():.6g} to {returns.max():.6g}"
-    whose = f", by the {arguments.learner} learner" if len(policy.settings.learners) > 1 else ""
     print(f"Mean return {result.mean:.6g} over {len(returns)} episodes ({extremes}){whose}")
     if result.cut_short == len(returns):
-        print(f"Reward per step: {result.reward_per_step:.6g}. No episode ended within {protocol.max_steps:,} steps.")
+        print(f"Reward per step: {result.reward_per_step:.6g}. No episode ended within {max_steps:,} steps.")
     if len(returns) > 1:
         print(
             "95% interval of the mean: {:.6g} to {:.6g}.".format(*result.interval),
@@ -99,14 +132,13 @@ def run(arguments: argparse.Namespace) -> None:
         )
         print("Quantiles of these returns:", _by_level(_LEVELS, result.quantiles(_LEVELS)))
         print("CVaR, the mean of the worst:", _by_level(_CVAR_LEVELS, map(result.cvar, _CVAR_LEVELS)))
-        if result.objective:
+        if policy and result.objective:
             value, low, high = result.objective
             print(f"Its objective, {policy.episode_risk}: {value:.6g}, with a 95% interval of {low:.6g} to {high:.6g}")
     for line in cost_lines(limits, result.limits):
         print(f"Mean {line}")
     for key, mean in result.info_means().items():
         print(f"Mean {printable(key)}: {mean:.6g}")
-    _print_first_choice(policy, protocol.risk, result._first)
 
 
 def _by_level(levels: Iterable[float], values: Iterable[float]) -> str:

@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     stored.add_best_arguments(parser)
     parser.add_argument("--agent", metavar="MODULE:NAME", help="Your fractile.Agent, for runs with parts of your own.")
     parser.add_argument("--dataset", metavar="ID", help="Logs to estimate the policies from. By default, a run's own.")
+    stored.add_against_argument(parser)
     stored.add_environment_arguments(parser)
 
 
@@ -29,6 +30,7 @@ def run(arguments: argparse.Namespace) -> None:
     from fractile.reports.page.report import write_report
 
     path = checked_output(arguments.out, (".html", ".htm"), read=arguments.baseline)
-    play = Play(arguments.learner, arguments.best, named_agent(arguments.agent), stored.env_choice(arguments))
+    agent, against = named_agent(arguments.agent), stored.opponent(arguments)
+    play = Play(arguments.learner, arguments.best, agent, stored.env_choice(arguments), against)
     write_report(arguments.runs, path, arguments.baseline, play, (arguments.dataset or "").strip())
     print(f"Wrote {path}")

@@ -14,13 +14,17 @@ if TYPE_CHECKING:
 def add_policy_arguments(parser: argparse.ArgumentParser, or_a_rule: bool = False) -> None:
     if or_a_rule:
         parser.add_argument("--rule", metavar="MODULE:NAME", help="A function of your own, in place of a run.")
-        parser.add_argument("--against", metavar="MODULE:NAME", help="A rule, or a run, to take the gain over.")
+        add_against_argument(parser)
     parser.add_argument("run", nargs="?" if or_a_rule else None, metavar="RUN", help="A run folder, or a saved policy.")
     parser.add_argument("--learner", default="active", metavar="NAME", help="active or, in a tandem run, passive.")
     add_best_arguments(parser)
     parser.add_argument(
         "--agent", metavar="MODULE:NAME", help="Your fractile.Agent, if it had its own torso, core, head or risk."
     )
+
+
+def add_against_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--against", metavar="MODULE:NAME", help="A rule, or a run, to take the gain over.")
 
 
 def add_best_arguments(parser: argparse.ArgumentParser) -> None:

@@ -19,6 +19,7 @@ class Source(abc.ABC):
     max_eval_envs = 10
     survey_envs = 2  # Making a copy may be slow, and two are made anyway.
     copy_seconds = 0.0  # How long it takes to make one.
+    is_restorable = True  # Whether a resumed run may expect its episodes back.
     shortage = ""  # Why a second copy could not be made.
     notes: tuple[str, ...] = ()  # What the user should know before training on it.
 

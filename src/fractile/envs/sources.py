@@ -114,6 +114,8 @@ def _made_by(make: Callable[[], Any], try_second: bool) -> Source:
 
 
 def _given(env: Any) -> Source:
+    if isinstance(env, Source):
+        return env
     if isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
         return HostSource(env, None)
     if all(hasattr(env, name) for name in ("observation_space", "action_space", "reset", "step")):

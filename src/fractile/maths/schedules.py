@@ -38,6 +38,19 @@ class Linear:
 
 
 @dataclass(frozen=True)
+class Fading:
+    """Falls to 0 as a cube, so that it spends most of its length at small values. With no length it stays."""
+
+    start: float
+    length_steps: int = 0
+
+    def __call__(self, elapsed_steps: Count) -> Float[Array, ""] | float:
+        return (
+            self.start * Linear(1, 0, self.length_steps)(elapsed_steps) ** 3 if is_on(self.length_steps) else self.start
+        )
+
+
+@dataclass(frozen=True)
 class UpdateSchedule:
     """Converts between steps and updates exactly, for Python's integers and for 32-bit arrays alike."""
 

@@ -69,7 +69,7 @@ def source_caveats(policy: PolicyRecord) -> Caveats:
         why = f"The forecaster was fitted at the run's own episode_risk, and not at {policy.level}"
     elif run.forecast_steps:
         why = "A forecaster is fitted to a run's last policy when training ends, and this policy has none"
-    elif run.dataset and not run.env:
+    elif run.is_offline and not run.env:
         why = "A run on logs alone has no play to fit a forecaster to"
     else:
         return {}

@@ -311,6 +311,9 @@ class PolicyRecord:
     def maximises_mean(self, risk: Risk) -> bool:
         return risk == MEAN and self.episode_risk is None and not self.limits
 
+    def player(self, num_envs: int, risk: Risk | None = None) -> "Episodes":
+        return Episodes(self, risk or self.risk(), num_envs)
+
     def choose(self, stacks: Leaves, legal: Any, risk: Risk) -> Action:
         """The greedy actions' numbers, for whole stacks."""
         act = self.functions.compiled(self.functions.actor_with(risk).act_on_stacks)
@@ -339,7 +342,4 @@ class Episodes:
         return act(policy.acting_params, self.state, shown)
 
     def played(self, action: Action) -> None:
-        """Overrides the previous actions of a recurrent policy, where other ones were played."""
-        if (memory := self._policy.functions.actor.architecture.skeleton.memory) is not None:
-            state = np.asarray(self.state.memory)[:, : memory.core.size]
-            self.state = self.state._replace(memory=memory.packed(state, action, xp=np))
+        self.state = self._policy.functions.actor.played(self.state, action, np)

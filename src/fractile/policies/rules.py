@@ -33,17 +33,26 @@ class Rule:
 
     def numbers(self, task: Task, space: spaces.Space[Any], obs: Leaves, mask: Mask) -> Action:
         """Its actions for a batch. An amount beyond its bounds is clipped, and in a table it stays beyond them."""
-        seen = _rows(task, obs, mask) if task.is_of_a_table else _observations(task, space, obs)
+        seen = _rows(task, obs, mask) if task.is_of_a_table else users_observations(task, space, obs)
         answers = [self._act(one) for one in seen]
         if any(own is None for own in answers):
             raise FractileError("The rule gave None. Make it return an action in every case.")
-        try:
-            if isinstance(spec := task.actions, FactoredActions):
-                return _amounts(spec, answers)
-            assert isinstance(spec, DiscreteActions)
-            return _places(spec, answers) if spec.values else np.concatenate([spec.numbers(own, 1) for own in answers])
-        except FractileError as error:
-            raise FractileError(f"The rule's answer does not fit. {error}") from None
+        return action_numbers(task, answers, "The rule's answer")
+
+
+def action_numbers(task: Task, answers: list[Any], whose: str) -> Action:
+    """From actions in the user's form. Listed ones may be given by their names."""
+    try:
+        if isinstance(spec := task.actions, FactoredActions):
+            return _amounts(spec, answers)
+        assert isinstance(spec, DiscreteActions)
+        if spec.values:
+            return _places(spec, answers)
+        named = {name: [place] for place, name in enumerate(spec.names)}
+        numbers = [named[own] if isinstance(own, str) and own in named else spec.numbers(own, 1) for own in answers]
+        return np.concatenate(numbers).astype(spec.number_type)
+    except FractileError as error:
+        raise FractileError(f"{whose} does not fit. {error}") from None
 
 
 def named_rule(name: str) -> Any:
@@ -105,7 +114,8 @@ def _cells(leaf: Leaf, values: np.ndarray) -> list[Any]:
     return [cells[place] for place in places.tolist()]
 
 
-def _observations(task: Task, space: spaces.Space[Any], obs: Leaves) -> Iterator[Any]:
+def users_observations(task: Task, space: spaces.Space[Any], obs: Leaves) -> Iterator[Any]:
+    """As the environment gave them. A float64 is its shortest decimal, as a table's number is."""
     arrays = {leaf.path: values for leaf, values in zip(task.observations.leaves, obs)}
 
     def nested(space: Any, path: KeyPath, index: int) -> Any:
@@ -113,7 +123,8 @@ def _observations(task: Task, space: spaces.Space[Any], obs: Leaves) -> Iterator
             return {key: nested(child, (*path, key), index) for key, child in space.items()}
         if isinstance(space, spaces.Tuple):
             return tuple(nested(child, (*path, place), index) for place, child in enumerate(space))
-        value = np.array(arrays[path][index] if path in arrays else np.zeros(space.shape), space.dtype)
+        value = np.asarray(arrays[path][index] if path in arrays else np.zeros(space.shape))
+        value = (value.astype(str) if space.dtype == np.float64 else value).astype(space.dtype)
         return int(value) if isinstance(space, spaces.Discrete) else value
 
     return (nested(space, (), index) for index in range(len(obs[0])))

@@ -48,8 +48,8 @@ class Task:
         """Refuses a task with other observations or actions. Types may differ, since values are converted."""
         if self.is_of_a_table and not other.is_of_a_table:
             raise FractileError(
-                f"{this_is.capitalize()} is of a table's columns, and {other_is} is not. Pass each observation to "
-                "policy.act as a row, or judge the policy with `fractile estimate`."
+                f"{this_is.capitalize()} is of a table's columns, and {other_is} is not. Judge it with `fractile eval` "
+                "or `fractile estimate`, or pass each observation to policy.act as a row."
             )
         for part, describe in (("observations", _observations_text), ("actions", lambda task: task.actions.text)):
             if describe(self) != describe(other):

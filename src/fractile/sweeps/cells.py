@@ -108,7 +108,8 @@ def _needs(plan: Plan) -> Needs:
     available = ram.available_bytes()
     beside_replay = max(available - memory_budget.room_for_replay(plan.agent, plan.settings), 0)
     run = plan.settings.run
-    compiled = isinstance(plan.source, JaxSource) and not (run.dataset or run.minutes)  # Minutes are a seed's own.
+    is_plain = not (run.dataset or run.pretraining_updates or run.warmup_policy == "rule")
+    compiled = isinstance(plan.source, JaxSource) and is_plain and not run.minutes  # Minutes are a seed's own.
     return Needs(
         memory_budget.replay_bytes(plan.agent) + beside_replay, available, compiled, jax.default_backend() != "cpu"
     )

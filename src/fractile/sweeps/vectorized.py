@@ -29,7 +29,7 @@ def train_together(trainers: Mapping[str, Trainer], progress: Mapping[str, Progr
         while going:
             for name, trainer in list(going.items()):
                 try:
-                    trainer.record(lambda: signals.received is not None)
+                    trainer.record(lambda: signals.received is not None, progress[name])
                     if trainer.finished or trainer.stopped or signals.received:
                         going.pop(name).finish(lambda: signals.received is not None, progress[name])
                 except Exception as error:

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
+from greenlet import getcurrent
+
 
 class Signals:
     """Inside the block, the first signal is only noted, and takes effect when the block ends. A second acts at once."""
@@ -17,6 +19,7 @@ class Signals:
         self.repeated = False
         self._enabled = enabled and threading.current_thread() is threading.main_thread()
         self._handlers: dict[int, Any] = {}
+        self._owner = getcurrent()
 
     def __enter__(self) -> "Signals":
         for number in (signal.SIGINT, signal.SIGTERM) if self._enabled else ():
@@ -31,6 +34,10 @@ class Signals:
             _stop(self.received)
 
     def _note(self, number: int, frame: FrameType | None) -> None:
+        if getcurrent() is not self._owner:  # The block is suspended, and the program that calls the agent runs.
+            earlier = self._handlers[number]
+            (earlier if callable(earlier) else lambda *_: _stop(number))(number, frame)
+            return
         if self.received is not None:
             self.repeated = True
             _stop(number)

@@ -20,6 +20,12 @@ def demanded(given: Values, dataset: Dataset) -> Layers:
 
 def capacity(run: RunSettings, given: Values, dataset: Dataset) -> Layers:
     slots = dataset.slots(run.frame_stack)
+    if run.live:
+        if given.get("logs_capacity", slots) < slots:
+            raise FractileError(
+                f"It takes a logs_capacity of {slots:,} to hold {dataset.name}. Leave that setting out."
+            )
+        return Layers.of({"logs_capacity": slots}, "the dataset's size")
     if min(given.get(name, slots) for name in ("replay_capacity", "passive_replay_capacity")) < slots:
         raise FractileError(f"It takes a replay_capacity of {slots:,} to hold {dataset.name}. Leave that setting out.")
     return Layers.of({"replay_capacity": slots}, "the replay holds the whole dataset")

@@ -5,7 +5,7 @@ import math
 from importlib.util import find_spec
 from typing import Any
 
-from fractile.agents.agent import AgentState, PureAgent
+from fractile.agents.agent import LOGS, AgentState, PureAgent
 from fractile.config.building.own_parts import Parts
 from fractile.config.settings.files import settings_lines
 from fractile.config.settings.flat import Settings
@@ -14,9 +14,9 @@ from fractile.envs.no_env import NoEnvironment
 from fractile.envs.sources import JaxSource, open_source
 from fractile.errors import FractileError, printable, warn
 from fractile.kernels.xla_options import seldom_options, training_options
-from fractile.networks.architecture import Params
 from fractile.offline.datasets.dataset import Dataset, Unreadable
 from fractile.offline.datasets.fingerprints import Fingerprints
+from fractile.policies.players import Exploring
 from fractile.system import deadline, ram
 from fractile.system.jax_process import check_32_bits, check_not_forked
 from fractile.training import memory_budget
@@ -25,7 +25,7 @@ from fractile.training.length.pacing import Pacing
 from fractile.training.limits.keys import check_gives_keys
 from fractile.training.loops.compiled_functions import CompiledFunctions
 from fractile.training.loops.compiled_loop import CompiledLoop
-from fractile.training.loops.dataset_loop import DatasetLoop
+from fractile.training.loops.dataset_loop import DatasetLoop, filled
 from fractile.training.loops.host_loop import HostLoop
 from fractile.training.loops.loop import Loop
 from fractile.training.plan import Plan, plan_run
@@ -33,12 +33,12 @@ from fractile.training.policies import RunPolicies
 from fractile.training.progress import Progress
 from fractile.training.request import Request
 from fractile.training.stopping import check_can_stop
-from fractile.training.storage.checkpoint import Checkpoint, first_difference, remove_uncommitted, stored_policy
+from fractile.training.storage.checkpoint import Checkpoint, remove_uncommitted
 from fractile.training.storage.folder import RunFolder
 from fractile.training.storage.logs import warn_of_lost_rows
 from fractile.training.storage.state_files import restored_state
 from fractile.training.storage.status import RunStatus
-from fractile.training.trainer import Trainer
+from fractile.training.trainer import Trainer, pretrain
 
 
 def launch(request: Request, progress: Progress, stack: contextlib.ExitStack) -> Trainer:
@@ -55,8 +55,8 @@ def launch(request: Request, progress: Progress, stack: contextlib.ExitStack) ->
     agent, run = plan.agent, plan.settings.run
     evaluator = stack.enter_context(contextlib.closing(_evaluator(plan, request.eval_env, stack)))
     params = agent.initial_params(run.seed)
-    if run.init_from and not checkpoint:
-        params = _params_from(RunFolder.existing(run.init_from), plan, params)
+    if plan.start.weights:
+        params = plan.start.weights.over(params, plan.settings)
     fingerprints = _checked_fingerprints(plan, checkpoint) if checkpoint else _new_fingerprints(plan)
 
     # Open the folder.
@@ -74,8 +74,11 @@ def launch(request: Request, progress: Progress, stack: contextlib.ExitStack) ->
     stack.callback(loop.close)
     if checkpoint:
         warn_of_lost_rows(checkpoint.folder, checkpoint)
-        _resume(loop, checkpoint, pacing.length.end, progress)
+        _resume(loop, checkpoint, pacing.length.end, progress, plan.source.is_restorable)
     else:
+        if plan.dataset and run.live:
+            loop.state = filled(functions, loop.state, plan.dataset.vector_steps(agent.task), LOGS)
+            pretrain(loop, run, pacing, progress)
         loop.start()
     if folder:
         with folder.writing():
@@ -114,8 +117,7 @@ def _locked_if_there(folder: RunFolder, wait_seconds: float, stack: contextlib.E
 
 
 def _new_fingerprints(plan: Plan) -> Fingerprints | None:
-    run = plan.settings.run
-    earlier = stored_policy(RunFolder.existing(run.init_from), "active").fingerprints if run.init_from else None
+    run, earlier = plan.settings.run, plan.start.fingerprints
     return Fingerprints.of(plan.dataset, plan.agent.task, run.held_out).after(earlier) if plan.dataset else earlier
 
 
@@ -167,14 +169,18 @@ def _compiled_functions(plan: Plan, scheduled: Settings, parts: Parts) -> Compil
 
 def _loop(plan: Plan, functions: CompiledFunctions, state: AgentState) -> Loop:
     run = plan.settings.run
-    if run.dataset:
+    if run.is_offline:
         return DatasetLoop(functions, state, plan.dataset, run.held_out)
+    rule, guide = plan.start.guide(plan.source, run) if run.warmup_policy == "rule" else None, None
+    if rule is not None:
+        guide = Exploring(rule.player(plan.agent.num_envs), plan.agent.task, run.rule_epsilon, run.seed)
     if isinstance(plan.source, JaxSource):
-        return CompiledLoop(functions, state, plan.source.envs(run))
-    return HostLoop(functions, state, plan.source.vector_env(plan.agent.num_envs, run), run.info_keys, run.overlap)
+        return CompiledLoop(functions, state, plan.source.envs(run), guide)
+    envs = plan.source.vector_env(plan.agent.num_envs, run)
+    return HostLoop(functions, state, envs, run.info_keys, run.overlap, guide)
 
 
-def _resume(loop: Loop, checkpoint: Checkpoint, steps: int, progress: Progress) -> None:
+def _resume(loop: Loop, checkpoint: Checkpoint, steps: int, progress: Progress, is_restorable: bool) -> None:
     finished = loop.steps >= steps
     progress.note(
         "This run is finished. Raise steps or minutes to extend it."
@@ -184,7 +190,7 @@ def _resume(loop: Loop, checkpoint: Checkpoint, steps: int, progress: Progress) 
     if statistics := checkpoint.optional("wrappers"):
         loop.adopt(statistics)
     if not loop.restore(checkpoint.read("episodes")):
-        if not finished:
+        if is_restorable and not finished:
             warn(
                 f"The environment cannot be restored to step {loop.steps:,}, so the episodes under way count as "
                 "truncated there. The run goes on, but not exactly as if it had never stopped."
@@ -201,33 +207,6 @@ def _evaluator(plan: Plan, eval_env: Any, stack: contextlib.ExitStack) -> Evalua
         plan.agent.task.check_fits(source.task(run), "the environment in training", "eval_env")
         if run.limits:
             check_gives_keys(source, run, "eval_env")
-    shared = source.lone is not None and source.lone is plan.source.lone and not run.dataset
+    shared = source.lone is not None and source.lone is plan.source.lone and not run.is_offline
     check_can_stop(run, periodic=not shared)
     return Evaluator(source, run, periodic=not shared)
-
-
-def _params_from(folder: RunFolder, plan: Plan, fresh: dict[str, Params]) -> dict[str, Params]:
-    """The other run's weights and scales, for each learner that it has too."""
-    plan.agent.task.check_fits(folder.task(), "this environment", f"init_from ({folder.path})")
-    if folder.task().is_of_a_table and not plan.agent.task.is_of_a_table:
-        raise FractileError(
-            f"init_from ({folder.path}) learned from a table alone, so its network reads rows. Train on that dataset "
-            "again with this environment given too, and start from that run."
-        )
-    stored = folder.settings().learners
-    params = {name: stored_policy(folder, name)[0] for name in fresh if name in stored}
-    for name in params:
-        params[name] = arrays = _of_logs(fresh[name], True) | _of_logs(params[name], False)
-        theirs, ours = stored[name].reading, plan.settings.learners[name].reading
-        other_reading = [f"its {key} is {value}" for key, value in theirs.items() if ours.get(key) != value]
-        if difference := first_difference(arrays, fresh[name]) or ", ".join(other_reading):
-            raise FractileError(
-                f"The network of init_from ({folder.path}) is not this run's: {difference}. "
-                "Give the agent that its config.toml has, and no other network settings."
-            )
-    return fresh | params
-
-
-def _of_logs(params: Params, wanted: bool) -> Params:
-    """The arrays that model the run's dataset, or with `wanted` false all the others."""
-    return {name: array for name, array in params.items() if name.startswith(("behaviour.", "offset.")) == wanted}

@@ -29,6 +29,7 @@ from fractile.training import dataset_settings
 from fractile.training.limits.keys import check_gives_keys
 from fractile.training.memory_budget import check_replay_fits, replay_bytes, room_for_replay
 from fractile.training.request import Request
+from fractile.training.start import Start
 from fractile.training.storage.checkpoint import Checkpoint
 from fractile.training.storage.folder import RunFolder
 from fractile.training.survey import Survey, surveyed
@@ -45,6 +46,7 @@ class Plan:
     dataset: Dataset | None = None  # To be read into the replay. A resumed run has it there already.
     recipe_note: str = ""  # A resumed run takes no recipe.
     reasons: dict[str, str] = field(default_factory=dict)  # Why settings differ from the plain recipe.
+    start: Start = field(default_factory=Start)
 
 
 def plan_run(request: Request, stored: RunFolder | None, stack: contextlib.ExitStack) -> Plan:
@@ -84,6 +86,9 @@ def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
             preset_settings(name)
 
     dataset = Dataset(given["dataset"]) if given.get("dataset") else None
+    if given.get("live") and dataset and request.env is None:
+        raise FractileError("live goes on from the dataset to an environment. Give one, or drop live.")
+    is_offline = dataset is not None and not given.get("live")
     if dataset and request.env is None:
         opened: Source = NoEnvironment(lambda run: dataset.task(run.ignore_obs))
     else:
@@ -91,6 +96,9 @@ def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
         opened = open_source(request.env, kwargs, wrappers, _needs_copies(given, request))
     source = stack.enter_context(contextlib.closing(opened))
     task = source.task(RunSettings(ignore_obs=given.get("ignore_obs", ())))
+    start = Start.of(request.start, task)
+    if start.rule and dataset:
+        raise FractileError("init_from is a rule, and a run starts from a rule or from a dataset. Drop one of them.")
     kind, is_factored = kind_of(task, given.get("channels", "auto")), task.is_factored
     given = {"agent": FOR_FACTORED_ACTIONS} | given if is_factored else given
     facts: Values = {"risk": "own"} if "risk" in request.parts else {}
@@ -101,13 +109,16 @@ def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
     facts |= {"large_table": is_table and task.actions.count * task.observations.leaves[0].inputs >= _LARGE_TABLE}
     facts |= {"logs_alone": _has_logs_alone(source, request)}
     facts |= {"game": source.game, "compiled": isinstance(source, JaxSource)}
-    demanded = _demanded(given, source, dataset)
+    facts |= {"start": "none" if is_offline else start.kind}
+    demanded = _demanded(given, source, dataset if is_offline else None, start)
     resolved, survey = fresh_settings(given, kind, demanded, facts), Survey()
     _check_environment_settings(run := resolved.settings.run, source)
+    if run.warmup_policy == "rule" and not start.rule:
+        raise FractileError("warmup_policy = rule needs a rule. Give one as init_from.")
     if run.limits:
-        check_gives_keys(source, run, "the environment")
-    if run.recipe == "default" and not dataset and run.steps >= SHORT_RUN_STEPS:
-        survey = surveyed(source, run, is_timed=is_open_ended(given) or run.minutes > 0)
+        check_gives_keys(source, run, "the environment", start.guide(source, run))
+    if run.recipe == "default" and not is_offline and run.steps >= SHORT_RUN_STEPS:
+        survey = surveyed(source, run, is_open_ended(given) or run.minutes > 0, start.guide(source, run))
         resolved = fresh_settings(given, kind, demanded, facts := facts | survey.facts())
     if dataset:
         resolved = resolved.amended(dataset_settings.capacity(resolved.settings.run, given, dataset), given)
@@ -119,6 +130,9 @@ def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
     if dataset:
         dataset.check_fits(agent.task)
         check_replay_fits(agent, settings, f"It must hold all of {dataset.name}. Use a smaller one, or more memory.")
+    if dataset and not is_offline and dataset.has_masks != agent.task.masked:
+        raise FractileError(f"With live, {dataset.name} and the environment must both have action masks, or neither.")
+    if dataset and is_offline:
         if dataset.has_masks and not agent.task.masked and settings.run.eval_episodes:
             warn(f"The masks of {dataset.name} limit the targets. Evaluation has none, like the environment.")
         resolved = resolved.amended(dataset_settings.from_content(settings, given, dataset), given)
@@ -134,11 +148,12 @@ def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
     _warn_of_waste(agent, settings.run)
     reasons = resolved.reasons | ({"agent": _FACTORED} if is_factored and "agent" not in request.given else {})
     note = f"{recipe_note(kind, settings, given, facts)} {survey}".strip()
-    return Plan(settings, agent, source, dataset, note, reasons)
+    return Plan(settings, agent, source, dataset, note, reasons, start)
 
 
 def _resumed(request: Request, folder: RunFolder, stack: contextlib.ExitStack) -> Plan:
-    settings = resumed_settings(request.given, folder.settings(), str(folder.path), Checkpoint(folder).status.step)
+    step = Checkpoint(folder).status.step
+    settings = resumed_settings(request.given, folder.settings(), str(folder.path), step)
     folder.check_parts(request.parts)
     task = folder.task()
     source = stack.enter_context(contextlib.closing(_reopened(request, settings, task)))
@@ -148,19 +163,23 @@ def _resumed(request: Request, folder: RunFolder, stack: contextlib.ExitStack) -
             f"The run in {folder.path} began without masks. It obeys the environment's from here on, but its targets "
             "still count illegal actions. A new run would leave them out."
         )
-    elif task.masked and not found.masked and not settings.run.dataset:
+    elif task.masked and not found.masked and not settings.run.is_offline:
         raise FractileError(f"The run in {folder.path} has action masks, and the environment gives none. Undo that.")
     if replace(found, masked=task.masked) != task:
         raise FractileError(f"The environment's types have changed since {folder.path} began. Undo that.")
     agent = build_agent(settings, task, request.parts)
     check_replay_fits(agent, settings, "The run's replay_capacity needs a machine with more memory.")
     stored = {name: "given" if name in request.given else f"stored in {folder.path}" for name in settings.flat()}
-    return Plan(settings, agent, source, reasons=stored)
+    needs_rule = settings.run.warmup_policy == "rule" and step <= settings.run.warmup_steps
+    start = Start.of(request.start, task) if needs_rule else Start()
+    if needs_rule and not start.rule:
+        raise FractileError(f"The run in {folder.path} still plays by its rule. Give that again, as init_from.")
+    return Plan(settings, agent, source, reasons=stored, start=start)
 
 
 def _reopened(request: Request, settings: Settings, task: Task) -> Source:
     run = settings.run
-    if request.env is None and run.dataset and not run.env:
+    if request.env is None and run.is_offline and not run.env:
         return NoEnvironment(lambda _: task)
     env = stored_env(run.env) if request.env is None else request.env
     kwargs = run.env_kwargs if isinstance(env, str) or not run.env else {}
@@ -197,20 +216,18 @@ def _warn_of_waste(agent: PureAgent, run: RunSettings) -> None:
         warn(f"This run ends before its learners fork, since fork_step is {run.fork_step:,}.")
 
 
-def _demanded(given: Values, source: Source, dataset: Dataset | None) -> Layers:
+def _demanded(given: Values, source: Source, dataset: Dataset | None, start: Start) -> Layers:
     """Settings that the environment or the dataset fixes, whatever the recipe says."""
     found = Layers() if dataset is None else dataset_settings.demanded(given, dataset)
     if dataset is None and source.fixed_num_envs:
         envs = max(1, source.fixed_num_envs // (2 if given.get("passive_own_share") else 1))
         found |= Layers.of({"envs": envs}, "the environment has so many copies")
-    if folder := given.get("init_from"):
-        found |= Layers.of(RunFolder.existing(folder).settings().learners["active"].layout, "as init_from's network")
-    return found
+    return found | start.weights.layout() if start.weights else found
 
 
 def _check_num_envs(plan: Plan) -> None:
     wanted, fixed = plan.agent.num_envs, plan.source.fixed_num_envs
-    if fixed and fixed != wanted and not plan.settings.run.dataset:
+    if fixed and fixed != wanted and not plan.settings.run.is_offline:
         raise FractileError(
             f"envs = {plan.settings.run.envs} needs {wanted} environments here, and "
             + (

@@ -1,4 +1,4 @@
-"""A little random play before training, which shows what kind of task it is.
+"""A little trial play before training, which shows what kind of task it is.
 
 Its seed is fixed, so that all seeds of an experiment take one recipe.
 """
@@ -17,8 +17,12 @@ from fractile.config.presets.open_ended import SLOW_STEP_SECONDS
 from fractile.config.settings.run import RunSettings
 from fractile.envs.source import Source
 from fractile.envs.vector_env import VectorEnv
+from fractile.policies.players import Exploring, Guest, Player, RandomPlayer
+from fractile.policies.record import PolicyRecord
 from fractile.seeds import derived_seed
 from fractile.system import deadline
+
+Guide = Guest | PolicyRecord | None
 
 _SEED = 0
 _MOST_STEPS, _LARGEST_SHARE = 20_000, 0.2  # The share is of the run's steps.
@@ -63,15 +67,15 @@ class Survey:
             "most rewards are later taken back": self.reverting_rewards,
         }
         said = " and ".join(filter(found.get, found))
-        return said and f"In {self.steps:,} steps of random play, {said}."
+        return said and f"In {self.steps:,} steps of trial play, {said}."
 
 
-def surveyed(source: Source, run: RunSettings, is_timed: bool) -> Survey:
+def surveyed(source: Source, run: RunSettings, is_timed: bool, guide: Guide = None) -> Survey:
     """The clock cuts it short only if it `is_timed`, and the environment is slow."""
     played: list[Transition] = []
     episodes, seconds = 0, 0.0
     with contextlib.closing(source.evaluation_env(source.survey_envs, run)) as envs:
-        for transition in random_play(envs):
+        for transition in exploring_play(envs, guide, run.rule_epsilon):
             played.append(transition)
             episodes, seconds = episodes + transition.ended, seconds + transition.seconds
             is_late = is_timed and seconds > _SLOW_SURVEY_SECONDS and len(played) >= _LEAST_TIMED_STEPS * envs.num_envs
@@ -93,17 +97,22 @@ def surveyed(source: Source, run: RunSettings, is_timed: bool) -> Survey:
     )
 
 
-def random_play(envs: VectorEnv) -> Iterator[Transition]:
-    generator, actions = np.random.default_rng(_SEED), envs.task.actions
+def exploring_play(envs: VectorEnv, guide: Guide, epsilon: float) -> Iterator[Transition]:
+    """At random, unless the run starts from a rule or a policy."""
+    player: Player = RandomPlayer(envs.task, _SEED)
+    if guide is not None:
+        player = Exploring(guide.player(envs.num_envs), envs.task, epsilon, _SEED)
+    if isinstance(guide, PolicyRecord) and guide.statistics:
+        envs.adopt(guide.statistics, frozen=True)
     step, steps = envs.reset(lambda env_index, episode: derived_seed(_SEED, env_index, episode // 2)), 0
     while True:
-        check_step(envs.task, step, step.restarted | ~step.ended, f"{steps} of the random play before training")
-        action = actions.random(generator.random((envs.num_envs, actions.random_size)), step.mask)
+        check_step(envs.task, step, step.restarted | ~step.ended, f"{steps} of the trial play before training")
+        action = player.act(step)
         seen, began = (*step.obs, action), deadline.now()
         try:
             step = envs.step(action)
         except Exception as error:
-            error.add_note(f"This happened at step {steps + 1} of the random play before training.")
+            error.add_note(f"This happened at step {steps + 1} of the trial play before training.")
             raise
         seconds = (deadline.now() - began) / envs.num_envs
         for index in np.flatnonzero(step.stepped).tolist():

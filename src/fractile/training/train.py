@@ -17,6 +17,7 @@ from fractile.training.progress import Progress, ProgressBar
 from fractile.training.request import Request
 from fractile.training.stopping import Callback, checked_callbacks
 from fractile.training.storage.logs import Row
+from fractile.training.trainer import Trainer
 
 
 @dataclass(frozen=True)
@@ -62,14 +63,19 @@ def train(
             stops the run, and any other value does not.
         progress: Whether to show progress on standard error.
         **settings: `steps`, `minutes`, `seed`, or any other of `fractile train --help`. A recipe gives the rest.
+            `init_from` may also be a `Policy` or a rule.
     """
     callbacks = checked_callbacks(callback)
     request = Request.of(env, agent, settings, config, out, eval_env)
     shown = ProgressBar() if progress else Progress()
     run = train_as_requested(request, callbacks, shown)
-    for line in filter(None, [record_of(run.policy).check_text(), *calibration_lines(run)]):
+    for line in summary_lines(run):
         shown.note(line)
     return run
+
+
+def summary_lines(run: Run) -> list[str]:
+    return [*filter(None, [record_of(run.policy).check_text()]), *calibration_lines(run)]
 
 
 def calibration_lines(run: Run) -> list[str]:
@@ -82,6 +88,10 @@ def train_as_requested(request: Request, callbacks: Sequence[Callback], progress
         stack.callback(progress.close)
         trainer = launch(request, progress, stack)
         trainer.train(callbacks, progress)
+    return ended_run(trainer, request, progress)
+
+
+def ended_run(trainer: Trainer, request: Request, progress: Progress) -> Run:
     if trainer.finished and not trainer.pacing.length.latest and still_improving(trainer.rows):
         progress.note("The return was still rising when the run ended. More steps or minutes should do better.")
     if any("train/return" in row or "eval/return" in row for row in trainer.rows):

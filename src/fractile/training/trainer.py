@@ -10,7 +10,8 @@ import numpy as np
 from fractile.agents.faults import Diverged, fault_error
 from fractile.agents.probe import probe
 from fractile.config.settings.flat import Settings
-from fractile.config.settings.run import PERIODS
+from fractile.config.settings.run import PERIODS, RunSettings
+from fractile.envs.called import Hangup
 from fractile.envs.source import Source
 from fractile.envs.vector_env import Snapshot
 from fractile.errors import FractileError
@@ -36,6 +37,14 @@ from fractile.training.storage.folder import RunFolder
 from fractile.training.storage.logs import Logs, Row, latest, metric_prefix, read_rows
 
 _CHUNK_SECONDS = 0.25  # Short enough that the progress bar moves and a signal is answered soon.
+_PRETRAINING_SHARE = 0.4  # Of the minutes that are left.
+
+
+def pretrain(loop: Loop, run: RunSettings, pacing: Pacing, progress: Progress) -> None:
+    if run.pretraining_updates:
+        progress.note(f"Pretraining, for {run.pretraining_updates:,} updates.")
+        loop.pretrain(run.pretraining_updates, pacing.budget.deadline.part(_PRETRAINING_SHARE))
+    pacing.status.is_pretrained = True
 
 
 class Trainer:
@@ -75,11 +84,12 @@ class Trainer:
         is_outdone = learner == "active" and self._status.outdone_step == self.loop.steps
         return Policy(self._policies.record(learner, best=is_outdone))
 
-    def train(self, callbacks: Sequence[Callback], progress: Progress) -> None:
+    def train(self, callbacks: Sequence[Callback], progress: Progress, defers_signals: bool = False) -> None:
+        """A signal waits for the end of a chunk if the run has a folder, or `defers_signals`."""
         chunk_steps, loop = 1, self.loop
-        with Signals(enabled=self.folder is not None) as signals:
+        with Signals(enabled=defers_signals or self.folder is not None) as signals, self._saving_on_error(Hangup):
             while True:
-                row = self.record(lambda: signals.received is not None)
+                row = self.record(lambda: signals.received is not None, progress)
                 progress.update(loop.steps, self.pacing.known_end, self._recent_score())
                 if row and callbacks:
                     with self._saving_on_error():
@@ -97,7 +107,7 @@ class Trainer:
             if (why := self.why_it_ended()) and not signals.received:
                 progress.note(why)
             self.finish(lambda: signals.received is not None, progress)
-            if signals.received:
+            if signals.received and self.folder:
                 progress.note(f"Saved at step {loop.steps:,}. The same command goes on from there.")
 
     def why_it_ended(self) -> str:
@@ -133,15 +143,22 @@ class Trainer:
         ends = self.pacing.length.end, self.settings.run.warmup_steps, self.pacing.next_look()
         return int(min(own for own in (*ends, *(own.next_after(step) for own in self._periods.values())) if own > step))
 
-    def record(self, interrupted: Callable[[], bool]) -> Row | None:
+    def record(self, interrupted: Callable[[], bool], progress: Progress) -> Row | None:
         """Logs, evaluates and saves, as far as they are due. Returns the log's new row, if there is one."""
         run, step, logged, budget = self.settings.run, self.loop.steps, self._status.logged_step, self.pacing.budget
         with self._explaining_divergence():
             self.loop.state.fault.check(self.loop.agent.task)
         if self.pacing.reviewed(self.loop.agent, self.loop.state, length := latest(self.rows, "train/length", 1)):
             self.loop.functions.numbers.set(self.pacing.scheduled())
-        ending = self.finished and logged < step
-        is_due = self._evaluator.periodic and self._periods["eval"].passed(logged, step) and budget.affords_evaluation()
+        ending, is_warm = self.finished and logged < step, step >= run.warmup_steps
+        if run.pretraining_updates and not self._status.is_pretrained:
+            if not (step and (is_warm or ending)):  # Until then the network knows nothing, so nothing is said of it.
+                return None
+            pretrain(self.loop, run, self.pacing, progress)
+        # What a run starts from is evaluated too, so that its policy is never clearly worse.
+        is_start = run.warmup_policy != "random" and logged < run.warmup_steps and is_warm
+        is_due = is_start or (self._periods["eval"].passed(logged, step) and budget.affords_evaluation())
+        is_due &= self._evaluator.periodic
         evaluating, row = (ending or is_due) and run.eval_episodes > 0, None
         if ending or evaluating or self._periods["log"].passed(logged, step):
             trained_until, results = now(), {}
@@ -225,11 +242,11 @@ class Trainer:
             raise FractileError(f"{error} {cause}") from None
 
     @contextlib.contextmanager
-    def _saving_on_error(self) -> Iterator[None]:
+    def _saving_on_error(self, kind: type[BaseException] = Exception) -> Iterator[None]:
         """Saves the run if a user's code raises between chunks, since the training itself is sound."""
         try:
             yield
-        except Exception:
+        except kind:
             self.save()
             raise
 

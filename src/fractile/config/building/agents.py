@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fractile.agents.agent import HELD_OUT, BatchShare, Feed, LearnerData, PureAgent
+from fractile.agents.agent import HELD_OUT, LOGS, BatchShare, Feed, LearnerData, PureAgent
 from fractile.agents.own_parts import OwnSampler
 from fractile.config.building.action_spaces import check_suits_actions
 from fractile.config.building.couplings import build_couplings
@@ -58,6 +58,8 @@ def build_agent(
             players[actor] = exploring(actors[actor], live[actor], own[actor])
     if run.held_out:
         replays[HELD_OUT] = replace(replays["active"], sampler=Uniform())
+    if run.live:
+        replays[LOGS] = replace(replays["active"], ring=replace(ring, num_envs=1, capacity=run.logs_capacity))
     couplings = build_couplings(settings, learners, schedule)
     return PureAgent(task, run.envs, schedule, learners, data, players, replays, feeds, couplings, "sampler" in parts)
 
@@ -82,6 +84,11 @@ def _sampler(own: LearnerSettings, parts: Parts) -> Sampler:
 def _learner_data(settings: Settings, parts: dict[str, Parts]) -> dict[str, LearnerData]:
     """A passive learner reads the active one's replay, unless it asks for another kind."""
     run, active = settings.run, (BatchShare("active", settings.learners["active"].batch_size, True),)
+    if run.live:
+        logged = max(1, round(run.logs_share * (size := active[0].size)))
+        return {
+            "active": LearnerData((BatchShare("active", max(1, size - logged), True), BatchShare(LOGS, logged, True)))
+        }
     if (passive := settings.learners.get("passive")) is None:
         return {"active": LearnerData(active)}
 

@@ -54,7 +54,8 @@ def build_actor(
     with nullcontext() if learner == "active" else naming_the_passive_learner():
         risk = build_risk(own.risk if parts.get("risk") is None else parts["risk"], network)
     stacking = Stacking(run.frame_stack, zero_padded=run.frame_padding == "zeros")
-    return Actor(task, stacking, architecture, risk, warmup_steps=run.warmup_steps)
+    at_random = run.warmup_policy == "random"
+    return Actor(task, stacking, architecture, risk, warmup_steps=run.warmup_steps, warms_up_at_random=at_random)
 
 
 def exploring(actor: Actor, settings: LearnerSettings, parts: Parts) -> Actor:

@@ -30,7 +30,7 @@ from fractile.config.part_names import name_of
 from fractile.config.settings.learner import LearnerSettings
 from fractile.errors import warn
 from fractile.maths import metrics
-from fractile.maths.schedules import is_on
+from fractile.maths.schedules import Fading, is_on
 from fractile.networks.architecture import Architecture, named_arrays
 
 
@@ -48,7 +48,8 @@ def build_terms(
         )
     if isinstance(network.selector, LearnedActor):
         by_lowest = not network.head.offers_distribution
-        terms["actor"] = ActorObjective(settings.actor_share, settings.entropy, by_lowest, settings.cloning)
+        cloning = Fading(settings.cloning, settings.imitation_steps if is_on(settings.cloning) else 0)
+        terms["actor"] = ActorObjective(settings.actor_share, settings.entropy, by_lowest, cloning)
     elif "selector" in parts:
         terms["selector"] = selector_losses
     if network.utility is not None:
@@ -64,7 +65,7 @@ def build_terms(
                 "last width in hidden belongs to the head. Give hidden two widths or more."
             )
     if is_on(settings.cql):
-        terms["cql"] = Conservative(settings.cql)
+        terms["cql"] = Conservative(Fading(settings.cql, settings.imitation_steps))
     if network.behaviour is not None:
         terms["behaviour"] = behaviour_cloning
     if network.offset is not None and network.offset.share_left is not None:

@@ -18,7 +18,14 @@ _MAX_SPEED_UP = 16
 _PLATEAUS_IN_A_CEILING = 50
 _PERIODS_IN_A_PLATEAU = {"log": 25, "eval": 2, "checkpoint": 2}
 _GROWING_FORECASTS = {"forecast_steps": MOST_FORECAST_STEPS, "forecast_share": FORECAST_SHARE}
-_PACED = ("warmup_steps", "plateau_steps", "target_period_steps", "epsilon_decay_steps", "risk_ramp_steps")
+_PACED: tuple[str, ...] = (
+    "warmup_steps",
+    "plateau_steps",
+    "target_period_steps",
+    "epsilon_decay_steps",
+    "risk_ramp_steps",
+)
+_PACED += ("imitation_steps",)
 
 
 def paced(recipe: Values, given: Values, step_seconds: float) -> Layers:
@@ -58,7 +65,7 @@ def extended(run: RunSettings, given: Values) -> Values:
     growing = values["growing_periods"]
     values["growing_periods"] = tuple(name for name in growing if f"{name}_period_steps" not in changed)
     values["forecast_share"] *= "forecast_steps" not in changed
-    has_env = run.env or not run.dataset
+    has_env = run.env or not run.is_offline
     if run.recipe == "default" and has_usual_forecasts and has_env and not values["forecast_share"]:
         values["forecast_steps"] = usual_forecast_steps(given.get("steps", run.steps))  # It grows with the run.
     return values

@@ -17,7 +17,9 @@ from fractile.spaces.task import Task
 _FACTS = ["factored", "categorical_actions", "large_table", "compiled", "open_ended"]
 _FACTS += ["continuing", "sparse_rewards", "noisy_rewards", "reverting_rewards", "long_episodes"]
 _DEFAULTS: dict[str, Any] = (
-    {name: default_of(field) for name, field in FIELDS.items()} | dict.fromkeys(_FACTS, False) | {"game": ""}
+    {name: default_of(field) for name, field in FIELDS.items()}
+    | dict.fromkeys(_FACTS, False)
+    | {"game": "", "start": "none"}
 )
 _LARGE_IMAGE_SIDE = 36
 _REASONS = {
@@ -39,9 +41,10 @@ def kind_of(task: Task, channels: str) -> str:
 def recipe_layers(recipe: str, kind: str, chosen: Mapping[str, Any]) -> Layers:
     """Applies each rule whose `when` holds, in order. A condition sees what is `chosen`, over the earlier rules."""
     found = Layers()
-    for rule in _rules(recipe):
+    for rule in _rules(recipe) + _rules("starts"):
         facts = _DEFAULTS | found.values | dict(chosen)
-        facts |= {"kind": kind, "risk": facts["risk"] != "mean", "dataset": bool(facts["dataset"])}
+        facts |= {"kind": kind, "risk": facts["risk"] != "mean", "dataset": facts["dataset"] and not facts["live"]}
+        facts |= {"dataset": bool(facts["dataset"]), "imitates": facts["live"] or facts["start"] == "rule"}
         facts |= {"episode_risk": facts["episode_risk"] != "none", "critics": bool(facts["critics"])}
         facts |= {"limits": bool(facts["limits"])}
         conditions = rule.get("when", {})

@@ -69,7 +69,8 @@ def fresh_settings(given: Values, kind: str, demanded: Layers, facts: Values | N
 
 def is_open_ended(given: Values) -> bool:
     """Whether the scores or the clock decide a new run's length. A fork needs the steps after it."""
-    return given.get("recipe", "default") == "default" and not any(map(given.get, ("steps", "dataset", "fork_step")))
+    is_fixed = any(map(given.get, ("steps", "fork_step"))) or (given.get("dataset") and not given.get("live"))
+    return given.get("recipe", "default") == "default" and not is_fixed
 
 
 def resumed_settings(given: Values, stored: Settings, folder: str, step: int = 0) -> Settings:

@@ -97,7 +97,7 @@ class Settings:
             raise FractileError(f"forecast_steps must be {MIN_FORECAST_STEPS} or more, or 0 for no forecaster.")
         if unknown := set(run.growing_periods) - set(PERIODS):
             raise FractileError(f"growing_periods cannot hold {unknown.pop()!r}. The periods are {', '.join(PERIODS)}.")
-        if run.plateau_steps and run.dataset:
+        if run.plateau_steps and run.is_offline:
             raise FractileError(
                 "plateau_steps reads the training episodes, and a run on a dataset plays none. Drop it."
             )
@@ -105,6 +105,10 @@ class Settings:
             raise FractileError(f"after_fork = {run.after_fork} needs a fork. Set fork_step.")
         if run.held_out and not run.dataset:
             raise FractileError("held_out is a share of a dataset's episodes, and this run has no dataset. Drop it.")
+        if run.live and not run.dataset:
+            raise FractileError("live goes on from a dataset, and this run has none. Give one, or drop live.")
+        if run.live and (other := "held_out" if run.held_out else "passive_agent" if run.passive_agent else ""):
+            raise FractileError(f"live cannot go with {other}. Drop one of them.")
         if run.dataset and run.passive_own_share:
             raise FractileError("Nothing acts in a run on a dataset, so passive_own_share must be 0.")
         if run.steps > most_steps(run.steps_per_update, run.passive_updates):
@@ -117,7 +121,7 @@ class Settings:
     def _check_suits_limits(self) -> None:
         run, active = self.run, self.learners["active"]
         against = {
-            "a dataset, since a limit is steered and checked by play": run.dataset,
+            "a dataset, since a limit is steered and checked by play, and logs hold no costs": run.dataset,
             "episode_risk, since the search for a limit's multiplier weighs mean returns": active.episode_risk
             != "none",
             "passive_agent, since a passive learner has no play to steer its own multipliers by": run.passive_agent,

@@ -151,6 +151,7 @@ class TargetSettings:
     reward_range: float = setting(2.0, "Span of the rewards that KSMe compares.", 0, 1e9, positive=True)
     representation_terminals: bool = setting(False, "KSMe and MICo do not bootstrap across a termination.")
     cql: float = setting(0.0, "Weight of the conservative penalty, for learning from others' data.", 0, 1e6)
+    imitation_steps: int = setting(0, "Steps over which cql and cloning fade to 0. 0: they stay.", 0, MAX_STEPS)
     support: float = setting(
         0.0, "Keep to actions that the data takes often, or this share as often as its likeliest one. 0: any.", 0, 1
     )

@@ -34,13 +34,29 @@ class TrainingSettings:
     )
     seed: int = setting(0, "Seed of every random choice.", 0, MAX_SEED)
     steps_per_update: float = setting(4.0, "Environment steps for each update. It may be below 1.", 1 / 256, 10_000)
-    warmup_steps: int = setting(1_000, "Steps of random play before the first update.", 0, MAX_STEPS)
+    warmup_steps: int = setting(1_000, "Steps of play before the first update.", 0, MAX_STEPS)
     limits: tuple[str, ...] = setting(
         (), "Bounds on the mean of an episode's sum of a number in info, such as 'outage<=0.05'.", texts=True
     )
-    init_from: str = setting("", "A run folder whose weights to start from.")
+
+
+@dataclass(frozen=True)
+class StartSettings:
+    """Starting from a policy, a rule or logs"""
+
+    init_from: str = setting("", "A run or a saved policy whose weights to start from, or a rule as module:name.")
+    warmup_policy: str = setting(
+        "random", "Who plays the warm-up: chance, the agent, or init_from's rule.", choices=("random", "own", "rule")
+    )
+    rule_epsilon: float = setting(0.1, "Share of the rule's actions that are changed at random, to learn from.", 0, 1)
+    pretraining_updates: int = setting(
+        0, "Updates on the warm-up's play, or with live on the dataset, before the agent acts by them.", 0, 10_000_000
+    )
     dataset: str = setting("", "A local Minari dataset to learn from, in place of acting.")
     held_out: float = setting(0.0, "Share of the dataset's episodes that only judge the learning.", 0, 0.9)
+    live: bool = setting(False, "Go on from the dataset to play in the environment. Its logs stay in every batch.")
+    logs_share: float = setting(0.25, "With live, the share of each batch that is from the dataset.", 0.01, 0.9)
+    logs_capacity: int = setting(0, "With live, the slots that hold the dataset. The run sets it.", 0, MAX_STEPS)
 
 
 @dataclass(frozen=True)
@@ -173,11 +189,15 @@ class RecordSettings:
     )
 
 
-RUN_GROUPS = (TrainingSettings, EnvironmentSettings, GameSettings, TandemSettings, RecordSettings)
+RUN_GROUPS = (TrainingSettings, StartSettings, EnvironmentSettings, GameSettings, TandemSettings, RecordSettings)
 
 
 @dataclass(frozen=True)
-class RunSettings(RecordSettings, TandemSettings, GameSettings, EnvironmentSettings, TrainingSettings):
+class RunSettings(RecordSettings, TandemSettings, GameSettings, EnvironmentSettings, StartSettings, TrainingSettings):
+    @property
+    def is_offline(self) -> bool:
+        return bool(self.dataset) and not self.live
+
     @property
     def sizes_itself(self) -> bool:
         """Whether the clock or the scores may end it before `steps`."""

@@ -67,7 +67,8 @@ class Trained(Subject):
         policy, run, known = self.policy, self.policy.run, self.policy.fingerprints
         if known is None and run.dataset:
             with contextlib.suppress(FractileError):
-                if (own := Dataset(run.dataset)).slots(run.frame_stack) == policy.learner_settings.replay_capacity:
+                capacity = run.logs_capacity or policy.learner_settings.replay_capacity
+                if (own := Dataset(run.dataset)).slots(run.frame_stack) == capacity:
                     known = Fingerprints.of(own, policy.task, run.held_out)
             if known is None and Path(run.dataset) == Path(data.id):
                 return np.ones(data.episodes, bool)

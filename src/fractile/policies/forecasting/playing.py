@@ -85,6 +85,8 @@ def play(policy: PolicyRecord, envs: VectorEnv, steps: int, seed: int, pace: Pac
         if (unfinished := step.stepped & last & ~terminated).any():
             reached = VectorStep.showing(step.next_obs, step.next_mask, np.zeros(num_envs, bool), step.reward)
             next_row = viewer.add(*episodes.peek(reached), unfinished)
+        if made and (dropped := step.ended & ~step.stepped).any():  # The episode ended with no outcome for this action.
+            made[-1] = made[-1]._replace(ended=made[-1].ended | dropped, last=made[-1].last | dropped)
         row = np.where(step.stepped, row, _NO_ROW)
         made.append(Steps(row, next_row, step.reward, age, terminated, step.ended, last, exploring, deviated))
         age, acting = age + step.stepped, step.restarted | ~step.ended

@@ -46,6 +46,7 @@ class Play:
     best: bool | None = None
     agent: Agent | None = None
     where: EnvChoice = field(default_factory=EnvChoice)
+    against: Any = None  # A rule or a policy to compare each with.
 
     def policy(self, record: Record, learner: str) -> PolicyRecord:
         assert record.folder is not None

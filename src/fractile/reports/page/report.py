@@ -9,6 +9,7 @@ from pathlib import Path
 from fractile.config.settings.flat import cleaned
 from fractile.envs.sources import open_source, stored_env, stored_wrappers
 from fractile.errors import FractileError, Location, import_extra, printable, warn
+from fractile.reports.page.against import against
 from fractile.reports.page.comparison import MAX_CHARTED_ENVIRONMENTS, Comparison, comparison
 from fractile.reports.page.details import Play, details
 from fractile.reports.page.limits import limits_of
@@ -48,6 +49,14 @@ def write_report(
     logs = {
         record: from_logs(record, own, name) for record, own in plays.items() if (name := dataset or record.own_logs)
     }
+    rivals = {
+        record: against(record, own)
+        for record, own in plays.items()
+        if own.against is not None and (record not in logs or own.where.env or record.settings.run.env)
+    }
+    for record, rival in rivals.items():
+        if rival.left_out:
+            warn(f"The comparison of {record.name} is left out. {rival.left_out}")
     for record, shown_logs in logs.items():
         if shown_logs.left_out:
             warn(f"The estimate of {record.name} is left out. {shown_logs.left_out}")
@@ -71,6 +80,7 @@ def write_report(
         trades=trades,
         limits=[shown for record, own in plays.items() if (shown := limits_of(record, own))],
         logs=logs,
+        rivals=rivals,
         anchors={run.record: f"run-{number}" for number, run in enumerate(detailed, 1)},
         notes=notes,
         colours=COLOURS,

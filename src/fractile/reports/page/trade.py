@@ -18,7 +18,7 @@ from fractile.reports.reading.records import Record
 from fractile.training.evaluation.evaluate import protocol_for, source_for
 from fractile.training.evaluation.objective import Estimate, Returns, mean_of, objective_of
 from fractile.training.evaluation.result import Evaluation, scored
-from fractile.training.evaluation.rollouts import moves
+from fractile.training.evaluation.rollouts import Move, moves
 
 _LEVELS = (0.05, 0.1, 0.25, 0.5, 1.0)
 _FEWEST, _MOST, _STEPS = 20, 2_000, 20_000  # Episodes of each policy, and the steps that set their number in between.
@@ -49,7 +49,11 @@ def trade(runs: Sequence[tuple[str, Record, Play]]) -> Trade | None:
         return None
     measures = list(dict.fromkeys([measure, *(EpisodeRisk("cvar", level) for level in _LEVELS[:-1])]))
     rows = [
-        (label, len(returns), [_text(mean_of(returns)), *(_text(objective_of(returns, risk)) for risk in measures)])
+        (
+            label,
+            len(returns),
+            [estimate_text(mean_of(returns)), *(estimate_text(objective_of(returns, risk)) for risk in measures)],
+        )
         for run in played
         for label, returns in [(run.label, run.own)]
         + [(f"… played for {level}", other) for level, other in run.by_level.items() if other is not run.own]
@@ -71,9 +75,18 @@ def player(policy: PolicyRecord, play: Play) -> Iterator[Callable[[PolicyRecord]
     """Plays forms of one policy, each on the same seeds and for as many episodes as a page can wait for."""
     protocol, run = protocol_for(policy, seed=0), replace(policy.run, workers=0)
     with source_for(policy, play.where) as source, contextlib.closing(source.evaluation_env(_MOST, run)) as vector_env:
-        lengths = scored(policy, moves(policy, vector_env, protocol, _FEWEST), _FEWEST).lengths
-        episodes = int(np.clip(round(_STEPS / lengths.mean(), -1), _FEWEST, _MOST))
+        episodes = affordable_episodes(moves(policy, vector_env, protocol))
         yield lambda aimed: scored(aimed, moves(aimed, vector_env, protocol, episodes), episodes)
+
+
+def affordable_episodes(played: Iterator[Move]) -> int:
+    """From the lengths of the first few."""
+    ended, steps = 0, 0
+    for move in played:
+        ended, steps = ended + move.last.sum(), steps + move.live.sum()
+        if (ended >= _FEWEST and not (move.live & ~move.last).any()) or steps >= _STEPS:
+            break
+    return int(np.clip(round(_STEPS * ended / steps, -1), _FEWEST, _MOST))
 
 
 def _played(label: str, policy: PolicyRecord, play: Play) -> Action:
@@ -87,7 +100,7 @@ def _played(label: str, policy: PolicyRecord, play: Play) -> Action:
         return Action(label, own, by_level)
 
 
-def _text(estimate: Estimate) -> tuple[str, str]:
+def estimate_text(estimate: Estimate) -> tuple[str, str]:
     return number_text(estimate.value), f"{number_text(estimate.low)} to {number_text(estimate.high)}"
 
 

@@ -47,6 +47,12 @@ def cost_of(values: Returns, unseen: float) -> Estimate:
     return Estimate(mean, *ends)
 
 
+def gain_of(returns: Returns, others: Returns) -> Estimate:
+    """Of paired episodes. Where two policies seldom part, the differences are skewed, and Student's t is too narrow."""
+    plain, skewed = mean_of(returns - others), cost_of(returns - others, 0)
+    return Estimate(plain.value, min(plain.low, skewed.low), max(plain.high, skewed.high))
+
+
 def cvar_of(returns: Returns, level: float) -> Estimate:
     """CVaR is the mean of these terms (Rockafellar and Uryasev 2000), and the edge's own error is of second order."""
     edge = np.quantile(returns, level, method="inverted_cdf")

@@ -13,7 +13,7 @@ from fractile.policies.inputs import checked_levels
 from fractile.policies.limit_check import Interval, LimitCheck
 from fractile.policies.record import PolicyRecord
 from fractile.timestep import Inputs
-from fractile.training.evaluation.objective import Estimate, checked_cvar, cost_of, mean_of, objective_of
+from fractile.training.evaluation.objective import Estimate, checked_cvar, cost_of, gain_of, mean_of, objective_of
 from fractile.training.evaluation.rollouts import Move
 
 
@@ -24,6 +24,7 @@ class Evaluation:
     `infos` has each of `info_keys`, and `is_success`, as each episode ended, with NaN where it did not give one.
     `objective` is the measure of a policy for the episode's risk, as (value, low, high), and else None.
     `costs` has each episode's sum for each key of `limits`, and `limits` their mean, as (mean, low, high).
+    `against` is the evaluation of the rule or policy that it was compared with, episode by episode on the same seeds.
     """
 
     returns: Float[np.ndarray, " episode"]
@@ -34,6 +35,7 @@ class Evaluation:
     objective: Estimate | None = None
     costs: dict[str, Float[np.ndarray, " episode"]] = field(default_factory=dict)
     limits: dict[str, Interval] = field(default_factory=dict)
+    against: "Evaluation | None" = None
 
     @property
     def mean(self) -> float:
@@ -48,6 +50,16 @@ class Evaluation:
     def interval(self) -> tuple[float, float]:
         """A 95% interval of the mean, by Student's t. One episode bounds nothing."""
         return mean_of(self.returns)[1:]
+
+    @property
+    def gain(self) -> float | None:
+        """The mean return less that of `against`."""
+        return self.mean - self.against.mean if self.against else None
+
+    @property
+    def gain_interval(self) -> tuple[float, float] | None:
+        """A 95% interval of the gain, from the differences between episodes of the same seed."""
+        return gain_of(self.returns, self.against.returns)[1:] if self.against else None
 
     def quantiles(self, levels: Sequence[float]) -> Float[np.ndarray, " level"]:
         """The quantiles of the observed returns, at levels from 0 to 1."""
@@ -66,24 +78,37 @@ def judged(result: Evaluation) -> Estimate:
     return result.objective or mean_of(result.returns)
 
 
+def gain_text(result: Evaluation, other: str) -> str:
+    assert result.against and result.gain is not None and result.gain_interval
+    (low, high), episodes = result.gain_interval, len(result.returns)
+    verdict = "better than" if low > 0 else "worse than" if high < 0 else "not shown to differ from"
+    is_endless = result.cut_short == result.against.cut_short == episodes
+    per_step = f", or {result.gain / result.lengths.mean():.4g} a step" * is_endless
+    return (
+        f"Its mean return is {verdict} that of {other}. The gain is {result.gain:.5g} an episode{per_step}, with a 95% "
+        f"interval of {low:.5g} to {high:.5g}. It did better in {np.sum(result.returns > result.against.returns):,} "
+        f"of {episodes:,} episodes, and worse in {np.sum(result.returns < result.against.returns):,}."
+    )
+
+
 def limit_check(policy: PolicyRecord, result: Evaluation, is_final: bool = False) -> LimitCheck:
     counts = len(result.returns), result.cut_short
     return LimitCheck(policy.run.limits, result.limits, result.mean, *counts, is_final, policy.run.check_episodes)
 
 
 def scored(
-    policy: PolicyRecord,
+    policy: PolicyRecord | None,
     played: Iterator[Move],
     episodes: int,
     info_keys: Sequence[str] = (),
     limits: Sequence[Limit] | None = None,
 ) -> Evaluation:
-    """`limits` are those that the environments were opened with, by default the policy's own."""
-    limits = policy.limits if limits is None else limits
+    """By the objective of `policy`, whoever played. `limits` are the environments', by default the policy's own."""
+    limits = policy.limits if limits is None and policy else limits or ()
+    gamma, risk = (policy.learner_settings.gamma, policy.episode_risk) if policy else (1, None)
     sums = np.zeros((episodes, len(limits)))
     returns, lengths, cut_short, keys = np.zeros(episodes), np.zeros(episodes, int), 0, logged_keys(info_keys)
-    first = Inputs(())
-    discounted, gamma, risk = np.zeros(episodes), policy.learner_settings.gamma, policy.episode_risk
+    first, discounted = Inputs(()), np.zeros(episodes)
     figures = np.full((episodes, len(keys)), np.nan)
     for move in played:
         if not first.obs:
@@ -99,7 +124,7 @@ def scored(
             figures[move.episode[move.last]] = move.vector_step.infos[move.last]
     infos = {key: own for key, own in zip(keys, figures.T) if key in info_keys or not np.isnan(own).all()}
     objective, costs = objective_of(discounted, risk) if risk else None, dict(zip((own.key for own in limits), sums.T))
-    multipliers = policy.network.multipliers if limits else None
-    sizes = dict(zip(policy.run.cost_keys, multipliers.usual_sizes().tolist())) if multipliers else {}
+    multipliers = policy.network.multipliers if policy and limits else None
+    sizes = dict(zip(policy.run.cost_keys, multipliers.usual_sizes().tolist())) if policy and multipliers else {}
     means = {key: cost_of(costs[key], sign * sizes.get(key, 1))[:] for key, _, sign in limits}
     return Evaluation(returns, lengths, cut_short, first, infos, objective, costs, means)

@@ -6,17 +6,17 @@ from fractile.config.settings.run import RunSettings
 from fractile.envs.source import Source
 from fractile.errors import FractileError, printable, suggestion
 from fractile.system.deadline import Deadline
-from fractile.training.survey import random_play
+from fractile.training.survey import Guide, exploring_play
 
 _MOST_STEPS, _MOST_SECONDS = 100_000, 10
 _LOOK_PERIOD_STEPS = 16
 
 
-def check_gives_keys(source: Source, run: RunSettings, name: str) -> None:
-    """A key may come only now and then, so it plays at random until it has seen them all."""
+def check_gives_keys(source: Source, run: RunSettings, name: str, guide: Guide = None) -> None:
+    """A key may come only now and then, so it plays until it has seen them all."""
     with contextlib.closing(source.evaluation_env(source.survey_envs, run)) as envs:
         deadline, has_ended = Deadline(_MOST_SECONDS), False
-        for steps, transition in enumerate(random_play(envs), 1):
+        for steps, transition in enumerate(exploring_play(envs, guide, run.rule_epsilon), 1):
             has_ended |= transition.ended
             if steps % _LOOK_PERIOD_STEPS:
                 continue
@@ -26,6 +26,6 @@ def check_gives_keys(source: Source, run: RunSettings, name: str) -> None:
             if steps >= _MOST_STEPS or (has_ended and deadline.left() <= 0):
                 raise FractileError(
                     f"limits has {printable(absent[0])}, and {name} never gave that key in its info, in {steps:,} "
-                    f"steps of random play. {suggestion(absent[0], sorted(given))} If the cost is just rare, give it "
+                    f"steps of trial play. {suggestion(absent[0], sorted(given))} If the cost is just rare, give it "
                     "as 0 at the other steps.".replace("  ", " ")
                 )

@@ -16,6 +16,7 @@ from fractile.envs.vector_env import Snapshot
 from fractile.kernels.xla_options import steps_per_block
 from fractile.maths.randomness import KeySequence
 from fractile.networks.architecture import Tree, named_arrays, with_arrays
+from fractile.policies.players import Exploring
 from fractile.timestep import Action, VectorStep
 from fractile.training.loops.compiled_functions import CompiledFunctions
 from fractile.training.loops.loop import Loop
@@ -39,15 +40,33 @@ def _as_stored(play: Play) -> dict[str, Any]:
 
 
 class CompiledLoop(Loop):
-    def __init__(self, functions: CompiledFunctions, state: AgentState, envs: JaxEnvs) -> None:
+    """While a rule plays, each vector step is two calls, with the rule between them on the host."""
+
+    def __init__(
+        self, functions: CompiledFunctions, state: AgentState, envs: JaxEnvs, guide: Exploring | None = None
+    ) -> None:
         super().__init__(functions, state)
         self.envs, self._advance = envs, functions.compiled(advanced, envs, steps_per_block(), donated=2)
+        self._guide = guide
 
     def start(self) -> None:
-        self.state, self.play = self.functions.compiled(_started, self.envs, donated=1, seldom=True)(self.state)
+        if self._guide:
+            games, step = self.functions.compiled(_reset, self.envs, seldom=True)(self.state)
+            self._follow(games, step, self.agent.start_episodes())
+        else:
+            self.state, self.play = self.functions.compiled(_started, self.envs, donated=1, seldom=True)(self.state)
 
     def advance(self, until_steps: int) -> None:
+        while self._guide and self.steps < min(until_steps, self.agent.schedule.warmup_steps - self.agent.envs + 1):
+            self.state, games, step = self.functions.compiled(_stepped, self.envs, donated=1)(self.state, self.play)
+            self._follow(games, step, self.play.episodes)
         self.state, self.play = self._advance(self.state, self.play, np.int32(until_steps))
+
+    def _follow(self, games: Any, step: VectorStep, episodes: EpisodeState) -> None:
+        assert self._guide is not None
+        self._guide.steps = self.steps
+        action = self._guide.act(jax.device_get(step))
+        self.state, self.play = self.functions.compiled(_seen, donated=1)(self.state, games, episodes, step, action)
 
     def snapshot(self) -> Snapshot:
         return {name: np.array(storable(array)) for name, array in named_arrays(_as_stored(self.play)).items()}
@@ -64,18 +83,25 @@ class CompiledLoop(Loop):
 
 
 def _started(agent: PureAgent, envs: JaxEnvs, state: AgentState) -> tuple[AgentState, Play]:
-    games, step = envs.reset(_seeds(agent, state), state.steps)
+    games, step = _reset(agent, envs, state)
     return _seen(agent, state, games, agent.start_episodes(), step)
+
+
+def _reset(agent: PureAgent, envs: JaxEnvs, state: AgentState) -> tuple[Any, VectorStep]:
+    return envs.reset(_seeds(agent, state), state.steps)
+
+
+def _stepped(agent: PureAgent, envs: JaxEnvs, state: AgentState, play: Play) -> tuple[AgentState, Any, VectorStep]:
+    state = state._replace(steps=state.steps + agent.envs)
+    return state, *envs.step(play.envs, play.action, _seeds(agent, state), state.steps)
 
 
 def advanced(agent: PureAgent, envs: JaxEnvs, block: int, state: AgentState, play: Play, until_steps: Array) -> Carry:
     """Trains up to a step count. Where it can, it runs `block` vector steps in a loop of static length."""
 
     def stepped(learn: Callable[[AgentState], AgentState], carry: Carry) -> Carry:
-        state, play = carry
-        state = state._replace(steps=state.steps + agent.envs)
-        games, step = envs.step(play.envs, play.action, _seeds(agent, state), state.steps)
-        state, play = _seen(agent, state, games, play.episodes, step)
+        state, games, step = _stepped(agent, envs, *carry)
+        state, play = _seen(agent, state, games, carry[1].episodes, step)
         return learn(state), play
 
     carry = state, play
@@ -96,11 +122,18 @@ def _repeated(count: int, change: Callable[[Tree], Tree], value: Tree) -> Tree:
 
 
 def _seen(
-    agent: PureAgent, state: AgentState, games: Any, episodes: EpisodeState, step: VectorStep
+    agent: PureAgent,
+    state: AgentState,
+    games: Any,
+    episodes: EpisodeState,
+    step: VectorStep,
+    given: Action | None = None,
 ) -> tuple[AgentState, Play]:
     params, rng = agent.acting_params(state), KeySequence(state.seed, state.steps)
     last_action = agent.last_action(params, episodes, step, rng) if agent.needs_last_actions else None
     episodes, action = agent.act(params, episodes, step, rng)
+    if given is not None:
+        episodes, action = agent.played(episodes, given), given
     fault = state.fault.noted(state.steps, exploration=jnp.any(action == agent.task.actions.unknown))
     return agent.observe(state._replace(fault=fault), step, action, last_action), Play(games, action, episodes)
 

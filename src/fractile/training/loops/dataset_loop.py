@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
@@ -32,13 +33,10 @@ class DatasetLoop(Loop):
     def start(self) -> None:
         assert self._dataset is not None
         for is_held_out in (False, True) if self._held_out else (False,):
-            store = self.functions.compiled(_stored, is_held_out, donated=1)
             vector_steps = split_steps(self._dataset, self.agent.task, self._held_out, is_held_out)
-            for block in _blocks(_with_closing_step(vector_steps)):
-                # Waiting keeps blocks from piling up in memory.
-                self.state = jax.block_until_ready(store(self.state, *block))
+            self.state = filled(self.functions, self.state, vector_steps, HELD_OUT if is_held_out else "")
         learners = {name: self._with_ranges(name, own) for name, own in self.state.learners.items()}
-        self.state = self.state._replace(episode_stats=self.state.episode_stats.cleared(), learners=learners)
+        self.state = self.state._replace(learners=learners)
 
     def _with_ranges(self, name: str, state: LearnerState) -> LearnerState:
         """Fits the range of inputs in which the dataset took each action, if the network keeps such ranges."""
@@ -61,11 +59,17 @@ def _learned(agent: PureAgent, state: AgentState, steps: Array) -> AgentState:
     return agent.catch_up(state._replace(steps=steps))
 
 
-def _stored(
-    agent: PureAgent, is_held_out: bool, state: AgentState, vector_steps: VectorStep, actions: Array
-) -> AgentState:
-    if is_held_out:
-        agent = replace(agent, feeds={HELD_OUT: next(iter(agent.feeds.values()))})
+def filled(functions: CompiledFunctions, state: AgentState, episodes: Iterator[Episode], replay: str) -> AgentState:
+    """Stores the episodes in that replay, or with no name in all that an actor feeds."""
+    store, stats = functions.compiled(_stored, replay, donated=1), jax.tree.map(np.array, state.episode_stats)
+    for block in _blocks(_with_closing_step(episodes)):
+        state = jax.block_until_ready(store(state, *block))  # Waiting keeps blocks from piling up in memory.
+    return state._replace(episode_stats=jax.tree.map(jnp.array, stats))
+
+
+def _stored(agent: PureAgent, replay: str, state: AgentState, vector_steps: VectorStep, actions: Array) -> AgentState:
+    if replay:
+        agent = replace(agent, envs=1, feeds={replay: next(iter(agent.feeds.values()))})
 
     def store(state: AgentState, one: tuple[VectorStep, Array]) -> tuple[AgentState, None]:
         return agent.observe(state, *one, None), None

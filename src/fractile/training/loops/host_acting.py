@@ -49,6 +49,10 @@ class HostActing:
             raise fault_error("exploration", steps)
         return action, last_action
 
+    def played(self, action: Actions) -> None:
+        if self._episodes is not None and self._episodes.memory is not None:
+            self._episodes = jax.device_put(self._agent.played(self._episodes, action, np), self._device)
+
     def updated(self, weights: Any) -> None:
         pass
 

@@ -15,10 +15,13 @@ import numpy as np
 from jax import Array, lax
 
 from fractile.agents.agent import AgentState, PureAgent
+from fractile.envs.called import Hangup
 from fractile.envs.vector_env import Actions, SeedOf, Snapshot, VectorEnv
 from fractile.envs.wrappers import Statistics
 from fractile.errors import FractileError
+from fractile.policies.players import Exploring
 from fractile.seeds import derived_seed
+from fractile.system.deadline import Deadline
 from fractile.timestep import Action, Leaves, VectorStep
 from fractile.training.loops.compiled_functions import CompiledFunctions
 from fractile.training.loops.host_acting import HostActing, OverlappedActing, flattened
@@ -61,8 +64,10 @@ class HostLoop(Loop):
         vector_env: VectorEnv,
         info_keys: Sequence[str],
         overlap: bool,
+        guide: Exploring | None = None,
     ) -> None:
         super().__init__(functions, state)
+        self._guide = guide
         self._vector_env, self._steps, self._seed = vector_env, int(state.steps), int(state.seed)
         self._room = min(math.ceil(self.agent.schedule.steps_per_update / self.agent.envs), _MAX_PENDING_STEPS)
         self._vector_steps, self._actions = list[VectorStep](), list[tuple[Actions, Actions]]()
@@ -83,6 +88,10 @@ class HostLoop(Loop):
         while self._steps < until_steps:
             try:
                 step = self._vector_env.step(self._action)
+            except Hangup:
+                if self._vector_steps:
+                    self._flush()
+                raise
             except FractileError as error:
                 raise FractileError(f"At step {self._steps + 1}: {error}") from None
             except Exception as error:
@@ -99,6 +108,11 @@ class HostLoop(Loop):
                 self._flush()
         if self._vector_steps:
             self._flush()
+
+    def pretrain(self, updates: int, deadline: Deadline) -> None:
+        super().pretrain(updates, deadline)
+        for _ in range(2):  # With overlap, acting is one update behind.
+            self._acting.updated(flattened(jax.device_get(self.agent.acting_params(self.state)), np))
 
     def snapshot(self) -> Snapshot:
         own = self._acting.snapshot() | self._infos.snapshot()
@@ -132,6 +146,10 @@ class HostLoop(Loop):
 
     def _see(self, step: VectorStep) -> None:
         actions = self._acting.chosen(self.state, step, self._steps)
+        if self._guide and self._steps < self.agent.schedule.warmup_steps + self.agent.envs:
+            self._guide.steps = self._steps
+            actions = self._guide.act(step), actions[1]
+            self._acting.played(actions[0])
         self._action = actions[0]
         self._vector_steps.append(step)
         self._actions.append(actions)

@@ -9,7 +9,9 @@ import abc
 from fractile.agents.agent import AgentState
 from fractile.envs.vector_env import Snapshot
 from fractile.envs.wrappers import Statistics
+from fractile.system.deadline import Deadline
 from fractile.training.loops.compiled_functions import CompiledFunctions
+from fractile.training.loops.pretraining import pretrained
 
 
 class Loop(abc.ABC):
@@ -27,6 +29,9 @@ class Loop(abc.ABC):
     @abc.abstractmethod
     def advance(self, until_steps: int) -> None:
         """Runs whole vector steps until the step count is at least this."""
+
+    def pretrain(self, updates: int, deadline: Deadline) -> None:
+        self.state = pretrained(self.functions, self.state, updates, deadline)
 
     def snapshot(self) -> Snapshot:
         """What the loop needs beside the agent's state to go on."""

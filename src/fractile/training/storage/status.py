@@ -37,6 +37,7 @@ class RunStatus:
     looks: list[list[float]] = field(default_factory=list)  # The totals by which a plateau is found.
     compared_step: int = -1  # Where the run last ended, and its latest policy met its best on fresh episodes.
     outdone_step: int = -1  # That step, if the best one clearly won, or was checked against limits.
+    is_pretrained: bool = False
     best_check: LimitCheck | None = None  # The best policy's costs, in a run with limits.
 
     def __post_init__(self) -> None:
