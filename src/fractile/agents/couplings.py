@@ -40,7 +40,8 @@ class Fork(Coupling):
         source, own = learners[self.source], learners[self.copy]
         alike = len({jax.tree.structure(learner.optimizers) for learner in (source, own)}) == 1
         target = {name: (source.params | source.target)[name] for name in own.target}
-        copy = (source if alike else own)._replace(params=source.params, target=target)
+        average = {name: source.policy_params[name] for name in own.average}
+        copy = (source if alike else own)._replace(params=source.params, target=target, average=average)
         return learners | {self.copy: when(updates == self.update, lambda _: copy, own)}
 
 

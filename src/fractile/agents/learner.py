@@ -36,6 +36,11 @@ class LearnerState(NamedTuple):
     target: Params  # Empty where there is no target network. The scales are always the online network's.
     optimizers: dict[Role, optax.OptState]
     terms: Params  # The loss terms' own arrays.
+    average: Params  # Of the weights, over recent updates. Empty where the policy is the online network.
+
+    @property
+    def policy_params(self) -> Params:
+        return self.params | self.average
 
 
 class UpdateResult(NamedTuple):
@@ -58,14 +63,17 @@ class Learner:
     proposers: Callable[[Pass, Pass], tuple[Pass | None, Pass | None]] = lambda *_: (None, None)
     hooks: tuple[Hook, ...] = ()
     risk_ramp_steps: int = 0
+    averaging: TargetUpdate | None = None
 
     def init(self, params: Params, terms: Params) -> LearnerState:
         shared = self.architecture.having(params, Role.SCALES, Role.ACTOR)
         followed = [name for name in params if self.target_update and name not in shared]
-        state = LearnerState(params, {name: jnp.copy(params[name]) for name in followed}, {}, terms)
+        state = LearnerState(params, {name: jnp.copy(params[name]) for name in followed}, {}, terms, {})
         weights = self._weights(state)
+        averaged = [name for role in weights if self.averaging and role is not Role.TERMS for name in weights[role]]
         return state._replace(
-            optimizers={role: self.optimizers[role].transformation.init(weights[role]) for role in weights}
+            optimizers={role: self.optimizers[role].transformation.init(weights[role]) for role in weights},
+            average={name: jnp.copy(params[name]) for name in averaged},
         )
 
     def reader_for(self, state: LearnerState) -> NStepReader:
@@ -98,9 +106,11 @@ class Learner:
         network, usable = self.architecture.bind(state.params), self.target.usable(batch)
         params = named_arrays(network.after_update(features, target_atoms, usable, clock.elapsed_steps)) | (tied or {})
 
-        # 4. Update the target network.
-        target = state.target | self._followed(params, state.target, clock)
-        return state._replace(params=params, target=target), UpdateResult(priorities, _is_finite(gradients), of_hooks)
+        # 4. Update the target network, and the average of the weights.
+        target = _followed(self.target_update, params, state.target, clock)
+        average = _followed(self.averaging, params, state.average, clock)
+        result = UpdateResult(priorities, _is_finite(gradients), of_hooks)
+        return state._replace(params=params, target=target, average=average), result
 
     def context(self, state: LearnerState, batch: Batch, clock: Clock, other: Context | None = None) -> Context:
         rng, bind = clock.rng, self.architecture.bind
@@ -145,11 +155,11 @@ class Learner:
             weights[role], states[role] = rule.step(*arrays, clock.elapsed_steps, loss, own_loss)
         return self._with_weights(state, weights)._replace(optimizers=states)
 
-    def _followed(self, params: Params, target: Params, clock: Clock) -> Params:
-        """The target network's update. Integer arrays are constant, and are left out."""
-        moving = {name: array for name, array in target.items() if jnp.issubdtype(array.dtype, jnp.inexact)}
-        online = {name: params[name] for name in moving}
-        return self.target_update(online, moving, clock.updates + 1) if self.target_update else {}
+
+def _followed(update: TargetUpdate | None, params: Params, follower: Params, clock: Clock) -> Params:
+    """Integer arrays are constant, and are left out."""
+    moving = {name: array for name, array in follower.items() if jnp.issubdtype(array.dtype, jnp.inexact)}
+    return follower | (update({name: params[name] for name in moving}, moving, clock.updates + 1) if update else {})
 
 
 def _is_finite(gradients: Weights) -> Bool[Array, ""]:

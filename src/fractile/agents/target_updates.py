@@ -1,10 +1,11 @@
-"""Target updates: how the target network follows the online one."""
+"""Target updates: how the target network, or the average of the weights, follows the online network."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
 from fractile.kernels.control import when
 from fractile.maths.schedules import Count, UpdateSchedule
@@ -30,8 +31,18 @@ class Periodic:
 
 @dataclass(frozen=True)
 class Polyak:
-    share: float
+    share: float | Array
 
     def __call__(self, online: Params, target: Params, updates: Count) -> Params:
         # In this form an array that never changes stays exactly as it is.
         return jax.tree.map(lambda new, old: old + self.share * (new - old), online, target)
+
+
+@dataclass(frozen=True)
+class RecentAverage:
+    """Polynomial-decay averaging (Shamir and Zhang 2013), whose window is a share of all the updates so far."""
+
+    share: float
+
+    def __call__(self, online: Params, average: Params, updates: Count) -> Params:
+        return Polyak(1 / jnp.maximum(1, self.share * updates))(online, average, updates)

@@ -73,6 +73,7 @@ class Conservative:
     """CQL (Kumar et al. 2020): lowers the values of legal actions, and raises that of the action in the data."""
 
     weight: Fading
+    temperature: float = 1.0
 
     def __call__(self, context: Context) -> dict[str, Loss]:
         online, batch = context.online, context.batch
@@ -80,7 +81,7 @@ class Conservative:
             online.transform.compressed(online.means()),
             *(critic.outlook.location for critic in online.listed if critic.utility),
         ]
-        penalties = [soft_maximum(own, batch.mask) - chosen(own, batch.action) for own in values]
+        penalties = [soft_maximum(own, batch.mask, self.temperature) - chosen(own, batch.action) for own in values]
         return {"cql": Loss(functools.reduce(jnp.add, penalties), self.weight(context.elapsed_steps))}
 
 

@@ -24,8 +24,8 @@ def best_score(scores: Scores, mask: Mask) -> Float[Array, " batch"]:
     return jnp.max(legal_only(scores, mask), axis=-1)
 
 
-def soft_maximum(scores: Scores, mask: Mask) -> Float[Array, " batch"]:
-    return logsumexp(legal_only(scores, mask), axis=-1)
+def soft_maximum(scores: Scores, mask: Mask, temperature: float = 1.0) -> Float[Array, " batch"]:
+    return temperature * logsumexp(legal_only(scores / temperature, mask), axis=-1)
 
 
 def soft_policy(scores: Scores, mask: Mask, temperature: float) -> tuple[Scores, Scores]:

@@ -55,7 +55,7 @@ class RunPolicies:
         if best:
             policy = self.best[learner].policy
         else:
-            params = host_copy(self._loop.state.learners[learner].params)
+            params = host_copy(self._loop.state.learners[learner].policy_params)
             policy = self._record(learner, params, self._loop.steps, self.statistics)
         return replace(policy, forecaster=self.forecasters.get(_key(policy.learner, policy.step, policy.check)))
 

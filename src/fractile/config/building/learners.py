@@ -16,7 +16,7 @@ from fractile.agents.limits import MultiplierControl, WithGreedyQuarter
 from fractile.agents.optimizers import Optimizer
 from fractile.agents.own_parts import OwnExploration, OwnTarget, OwnTargetUpdate
 from fractile.agents.recurrence import Recurrence
-from fractile.agents.target_updates import Periodic, Polyak, TargetUpdate
+from fractile.agents.target_updates import Periodic, Polyak, RecentAverage, TargetUpdate
 from fractile.agents.targets import Bootstrap, MonteCarlo, Munchausen, Sarsa, Target
 from fractile.config.building.layers import rate_share
 from fractile.config.building.networks import build_architecture
@@ -109,6 +109,7 @@ def build_learner(
         proposers=_PROPOSERS[settings.fraction_proposal if isinstance(network.head, ProposedHead) else "target"],
         hooks=_hooks(name, network, limits, schedule),
         risk_ramp_steps=settings.risk_ramp_steps,
+        averaging=RecentAverage(settings.average_share) if is_on(settings.average_share) else None,
     )
 
 

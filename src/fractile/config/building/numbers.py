@@ -16,7 +16,7 @@ _INPUTS = """
     epsilon_start epsilon_end epsilon_decay_steps ensemble_confidence fraction_learning_rate fraction_entropy
     munchausen_temperature munchausen_scale munchausen_clip representation_weight representation_beta cql
     priority_exponent importance_start importance_end importance_steps dropped_share entropy cloning
-    risk_ramp_steps weight_decay imitation_steps
+    risk_ramp_steps weight_decay imitation_steps average_share cql_temperature
 """.split()  # noqa: SIM905
 _NEVER_COMPILED: tuple[str, ...] = ("seed", "steps", "init_from", "rule_epsilon", "pretraining_updates")
 _NEVER_COMPILED += ("temperature", "passive_temperature")

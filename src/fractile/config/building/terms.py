@@ -65,7 +65,7 @@ def build_terms(
                 "last width in hidden belongs to the head. Give hidden two widths or more."
             )
     if is_on(settings.cql):
-        terms["cql"] = Conservative(Fading(settings.cql, settings.imitation_steps))
+        terms["cql"] = Conservative(Fading(settings.cql, settings.imitation_steps), settings.cql_temperature)
     if network.behaviour is not None:
         terms["behaviour"] = behaviour_cloning
     if network.offset is not None and network.offset.share_left is not None:

@@ -151,6 +151,7 @@ class TargetSettings:
     reward_range: float = setting(2.0, "Span of the rewards that KSMe compares.", 0, 1e9, positive=True)
     representation_terminals: bool = setting(False, "KSMe and MICo do not bootstrap across a termination.")
     cql: float = setting(0.0, "Weight of the conservative penalty, for learning from others' data.", 0, 1e6)
+    cql_temperature: float = setting(1.0, "A lower one parts the values of actions by less.", 1e-6, 1e6)
     imitation_steps: int = setting(0, "Steps over which cql and cloning fade to 0. 0: they stay.", 0, MAX_STEPS)
     support: float = setting(
         0.0, "Keep to actions that the data takes often, or this share as often as its likeliest one. 0: any.", 0, 1
@@ -188,6 +189,9 @@ class OptimizerSettings:
     )
     optimizer_epsilon: float = setting(1e-8, "The constant in the optimiser's denominator.", 1e-20, 1)
     weight_decay: float = setting(0.0, "Decoupled decay of the weight matrices, as in AdamW. 0: none.", 0, 100)
+    average_share: float = setting(
+        0.0, "The policy is the average of the weights over about this last share of the updates. 0: the latest.", 0, 1
+    )
     max_gradient_norm: float = setting(0.0, "Limit on the gradient's norm. 0: none.", 0, 1e9)
     batch_size: int = setting(32, "Transitions per update.", 1, 65_536)
 

@@ -34,7 +34,7 @@ def state_files(agent: PureAgent, state: AgentState, forecasters: dict[str, Arra
     """A policy's file also holds its forecaster, where it has one."""
     yield "counters", host_copy(named_arrays(_counters(state)))
     for name, learner in state.learners.items():
-        yield f"policy-{name}", host_copy(learner.params) | forecasters[name]
+        yield f"policy-{name}", host_copy(learner.policy_params) | forecasters[name]
         yield f"learner-{name}", host_copy(named_arrays(jax.tree.map(storable, _learning(learner))))
     for name, replay in agent.replays.items():
         stored, size = state.replays[name], _shard_slots(replay)
@@ -61,13 +61,12 @@ def restored_state(agent: PureAgent, fresh: AgentState, checkpoint: Checkpoint) 
         return jax.tree.map(as_before, jax.device_put(with_arrays(like, arrays), may_alias=False), like)
 
     counters = read("counters", _counters(fresh))
-    learners = {
-        name: LearnerState(
-            jax.device_put(checkpoint.policy(name, False, like=learner.params).params, may_alias=False),
-            **read(f"learner-{name}", _learning(learner)),
-        )
-        for name, learner in fresh.learners.items()
-    }
+    learners = {}
+    for name, learner in fresh.learners.items():
+        policy = jax.device_put(checkpoint.policy(name, False, like=learner.params).params, may_alias=False)
+        learning = read(f"learner-{name}", _learning(learner))
+        online = learning.pop("online")
+        learners[name] = LearnerState(policy | online, **learning, average={key: policy[key] for key in online})
     replays = {}
     for name, replay in agent.replays.items():
         columns, first = _columns(fresh.replays[name]), 0
@@ -100,7 +99,8 @@ def _counters(state: AgentState) -> dict[str, object]:
 
 
 def _learning(learner: LearnerState) -> dict[str, object]:
-    return {"target": learner.target, "optimizers": learner.optimizers, "terms": learner.terms}
+    online = {name: learner.params[name] for name in learner.average}  # The policy's file has their average.
+    return {"target": learner.target, "optimizers": learner.optimizers, "terms": learner.terms, "online": online}
 
 
 def _priorities(replay: ReplayState) -> Priorities | None:
