@@ -64,6 +64,11 @@ open("shop.py", "w").write(page.split("```python")[1].split("```")[0])
     "parts/masks.md": 'env = gymnasium.make("Taxi-v4"); policy = fractile.train("Taxi-v4").policy',
     "python.md": "",
     "replacing-parts.md": "",
+    "rules.md": """
+policy, online = fractile.train("CartPole-v1").policy, fractile.online
+tiny = {"steps": 600, "warmup_steps": 300, "pretraining_updates": 50, "hidden": [8], "progress": False}
+fractile.online = lambda *given, **named: online(*given, **named | tiny)
+""",
     "tables.md": _STALL_LOG,
     "tandem.md": "",
 }
@@ -82,7 +87,7 @@ def test_no_page_with_fragments_is_left_out():
 
 def test_the_signatures_are_those_of_the_functions():
     signatures = dict(_SIGNATURE.findall("".join(fragments("python.md"))))
-    assert signatures.keys() == {"train", "load", "evaluate", "meet_limits", "import_table", "estimate"}
+    assert signatures.keys() == {"train", "online", "load", "evaluate", "meet_limits", "import_table", "estimate"}
     for name, parameters in signatures.items():
         shown, real = (
             inspect.signature(function).parameters.values()
@@ -98,6 +103,7 @@ def test_the_signatures_are_those_of_the_functions():
 def test_fragments_run(page, tmp_path, monkeypatch):
     train = fractile.train
     monkeypatch.setattr(fractile, "train", lambda *given, **named: train(*given, **named | SHORT), raising=False)
+    monkeypatch.setattr(fractile, "online", fractile.online, raising=False)  # A page's setup replaces it.
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "datasets"))
     monkeypatch.syspath_prepend(ROOT / "examples")

@@ -79,7 +79,7 @@ def test_an_id_changes_no_setting():
 
 
 def test_a_short_run_plays_no_survey():
-    assert "random play" not in dry_run(Request.of(lambda: Paying(lambda *_: 1 / 0), None, {"steps": 5_000}))
+    assert "trial play" not in dry_run(Request.of(lambda: Paying(lambda *_: 1 / 0), None, {"steps": 5_000}))
 
 
 def test_slow_steps_get_more_updates_unless_the_steps_are_given():

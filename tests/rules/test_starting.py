@@ -3,7 +3,7 @@
 import gymnasium
 import numpy as np
 import pytest
-from hardy import FIXTURES, TINY, Counter, assert_same_arrays, stored_arrays
+from hardy import FIXTURES, TINY, Counter, assert_same_arrays, contents, stored_arrays
 
 import fractile
 from benchmarks.tasks.lost_sales import LostSales, daily_cost
@@ -80,7 +80,7 @@ def test_live_play_keeps_the_logs_in_a_replay_of_their_own(tmp_path, monkeypatch
     import minari
 
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "datasets"))
-    collector = minari.DataCollector(Counter(length=2))
+    collector = minari.DataCollector(gymnasium.wrappers.TransformObservation(Counter(length=2), np.copy, None))
     for episode in range(30):
         collector.reset(seed=episode)
         collector.step(1)
@@ -88,7 +88,6 @@ def test_live_play_keeps_the_logs_in_a_replay_of_their_own(tmp_path, monkeypatch
     with pytest.warns(UserWarning):
         collector.create_dataset("counts-v0")
     settings = START | {"dataset": "counts-v0", "live": True, "warmup_steps": 20, "replay_capacity": 64}
-    settings |= {"pretraining_updates": 400}
     whole = fractile.train(env := Recorded(), out=tmp_path / "whole", **settings)
     assert env.played == [(0, 1), (1, 0)] * 100
     assert np.sum(stored_arrays(whole.folder)["replay-logs-0", "reward"]) == 60
@@ -113,7 +112,7 @@ def test_live_play_keeps_the_logs_in_a_replay_of_their_own(tmp_path, monkeypatch
 def test_mistakes_are_named_before_anything_is_written(options, message, tmp_path):
     with pytest.raises(FractileError, match=message):
         fractile.train(Counter(), out=tmp_path / "run", **START | options)
-    assert not list(tmp_path.iterdir())
+    assert not contents(tmp_path)
 
 
 @pytest.mark.long
@@ -138,10 +137,10 @@ class TestAtTheDefaults:
         assert result.mean == 1 and result.against.mean < 0.2
 
     def test_an_actor_starts_as_its_rule(self):
-        def pump(obs):
-            return [-8 * obs[1] - 2 * obs[2] if obs[0] > 0.85 else np.sign(obs[2]) * (obs[2] ** 2 / 30 + obs[0] < 1)]
+        def swing(obs):
+            return [np.clip(40 * obs[1] - 0.1, -0.7, 0.7)]
 
-        env, first = lambda: gymnasium.make("Pendulum-v1"), lambda *_: True
-        policy = fractile.train(env, init_from=pump, steps=40_000, callback=first, **self.QUICK).policy
-        result = fractile.evaluate(policy, env, 30, against=pump)
-        assert result.against.mean > -500 and result.gain > 0.15 * result.against.mean
+        env, first = "MountainCarContinuous-v0", lambda *_: True
+        policy = fractile.train(env, init_from=swing, steps=40_000, callback=first, **self.QUICK).policy
+        result = fractile.evaluate(policy, env, 30, against=swing)
+        assert policy._record.step == 10_000 and result.against.mean > 80 and abs(result.gain) < 3

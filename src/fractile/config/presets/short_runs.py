@@ -10,6 +10,7 @@ _SMALLEST_REPLAY = 20_000
 # As shares of the steps after warm-up. The quantiles need some time to spread once kappa has fallen.
 _LONGEST_SCHEDULES = {
     "epsilon_decay_steps": 0.4,
+    "imitation_steps": 0.3,
     "importance_steps": 1,
     "kappa_decay_steps": 0.8,
     "risk_ramp_steps": 0.6,
