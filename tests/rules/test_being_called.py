@@ -50,6 +50,18 @@ def test_each_reward_is_stored_with_the_action_that_earned_it_in_a_task_with_no_
     assert replay["reward"][:200].tolist() == [(step + 1) * played[step] for step in range(200)]
 
 
+def test_episodes_of_one_decision_need_their_reward_and_no_last_observation():
+    with fractile.online(*SPACES, **QUIET | {"learning_rate": 0.01}) as agent:
+        with pytest.raises(FractileError, match="100 episodes in a row have had no reward"):
+            while True:
+                agent.act([0])
+                agent.end()
+        agent.end(reward=0, terminated=True)
+        while not agent.finished:
+            agent.end(reward=agent.act([0]) - 5, terminated=True)
+    assert agent.policy.act([0]) == 6
+
+
 def test_masks_are_obeyed():
     with fractile.online(*SPACES, **QUIET) as agent:
         played = {agent.act([0], [False, True], reward=0 if step else None) for step in range(220)}
@@ -84,12 +96,14 @@ def test_wrong_calls_are_refused_by_name_and_may_be_made_again():
     with agent, ThreadPoolExecutor(1) as pool:
         refused("no episode under way", agent.end)
         refused("starts an episode", agent.act, [0], reward=1)
+        refused("shape", agent.act, [1, 2])
         agent.act([0])
+        refused("fits 32 bits", agent.act, [1], reward=1e39)
         refused("needs the last action's reward", agent.act, [1])
         refused("must be a finite number", agent.act, [1], reward=float("nan"))
         refused("shape", agent.act, [1, 2], reward=0)
         refused("mask comes with some calls", agent.act, [1], [True, True], reward=0)
-        refused("last observation and its reward", agent.end, terminated=True)
+        refused("needs the last reward", agent.end, terminated=True)
         refused("from the thread that entered", pool.submit(agent.act, [1], reward=0).result)
         agent.end([1], reward=0, truncated=True)
         while not agent.finished:

@@ -69,6 +69,14 @@ def test_a_policy_or_its_file_acts_from_the_first_step(tmp_path):
     assert env.played == [(0, 1), (1, 0)] * 120
 
 
+def test_another_policy_is_refused_for_the_same_folder(tmp_path):
+    first, second = (fractile.train(Counter(), **TINY | {"seed": seed}).policy for seed in range(2))
+    for _ in range(2):
+        fractile.train(Counter(), init_from=first, out=tmp_path, **TINY)
+    with pytest.raises(FractileError, match="init_from"):
+        fractile.train(Counter(), init_from=second, out=tmp_path, **TINY)
+
+
 def test_a_rule_plays_a_compiled_environment():
     asked, settings = [], START | {"steps": 120, "pretraining_updates": 20}
     run = fractile.train("MinAtar/Breakout-v1", init_from=lambda obs: asked.append(obs.shape) or 2, **settings)

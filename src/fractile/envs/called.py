@@ -4,7 +4,6 @@ The trainer runs in a coroutine. Where it would step an environment, it hands it
 when the program next calls.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -21,6 +20,7 @@ from fractile.spaces.task import Task
 from fractile.timestep import Action, Leaves, VectorStep
 
 _YES, _NO = np.broadcast_to(True, 1), np.broadcast_to(False, 1)  # Read-only, since all steps share them.
+_LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 
 class Hangup(BaseException):
@@ -59,7 +59,10 @@ class CalledSource(Source):
     def task(self, settings: RunSettings) -> Task:
         while self.first is None:
             self.wait(None)
-        return Task.of(*self.spaces(settings), mask_in(self.first.info) is not None)
+        return self._task(self.first, settings)
+
+    def _task(self, first: Call, settings: RunSettings) -> Task:
+        return Task.of(*self.spaces(settings), mask_in(first.info) is not None)
 
     def vector_env(self, num_envs: int, settings: RunSettings) -> VectorEnv:
         self.open(self.task(settings), settings)
@@ -73,6 +76,7 @@ class CalledSource(Source):
     def hear(self, call: Call) -> None:
         """It raises before anything changes, so the program may correct a call and make it again."""
         if self.reader is None:
+            _seen(Reader(self._task(call, self.settings), (), ()), call)
             self.first = call
             return
         reader, before = self.reader, self.step
@@ -85,12 +89,12 @@ class CalledSource(Source):
             reader.note_keys(call.info)
             step = reset_step(obs, mask, limits=limits)
             step = step._replace(restarted=_NO, ended=_YES) if call.ended else step
-        elif math.isfinite(call.reward):
+        elif abs(call.reward) <= _LARGEST_REWARD:
             terminal, ended = _YES if call.terminated else _NO, _YES if call.ended else _NO
             step = VectorStep(_YES, np.array([call.reward], np.float32), terminal, ended, obs, mask, _NO, obs, mask)
             step = step._replace(costs=np.array([reader.costs(call.info)], np.float32)) if limits else step
         else:
-            raise FractileError(f"reward is {call.reward}, and must be a finite number.")
+            raise FractileError(f"reward is {call.reward}, and must be a finite number that fits 32 bits.")
         self.step = step._replace(infos=reader.figures(call.info)[None]) if call.ended else step
         self.has_ends |= call.ended
 

@@ -9,6 +9,7 @@ import gymnasium
 from greenlet import getcurrent, greenlet
 
 from fractile.config.agent_spec import Agent
+from fractile.config.settings.run import RunSettings
 from fractile.envs.called import Call, CalledSource, Hangup
 from fractile.errors import FractileError, LimitsNotMet, Location
 from fractile.policies.players import Player, RandomPlayer
@@ -23,6 +24,8 @@ from fractile.training.start import Start
 from fractile.training.stopping import Callback, checked_callbacks
 from fractile.training.train import Run, ended_run, summary_lines
 from fractile.training.trainer import Trainer
+
+_MOST_EMPTY_EPISODES = 100
 
 
 def online(
@@ -74,6 +77,8 @@ class OnlineAgent:
         self._source = CalledSource(observations, actions, self._wait)
         self._source.play_out = lambda: self._new_player().act
         self._request, self._callbacks, self._progress = request(self._source), callbacks, progress
+        self._source.settings = RunSettings(ignore_obs=self._request.given.get("ignore_obs", ()))
+        self._ends_since_a_reward = 0
         self._coroutine: greenlet | None = None
         self._trainer: Trainer | None = None
         self._player: Player | None = None
@@ -152,7 +157,7 @@ class OnlineAgent:
         """Ends the episode. With no arguments, it is cut short where it stands, and its last action is dropped.
 
         Args:
-            obs: Where the last action led.
+            obs: Where the last action led. It may be left out where the episode terminated.
             mask: The legal actions there.
             reward: What the last action earned.
             terminated: True if nothing could follow.
@@ -163,8 +168,17 @@ class OnlineAgent:
         if not self._in_episode:
             raise FractileError("end was called with no episode under way. An episode starts with act(obs).")
         is_terminal, reward = bool(checked_flags("terminated", terminated)), _checked_reward(reward)
-        if (obs is None) != (reward is None) or (is_terminal and obs is None):
-            raise FractileError("end needs the last observation and its reward, as end(obs, reward=reward).")
+        is_bare = obs is None and reward is None and not is_terminal
+        if not is_bare and (reward is None or (obs is None and not is_terminal)):
+            raise FractileError(
+                "end needs the last reward, as end(reward=reward, terminated=True), or at a time limit the last "
+                "observation too, as end(obs, reward=reward)."
+            )
+        if is_bare and self._ends_since_a_reward >= _MOST_EMPTY_EPISODES:
+            raise FractileError(
+                f"{_MOST_EMPTY_EPISODES} episodes in a row have had no reward, so nothing can be learned. Give the "
+                "last action's, as end(reward=reward, terminated=True)."
+            )
         self._answer(Call(obs, reward, _with_mask(info, mask), is_terminal, ended=True))
 
     def _check_can_be_called(self, method: str) -> None:
@@ -182,6 +196,7 @@ class OnlineAgent:
     def _answer(self, call: Call) -> Any:
         self._source.hear(call)
         self._in_episode = not call.ended
+        self._ends_since_a_reward = self._ends_since_a_reward + call.ended if call.reward is None else 0
         action = self._resume() if self._coroutine else None
         if action is not None or call.ended:
             return action

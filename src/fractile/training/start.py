@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,13 +28,14 @@ from fractile.training.storage.folder import RunFolder
 from fractile.training.storage.load import load
 
 _NAMED_RULE = re.compile(r"(\w+\.)*\w+:\w+")
-_OBJECT = re.compile(r"<(a policy|the rule .*)>")
+_OBJECT = re.compile(r"<(a policy|the rule) .*>")
 
 
 def start_text(given: Any) -> str:
     """What a run records of an object that was given as `init_from`."""
     if isinstance(given, Policy):
-        return "<a policy>"
+        arrays = sorted(jax.device_get(record_of(given).params).items())
+        return f"<a policy with the checksum {zlib.crc32(b''.join(own.tobytes() for _, own in arrays)):08x}>"
     Rule(given)
     return f"<the rule {name_of(given)}>"
 
