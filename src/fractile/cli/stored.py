@@ -66,7 +66,7 @@ def policy_or_rule(arguments: argparse.Namespace) -> Any:
     from fractile.policies.rules import named_rule
 
     if (arguments.run is None) == (arguments.rule is None):
-        raise FractileError("Give either a run, or a rule with --rule module:function.")
+        raise FractileError("Give either RUN, a run folder, or a rule with --rule module:function.")
     return stored_policy(arguments) if arguments.rule is None else named_rule(arguments.rule)
 
 
