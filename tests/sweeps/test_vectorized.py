@@ -45,9 +45,7 @@ def test_each_seed_gets_the_run_it_would_have_alone_though_one_is_ahead_and_one_
         trainers = {name: trainer(name, seed, stack) for seed, name in enumerate(["ahead", "fresh", "broken"])}
         trainers["ahead"].train([lambda row, _: row["step"] >= 200], Progress())
         record = trainers["broken"].record
-        trainers["broken"].record = lambda interrupted: (
-            1 / (trainers["broken"].loop.steps < 200) and record(interrupted)
-        )
+        trainers["broken"].record = lambda *given: 1 / (trainers["broken"].loop.steps < 200) and record(*given)
         errors = train_together(trainers, dict.fromkeys(trainers, Progress()))
 
     assert {name: type(error) for name, error in errors.items()} == {"broken": ZeroDivisionError}
