@@ -65,13 +65,11 @@ class CalledSource(Source):
         return Task.of(*self.spaces(settings), mask_in(first.info) is not None)
 
     def vector_env(self, num_envs: int, settings: RunSettings) -> VectorEnv:
-        self.open(self.task(settings), settings)
-        return _CalledEnv(self, settings.eval_max_steps)
-
-    def open(self, task: Task, settings: RunSettings) -> None:
+        task = self.task(settings)
         if self.reader is None and self.first is not None:
             self.reader, self.settings = Reader(task, settings.info_keys, settings.cost_keys), settings
             self.hear(self.first)
+        return _CalledEnv(self, settings.eval_max_steps)
 
     def hear(self, call: Call) -> None:
         """It raises before anything changes, so the program may correct a call and make it again."""

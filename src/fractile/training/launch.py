@@ -171,8 +171,8 @@ def _loop(plan: Plan, functions: CompiledFunctions, state: AgentState) -> Loop:
     run = plan.settings.run
     if run.is_offline:
         return DatasetLoop(functions, state, plan.dataset, run.held_out)
-    rule, guide = plan.start.guide(plan.source, run) if run.warmup_policy == "rule" else None, None
-    if rule is not None:
+    guide = None
+    if run.warmup_policy == "rule" and (rule := plan.start.guide(plan.source, run)) is not None:
         guide = Exploring(rule.player(plan.agent.num_envs), plan.agent.task, run.rule_epsilon, run.seed)
     if isinstance(plan.source, JaxSource):
         return CompiledLoop(functions, state, plan.source.envs(run), guide)

@@ -18,8 +18,15 @@ _INPUTS = """
     priority_exponent importance_start importance_end importance_steps dropped_share entropy cloning
     risk_ramp_steps weight_decay imitation_steps average_share cql_temperature
 """.split()  # noqa: SIM905
-_NEVER_COMPILED: tuple[str, ...] = ("seed", "steps", "init_from", "rule_epsilon", "pretraining_updates")
-_NEVER_COMPILED += ("temperature", "passive_temperature")
+_NEVER_COMPILED = (
+    "seed",
+    "steps",
+    "init_from",
+    "rule_epsilon",
+    "pretraining_updates",
+    "temperature",
+    "passive_temperature",
+)
 
 Numbers = Int[np.ndarray | Array, " number"]  # Floats are stored by their bits.
 

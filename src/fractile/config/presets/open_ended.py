@@ -18,14 +18,14 @@ _MAX_SPEED_UP = 16
 _PLATEAUS_IN_A_CEILING = 50
 _PERIODS_IN_A_PLATEAU = {"log": 25, "eval": 2, "checkpoint": 2}
 _GROWING_FORECASTS = {"forecast_steps": MOST_FORECAST_STEPS, "forecast_share": FORECAST_SHARE}
-_PACED: tuple[str, ...] = (
+_PACED = (
     "warmup_steps",
     "plateau_steps",
     "target_period_steps",
     "epsilon_decay_steps",
     "risk_ramp_steps",
+    "imitation_steps",
 )
-_PACED += ("imitation_steps",)
 
 
 def paced(recipe: Values, given: Values, step_seconds: float) -> Layers:

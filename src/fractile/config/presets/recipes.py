@@ -43,8 +43,9 @@ def recipe_layers(recipe: str, kind: str, chosen: Mapping[str, Any]) -> Layers:
     found = Layers()
     for rule in _rules(recipe) + _rules("starts"):
         facts = _DEFAULTS | found.values | dict(chosen)
-        facts |= {"kind": kind, "risk": facts["risk"] != "mean", "dataset": facts["dataset"] and not facts["live"]}
-        facts |= {"dataset": bool(facts["dataset"]), "imitates": facts["live"] or facts["start"] == "rule"}
+        facts |= {"kind": kind, "risk": facts["risk"] != "mean"}
+        facts |= {"dataset": bool(facts["dataset"]) and not facts["live"]}
+        facts |= {"imitates": facts["live"] or facts["start"] == "rule"}
         facts |= {"episode_risk": facts["episode_risk"] != "none", "critics": bool(facts["critics"])}
         facts |= {"limits": bool(facts["limits"])}
         conditions = rule.get("when", {})
