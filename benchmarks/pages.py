@@ -7,8 +7,6 @@ import re
 import statistics
 from pathlib import Path
 
-import jax
-
 ROOT = Path(__file__).resolve().parents[1]
 
 
@@ -63,9 +61,3 @@ def late_training_return(rows):
     """The mean return of the training episodes that ended in the last tenth of a run."""
     late = [row for row in rows if row["step"] > 0.901 * rows[-1]["step"] and "train/return" in row]
     return statistics.fmean([row["train/return"] for row in late], [row["train/episodes"] for row in late])
-
-
-def use_compilation_cache():
-    """So that the seeds of one experiment compile once."""
-    jax.config.update("jax_compilation_cache_dir", str(ROOT / "runs" / "compiled"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

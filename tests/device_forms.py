@@ -18,6 +18,9 @@ def form_for(device):
     def not_for_a_cpu(*arguments, default=None, **by_platform):
         return by_platform.get("cuda", default)(*arguments)
 
-    with mock.patch.object(jax.lax, "platform_dependent", side_effect=not_for_a_cpu) as chooser:
+    with (
+        mock.patch.object(jax.lax, "platform_dependent", side_effect=not_for_a_cpu) as chooser,
+        mock.patch.object(jax, "default_backend", return_value="gpu"),
+    ):
         yield
     assert chooser.called, "Nothing chose a form by device."

@@ -20,7 +20,6 @@ from benchmarks.pages import (
     measure_missing,
     outdated_mark,
     read_results,
-    use_compilation_cache,
     write_table,
 )
 from benchmarks.tasks.distractors import Distracted
@@ -110,7 +109,6 @@ if __name__ == "__main__":
     parser.add_argument("--games", nargs="+", default=list(STEPS), choices=list(STEPS), metavar="GAME")
     parser.add_argument("--seeds", type=int, default=len(SEEDS))
     only = parser.parse_args()
-    use_compilation_cache()
     cells = [*itertools.product(WITH_DISTRACTORS, [DISTRACTED], SEEDS)]
     cells += itertools.product(FOR_DISCRETE_ACTIONS, GAMES, SEEDS)
     cells += itertools.product(["qrdqn"], ("Freeway", "Seaquest"), SEEDS)

@@ -9,7 +9,7 @@ import itertools
 import warnings
 
 import fractile
-from benchmarks.pages import measure_missing, read_results, use_compilation_cache, write_table
+from benchmarks.pages import measure_missing, read_results, write_table
 from benchmarks.tasks.lotteries import CONTINUOUS, GAMES, Lotteries, calibration
 
 STEPS = 100_000
@@ -50,6 +50,5 @@ def write_tables():
 
 
 if __name__ == "__main__":
-    use_compilation_cache()
     measure_missing("calibration", ("row", "seed"), itertools.product(ROWS, range(len(UNITS))), measured)
     write_tables()

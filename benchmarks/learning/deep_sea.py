@@ -12,7 +12,7 @@ import numpy as np
 from bsuite.environments.deep_sea import DeepSea
 
 import fractile
-from benchmarks.pages import measure_missing, read_results, use_compilation_cache, write_table
+from benchmarks.pages import measure_missing, read_results, write_table
 
 AGENTS, SIZES, SEEDS = ("qrdqn", "ids"), (10, 20), (0, 1, 2)
 EPISODES = 4_000  # bsuite allows 10,000.
@@ -60,7 +60,6 @@ def write_tables():
 
 
 if __name__ == "__main__":
-    use_compilation_cache()
     cells = [(agent, size, seed) for size, agent, seed in itertools.product(SIZES, AGENTS, SEEDS)]
     measure_missing("deep_sea", ("agent", "size", "seed"), cells, measured)
     write_tables()

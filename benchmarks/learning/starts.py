@@ -7,7 +7,7 @@ import statistics
 import sys
 
 import fractile
-from benchmarks.pages import measure_missing, read_results, use_compilation_cache, write_table
+from benchmarks.pages import measure_missing, read_results, write_table
 from benchmarks.tasks.lost_sales import LostSales, daily_cost
 from benchmarks.tasks.rule_tasks import Erratic, Lock, base_stock, swing
 
@@ -65,6 +65,5 @@ if __name__ == "__main__":
     cells = [("Lost sales", start, seed) for start in STARTS for seed in SEEDS]
     cells += [(task, start, seed) for task in SPARSE for start in ("rule", "scratch") for seed in SEEDS]
     wanted = [cell for cell in cells if cell[0] in (sys.argv[1:] or [cell[0]])]
-    use_compilation_cache()
     measure_missing("starts", ("task", "start", "seed"), wanted, measured)
     write_table("rules.md", "starts", ("", "From the rule", "From scratch", "From scratch, averaged"), table())

@@ -8,7 +8,7 @@ import itertools
 import numpy as np
 
 import fractile
-from benchmarks.pages import measure_missing, read_results, use_compilation_cache, write_table
+from benchmarks.pages import measure_missing, read_results, write_table
 
 GAMES, SEEDS, EPISODES = ("Breakout", "Asterix"), (0, 1, 2), 100
 SETTINGS = {
@@ -71,7 +71,6 @@ def table_row(condition, results):
 
 
 if __name__ == "__main__":
-    use_compilation_cache()
     measure_missing("tandem", ("game", "condition", "seed"), itertools.product(GAMES, CONDITIONS, SEEDS), measured)
     header = "Remedy", "Active", "Passive", "Passive / active", "Disagreement", "Overestimation"
     for game in GAMES:

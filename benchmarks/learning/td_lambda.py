@@ -6,7 +6,7 @@ python -m benchmarks.learning.td_lambda
 import itertools
 
 import fractile
-from benchmarks.pages import measure_missing, read_results, use_compilation_cache, write_table
+from benchmarks.pages import measure_missing, read_results, write_table
 from benchmarks.tasks.memory_tasks import TASKS
 
 WITHOUT_MEMORY = {"plain": {"n_step": 3, "td_lambda": 1}, "mixed": {"n_step": 8, "td_lambda": 0.7}}
@@ -35,7 +35,6 @@ def scores(task, form):
 
 
 if __name__ == "__main__":
-    use_compilation_cache()
     measure_missing("td-lambda", ("task", "form", "seed"), itertools.product(ROWS, WITH_MEMORY, range(3)), measured)
     rows = [(task, f"{ROWS[task][1]:,}", scores(task, "plain"), scores(task, "mixed")) for task in ROWS]
     write_table("parts/targets.md", "lambda", ("Task", "Steps", "3-step", "Mixed"), rows)

@@ -8,13 +8,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
-from hardy import FIXTURES, TINY, flags, log_without_timings
+from hardy import TINY, flags, log_without_timings
 
 import fractile
 from fractile.cli.main import main
-from fractile.system import compilation_cache
 
 ENV, WRAPPED = "envs.desk:Desk-v0", ["--wrappers", "envs.desk:tripled"]
 SETTINGS = TINY | {"steps": 600, "learning_rate": 0.03, "epsilon_decay_steps": 100, "eval_episodes": 4}
@@ -118,23 +116,3 @@ def test_a_reader_that_leaves_ends_the_command_quietly():
     result = subprocess.run([sys.executable, "-m", "fractile", "agents"], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (result.returncode, result.stderr) == (141, b"")
-
-
-def test_a_cut_entry_of_the_compilation_cache_is_written_again(tmp_path):
-    command = [sys.executable, "-m", "fractile", "eval", str(FIXTURES / "prior"), "--episodes", "1"]
-    options = {"env": os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)}, "capture_output": True, "check": True}
-    subprocess.run(command, **options)
-    entry = max(tmp_path.glob("*-cache"), key=os.path.getsize)
-    entry.write_bytes(entry.read_bytes()[:50])
-    assert b"cache" not in subprocess.run(command, **options).stderr and entry.stat().st_size > 50
-
-
-def test_the_compilation_cache_drops_its_oldest_entries(tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "environ", {"XDG_CACHE_HOME": str(tmp_path)})
-    monkeypatch.setattr(compilation_cache, "MAX_BYTES", 25)
-    (folder := tmp_path / "fractile").mkdir()
-    for age in range(3):
-        (folder / f"{age}-cache").write_bytes(np.zeros(10, np.uint8).tobytes())
-        os.utime(folder / f"{age}-cache", (0, 9 - age))
-    compilation_cache.keep_compiled_code()
-    assert sorted(entry.name for entry in folder.iterdir()) == ["0-cache", "1-cache"]

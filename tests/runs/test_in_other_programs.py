@@ -1,7 +1,6 @@
 """Inside a user's own program: with threads, forks, global generators, 64 bits, pickles and saved policies."""
 
 import multiprocessing
-import os
 import pickle
 import random
 import threading
@@ -18,7 +17,7 @@ import fractile
 from fractile.cli.main import main
 from fractile.errors import FractileError, FractileWarning, warn, without_warnings
 from fractile.kernels.inline import inline_device
-from fractile.system import compilation_cache, cores
+from fractile.system import cores
 
 OBS = [0.01, -0.2, 0.03, 0.4]
 
@@ -122,16 +121,6 @@ def test_a_containers_quota_limits_the_cores(quota, count, tmp_path, monkeypatch
     }.items():
         monkeypatch.setattr(cores, name, value)
     assert cores.core_count() == count
-
-
-def test_code_compiled_for_another_number_of_cores_is_kept_apart(tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "environ", {"XDG_CACHE_HOME": str(tmp_path)})
-    folders = set()
-    for count in (1, 4):
-        monkeypatch.setattr(compilation_cache, "usable_cores", lambda count=count: list(range(count)))
-        compilation_cache.keep_compiled_code()
-        folders.add(os.environ["JAX_COMPILATION_CACHE_DIR"])
-    assert len(folders) == 2
 
 
 def test_play_needs_no_private_function_of_jaxlib(monkeypatch):

@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from fractile.cli import agents, bench, collect, estimate, evaluate, export, importing, report, sweep, train, watch
 from fractile.cli.parser import Parser
 from fractile.errors import FractileError, FractileWarning, LimitsNotMet
-from fractile.system.compilation_cache import forget_if_damaged, keep_compiled_code
 from fractile.system.gpus import share_gpus
 from fractile.system.signals import repeating_lost_interrupts
 
@@ -30,7 +29,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         subparser.set_defaults(command=command, parser=subparser)
     try:
         arguments = parser.parse_command(sys.argv[1:] if argv is None else argv, [command.NAME for command in COMMANDS])
-        keep_compiled_code()
         share_gpus()
         with warnings.catch_warnings(), repeating_lost_interrupts():
             _show_warnings_plainly()
@@ -66,7 +64,7 @@ def _show_warnings_plainly() -> None:
     def show(message: Warning | str, category: type[Warning], *where: object) -> None:
         if issubclass(category, FractileWarning):
             print(f"warning: {message}", file=sys.stderr)
-        elif not forget_if_damaged(message):
+        else:
             show_others(message, category, *where)  # type: ignore[arg-type]
 
     warnings.showwarning = show  # type: ignore[assignment]

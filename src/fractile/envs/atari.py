@@ -13,6 +13,7 @@ from fractile.envs.gym_vector import GymVectorEnv
 from fractile.envs.vector_env import SeedOf
 from fractile.errors import FractileError, import_extra, suggestion
 from fractile.spaces.task import Task
+from fractile.system.cores import THREADS
 from fractile.timestep import Leaves
 
 FRAMES_PER_STEP = 4
@@ -36,7 +37,7 @@ class AtariEnvs(GymVectorEnv):
             "game": game,
             "num_envs": num_envs,
             # A cluster's task has fewer cores than ALE would see.
-            "num_threads": settings.workers or min(num_envs, int(os.environ.get("PJRT_NPROC", "0"))),
+            "num_threads": settings.workers or min(num_envs, int(os.environ.get(THREADS, "0"))),
             "frameskip": FRAMES_PER_STEP,
             "max_num_frames_per_episode": settings.max_episode_frames,
             "repeat_action_probability": settings.sticky_actions,

@@ -17,6 +17,7 @@ from fractile.maths.randomness import KeySequence
 from fractile.spaces.observations import without_keys
 from fractile.spaces.task import Task
 from fractile.spaces.values import checked_flags, checked_rewards, is_exact
+from fractile.system.cached_jit import CachedJit
 from fractile.timestep import Action, Leaves, TimeStep, VectorStep, where_rows
 
 Seeds = UInt32[Array, " env"]
@@ -31,7 +32,7 @@ class JaxEnvs:
         _, first = _checked("reset", jax.eval_shape(lambda: env.reset(jax.random.key(0))))
         self.task = Task.of(without_keys(env.observation_space, ignore_obs), env.action_space, first.mask is not None)
         self.task = with_offered_names(self.task, env)
-        self.compiled_reset, self.compiled_step = jax.jit(self.reset), jax.jit(self.step)
+        self.compiled_reset, self.compiled_step = CachedJit(self.reset), CachedJit(self.step)
 
     def reset(self, seeds: Seeds, counter: Array) -> tuple[Any, VectorStep]:
         states, obs, mask, misfit = self._reset(seeds, counter)

@@ -17,6 +17,8 @@ def materialize(arrays: State) -> State:
     XLA would otherwise compute them again inside each reader. Across a reshape or a transposition that takes a division
     for every index, and no vector instructions.
     """
+    if jax.default_backend() == "cpu":  # A choice at each of the many calls would take a fifth of the tracing.
+        return lax.optimization_barrier(arrays)
     return lax.platform_dependent(arrays, cpu=lax.optimization_barrier, default=lambda same: same)
 
 

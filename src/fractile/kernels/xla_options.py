@@ -18,7 +18,11 @@ _ONE_THREAD: Options = {
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
 _WORK_FOR_THREADS = 16_000_000  # In smaller dense networks, waking a thread costs more than it saves.
-_QUICK_TO_COMPILE: Options = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+_QUICK_TO_COMPILE: Options = {
+    "xla_backend_optimization_level": 0,
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_parallel_codegen_split_count": 1,
+}
 _WORK_IN_A_BLINK = 50_000_000
 
 
@@ -36,7 +40,11 @@ def training_options(precision: str, is_per_level: bool, work: float) -> Options
 
 def seldom_options(work: int) -> Options:
     """For code that runs a few dozen times, and would otherwise take longer to compile than to run."""
-    return _those_known(_QUICK_TO_COMPILE) if jax.default_backend() == "cpu" and work <= _WORK_IN_A_BLINK else {}
+    return quick_options() if work <= _WORK_IN_A_BLINK else {}
+
+
+def quick_options() -> Options:
+    return _those_known(_QUICK_TO_COMPILE) if jax.default_backend() == "cpu" else {}
 
 
 def _those_known(options: Options) -> Options:

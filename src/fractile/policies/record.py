@@ -36,6 +36,7 @@ from fractile.policies.aiming import Aim, aim_for, filled
 from fractile.policies.forecaster import AnyForecaster, Forecaster, View, view_of
 from fractile.policies.limit_check import LimitCheck
 from fractile.spaces.task import Task
+from fractile.system.cached_jit import CachedJit
 from fractile.system.jax_process import check_not_forked
 from fractile.timestep import Action, Inputs, Leaves, VectorStep
 
@@ -64,7 +65,7 @@ class PolicyFunctions:
     def __init__(self, settings: Settings, learner: str, task: Task, parts: Parts) -> None:
         self._recipe = settings, learner, task, {role: parts[role] for role in ROLES_IN_A_POLICY if role in parts}
         self.actor = actor = build_actor(*self._recipe)
-        self._jit = cache(jax.jit)
+        self._jit = cache(CachedJit)
         self.actor_with = cache(lambda risk: replace(actor, risk=risk))
         self._own_risks: dict[int, tuple[object, Risk]] = {}
 

@@ -18,7 +18,6 @@ from fractile.sweeps.progress_files import ProgressFile, ProgressFiles
 from fractile.sweeps.status import Needs, Status
 from fractile.sweeps.vectorized import train_together
 from fractile.system import ram
-from fractile.system.compilation_cache import forget_if_damaged
 from fractile.training import memory_budget
 from fractile.training.forecasts import needs_forecaster
 from fractile.training.launch import launch
@@ -141,4 +140,4 @@ def _noted_warnings() -> Iterator[list[str]]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", FractileWarning)
         yield noted
-    noted += dict.fromkeys(str(warning.message) for warning in caught if not forget_if_damaged(warning.message))
+    noted += dict.fromkeys(str(warning.message) for warning in caught)

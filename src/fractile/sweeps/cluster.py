@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 from fractile.errors import FractileError, import_extra, warn
 from fractile.sweeps.jobs import TICK_SECONDS, Job, Workers
 from fractile.sweeps.status import Status
-from fractile.system.compilation_cache import THREADS
+from fractile.system.cores import THREADS
 from fractile.system.gpus import share_gpus
 
 RETRIES = 3

@@ -14,8 +14,7 @@ from multiprocessing.connection import Connection, wait
 
 from fractile.sweeps.jobs import TICK_SECONDS, Job, Workers
 from fractile.sweeps.status import Status
-from fractile.system.compilation_cache import THREADS, keep_compiled_code
-from fractile.system.cores import usable_cores
+from fractile.system.cores import THREADS, usable_cores
 from fractile.system.gpus import VISIBLE, share_gpus, visible_gpus
 
 
@@ -92,7 +91,6 @@ def _serve(connection: Connection, lifeline: Connection, cores: set[int], gpu: s
         for thread in os.listdir("/proc/self/task"):  # noqa: PTH208  # Later threads inherit it.
             os.sched_setaffinity(int(thread), cores)
     os.environ.setdefault(THREADS, str(len(cores)))  # Elsewhere nothing is pinned, and XLA would take every core.
-    keep_compiled_code()
     share_gpus()
     if gpu:
         os.environ[VISIBLE] = gpu

@@ -1,1 +1,1 @@
-"""The machine and the process: GPUs, cores, RAM, signals, files and JAX's compilation cache."""
+"""The machine and the process: GPUs, cores, RAM, signals, files and the compilation cache."""

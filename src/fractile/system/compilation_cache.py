@@ -1,41 +1,47 @@
-"""JAX's cache of compiled code. JAX writes its entries in place, never replaces one, and by default keeps them all."""
+"""The folder of compiled code that outlasts a process. A cache that cannot be read or written only costs time."""
 
 import contextlib
+import hashlib
 import os
-import re
+import pickle
+import uuid
+import zlib
 from pathlib import Path
-
-from fractile.system.cores import usable_cores
+from typing import Any
 
 MAX_BYTES = 1_000_000_000
-THREADS = "PJRT_NPROC"
-_FOLDER = "JAX_COMPILATION_CACHE_DIR"
 
 
-def keep_compiled_code() -> None:
-    """Turns the cache on, unless the user has set it. JAX reads these variables when it is imported.
+class CompilationCache:
+    """Its entries are executable code, as those of JAX's own cache are. So its folder is the user's alone."""
 
-    XLA splits loops by the number of cores as it compiles, and JAX's key lacks that number. So each has a folder.
-    """
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    folder, room = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fractile", MAX_BYTES
-    if _FOLDER in os.environ and Path(os.environ[_FOLDER]).parent != folder:
-        return
-    os.environ[_FOLDER] = str(folder / f"{os.environ.get(THREADS) or len(usable_cores())}-cores")
-    with contextlib.suppress(OSError):
-        for facts, entry in sorted(
-            ((entry.stat(), entry) for entry in folder.rglob("*-cache")), key=lambda pair: -pair[0].st_mtime
-        ):
+    def __init__(self, parent: str | None = None) -> None:
+        self.folder = Path(parent or os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser()) / "fractile"
+
+    def read(self, key: str) -> Any:
+        """None where the entry is missing or damaged."""
+        try:
+            entry = pickle.loads(zlib.decompress(self._path(key).read_bytes()))
+        except (OSError, zlib.error):
+            return None
+        with contextlib.suppress(OSError):
+            os.utime(self._path(key))
+        return entry
+
+    def write(self, key: str, entry: Any) -> None:
+        """Other processes see the whole entry or none."""
+        content, partial = zlib.compress(pickle.dumps(entry), 1), self.folder / uuid.uuid4().hex
+        with contextlib.suppress(OSError):
+            self.folder.mkdir(0o700, parents=True, exist_ok=True)
+            partial.write_bytes(content)
+            partial.replace(self._path(key))
+            self._drop_least_recently_used()
+
+    def _path(self, key: str) -> Path:
+        return self.folder / hashlib.sha256(key.encode()).hexdigest()
+
+    def _drop_least_recently_used(self) -> None:
+        room, entries = MAX_BYTES, [(entry.stat(), entry) for entry in self.folder.iterdir() if entry.is_file()]
+        for facts, entry in sorted(entries, key=lambda pair: -pair[0].st_mtime):
             if (room := room - facts.st_size) < 0:
                 entry.unlink()
-
-
-def forget_if_damaged(warning: Warning | str) -> bool:
-    """Whether JAX warns of an entry that it cannot read. If so, that function's entries go, to be written anew."""
-    found = re.match(r"Error reading persistent compilation cache entry for '([\w.-]+)'", str(warning))
-    if not found or not os.environ.get(_FOLDER):
-        return False
-    for entry in Path(os.environ[_FOLDER]).glob(f"{found[1]}-*cache"):
-        with contextlib.suppress(OSError):
-            entry.unlink()
-    return True

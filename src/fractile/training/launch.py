@@ -1,7 +1,6 @@
 """From what a user asked for to a trainer that is ready to go."""
 
 import contextlib
-import math
 from importlib.util import find_spec
 from typing import Any
 
@@ -13,13 +12,13 @@ from fractile.config.settings.run import most_steps
 from fractile.envs.no_env import NoEnvironment
 from fractile.envs.sources import JaxSource, open_source
 from fractile.errors import FractileError, printable, warn
-from fractile.kernels.xla_options import seldom_options, training_options
 from fractile.offline.datasets.dataset import Dataset, Unreadable
 from fractile.offline.datasets.fingerprints import Fingerprints
 from fractile.policies.players import Exploring
 from fractile.system import deadline, ram
 from fractile.system.jax_process import check_32_bits, check_not_forked
 from fractile.training import memory_budget
+from fractile.training.compiler_options import compiler_options
 from fractile.training.evaluation.evaluator import Evaluator
 from fractile.training.length.pacing import Pacing
 from fractile.training.limits.keys import check_gives_keys
@@ -155,14 +154,7 @@ def _announce(plan: Plan, unsaved: RunFolder | None, progress: Progress) -> None
 
 
 def _compiled_functions(plan: Plan, scheduled: Settings, parts: Parts) -> CompiledFunctions:
-    """XLA's options depend only on the active learner, so adding a passive one leaves its results the same."""
-    agent, active = plan.agent, plan.settings.learners["active"]
-    architecture = agent.learners["active"].architecture
-    rows = active.batch_size * memory_budget.rows_per_transition(architecture.skeleton.head, active)
-    work = rows * sum(array.size for array in architecture.shapes.values())
-    convolves = getattr(architecture.skeleton.torso, "images", None)  # It uses each weight many times.
-    options = training_options(active.precision, rows > active.batch_size, math.inf if convolves else work)
-    functions = CompiledFunctions(agent, options, seldom_options(work))
+    functions = CompiledFunctions(plan.agent, *compiler_options(plan.agent, plan.settings))
     has_own_env = isinstance(plan.source, JaxSource) and not plan.source.game
     return functions.of_run(scheduled, parts, shared=not (parts or has_own_env))
 

@@ -26,6 +26,7 @@ from fractile.networks.encoder import Encoder
 from fractile.offline.datasets.dataset import Dataset
 from fractile.spaces.task import Task
 from fractile.training import dataset_settings
+from fractile.training.compiler_options import for_a_trial
 from fractile.training.limits.keys import check_gives_keys
 from fractile.training.memory_budget import check_replay_fits, replay_bytes, room_for_replay
 from fractile.training.request import Request
@@ -144,6 +145,7 @@ def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
         warn(f"The recipe's replay does not fit in memory, so replay_capacity is {capacity:,}.")
         resolved = resolved.amended(Layers.of({"replay_capacity": capacity}, "no more fits in memory"), given)
         agent = build(settings := resolved.settings)
+    settings = (resolved := resolved.amended(for_a_trial(agent, settings, given), given)).settings
     check_replay_fits(agent, settings, f"Lower {' or '.join(capacities) or 'replay_capacity'}.")
     _warn_of_waste(agent, settings.run)
     reasons = resolved.reasons | ({"agent": _FACTORED} if is_factored and "agent" not in request.given else {})

@@ -57,9 +57,9 @@ def extended(run: RunSettings, given: Values) -> Values:
     values = vars(run).copy()
     has_usual_forecasts = run.forecast_steps == usual_forecast_steps(run.steps)
     if given.get("steps", run.steps) != run.steps:
-        values |= {"minutes": 0.0, "plateau_steps": 0}
+        values |= {"minutes": 0.0, "plateau_steps": 0, "quick_compile": False}
     elif given.get("minutes") not in (None, 0, run.minutes) and "steps" not in given:
-        values |= _timed(values) | {"growing_periods": run.growing_periods or PERIODS}
+        values |= _timed(values) | {"growing_periods": run.growing_periods or PERIODS, "quick_compile": False}
         values |= _GROWING_FORECASTS if has_usual_forecasts and run.forecast_steps else {}
     changed = {name for name in given if given[name] != getattr(run, name, None)}
     growing = values["growing_periods"]

@@ -35,6 +35,9 @@ class TrainingSettings:
     seed: int = setting(0, "Seed of every random choice.", 0, MAX_SEED)
     steps_per_update: float = setting(4.0, "Environment steps for each update. It may be below 1.", 1 / 256, 10_000)
     warmup_steps: int = setting(1_000, "Steps of play before the first update.", 0, MAX_STEPS)
+    quick_compile: bool = setting(
+        False, "Skip XLA's optimisations: a quicker start, and updates several times slower.", affects_learning=False
+    )
     limits: tuple[str, ...] = setting(
         (), "Bounds on the mean of an episode's sum of a number in info, such as 'outage<=0.05'.", texts=True
     )

@@ -16,6 +16,7 @@ from fractile.config.settings.flat import Settings
 from fractile.errors import without_warnings
 from fractile.kernels.xla_options import Options
 from fractile.spaces.task import Task
+from fractile.system.cached_jit import CachedJit
 
 _KEPT = 8
 
@@ -45,15 +46,17 @@ class CompiledFunctions:
     rebuilt: Callable[[Numbers], PureAgent] | None = None  # Builds the agent from traced numbers.
     known: dict[Any, Any] = field(default_factory=dict)
     device: jax.Device | None = None  # None: JAX's default.
+    name: str = ""  # All that the functions depend on. Empty where they hold a user's code.
 
     def of_run(self, settings: Settings, parts: Parts, shared: bool) -> "CompiledFunctions":
         """One run's functions. They are not `shared` if they hold a user's code, which may change between runs."""
-        key = structure_of(settings), self.agent.task.to_json(), self.agent.data, self.options, jax.config.values
+        name = repr((structure_of(settings), self.agent.task.to_json(), self.agent.data, self.options)) * shared
         return replace(
             self,
             numbers=LiveNumbers(settings),
             rebuilt=partial(_rebuilt, settings, self.agent.task, parts),
-            known=_known(repr(key)) if shared else {},
+            known=_known(name + repr(jax.config.values)) if shared else {},
+            name=name,
         )
 
     def on(self, device: jax.Device) -> "CompiledFunctions":
@@ -74,11 +77,13 @@ class CompiledFunctions:
             return function(rebuilt(numbers) if rebuilt else agent, *fixed, *arguments)
 
         program.__name__ = function.__name__
+        plain = [own if isinstance(own, int | str) else type(own) for own in fixed]  # The settings tell the others.
         jit = partial(
-            jax.jit,
+            CachedJit,
             program,
+            self.name and repr((self.name, function.__module__, function.__qualname__, plain)),
+            device,
             donate_argnums=range(1, 1 + donated),
-            out_shardings=jax.sharding.SingleDeviceSharding(device) if device else None,
             compiler_options=self.seldom_options if seldom else self.options,
         )
         compiled = self.kept((function, device, *fixed), jit)
