@@ -25,6 +25,7 @@ from fractile.system.compilation_cache import CompilationCache
 from fractile.system.cores import THREADS, usable_cores
 
 Function = Callable[..., Any]
+_CONFIG: Any = jax.config  # Its options are added as JAX is imported, so a type checker knows none.
 _CACHE_HIT = "/jax/compilation_cache/cache_hits"
 
 
@@ -57,16 +58,16 @@ class CachedJit:
         return self._by_signature[signature](*arguments)
 
     def _executable(self, arguments: tuple[Any, ...], signature: str) -> Function:
-        device, parent = self._device or _default_device(), jax.config.jax_compilation_cache_dir or ""
-        if not jax.config.jax_enable_compilation_cache or not _machine(device):
+        device, parent = self._device or _default_device(), _CONFIG.jax_compilation_cache_dir or ""
+        if not _CONFIG.jax_enable_compilation_cache or not _machine(device):
             return self._jitted
         store = CompilationCache(None if "://" in parent else parent)
         cores = os.environ.get(THREADS) or len(usable_cores())  # XLA splits loops by their number as it compiles.
         target = repr((_machine(device), cores, os.environ.get("XLA_FLAGS"), self._options))
 
-        def loaded(key: str, *trees: Any) -> Function | None:
+        def loaded(key: str, inputs: Any, outputs: Any) -> Function | None:
             stored = store.read(key)
-            return stored and deserialize_and_load(stored, *trees, backend=device.client, execution_devices=[device])
+            return stored and deserialize_and_load(stored, inputs, outputs, device.client, [device])
 
         name = self._name and repr((target, self._name, signature, code_digest(), jax.config.values))
         if name and (listed := store.read(name)) and (found := loaded(*listed)):
@@ -87,11 +88,11 @@ class CachedJit:
 
 
 def _is_debugging() -> bool:
-    return jax.config.jax_disable_jit or jax.config.jax_debug_nans
+    return _CONFIG.jax_disable_jit or _CONFIG.jax_debug_nans
 
 
 def _default_device() -> jax.Device:
-    chosen = jax.config.jax_default_device
+    chosen = _CONFIG.jax_default_device
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
