@@ -11,12 +11,13 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from fractile.kernels.control import materialize
-from fractile.kernels.products import product, transposed
+from fractile.kernels.products import permuted, plain_product, product, transposed
 
 Images = Float[Array, "batch _height _width _channel"]  # An axis with _ in front may differ within one call.
 Kernel = Float[Array | np.ndarray, "side side inputs outputs"]
 _FEW_CHANNELS = 12
 _FLOATS_IN_PAGE = 1_024
+_NARROW_MARGIN = 1.25  # The most input pixels for each output pixel at which a product over all of them pays.
 
 
 def convolve(images: Images, kernel: Kernel, stride: int, precision: str) -> Images:
@@ -63,20 +64,46 @@ def _by_patches(images: Images, kernel: Kernel) -> Images:
     return product(patches, weight, "float32").reshape(-1, height, width, outputs)
 
 
+def _slide_backward(saved: tuple[Images, Kernel], outer: Images) -> tuple[Images, Kernel]:
+    """XLA's own gradients are convolutions in other layouts, which run five times slower inside a loop."""
+    images, kernel = saved
+    has_narrow_margin = math.prod(images.shape[1:3]) <= _NARROW_MARGIN * math.prod(outer.shape[1:3])
+    by_kernel = _kernel_gradient_by_product if has_narrow_margin else _kernel_gradient_by_convolution
+    return _image_gradient(kernel, outer), by_kernel(images, outer)
+
+
+def _image_gradient(kernel: Kernel, outer: Images) -> Images:
+    """One product, whose parts are shifted and summed (col2im). A convolution would also multiply the padding."""
+    side, _, channels, outputs = kernel.shape
+    weight = permuted(jnp.asarray(kernel), 3, 0, 1, 2).reshape(outputs, -1)
+    terms = materialize(plain_product(outer.reshape(-1, outputs), weight, "float32"))
+    terms = materialize(terms.reshape(*outer.shape[:3], side, side, channels))
+    margins = {(y, x): [(0, 0), (y, side - 1 - y), (x, side - 1 - x), (0, 0)] for y, x in np.ndindex(side, side)}
+    return materialize(sum(jnp.pad(terms[:, :, :, y, x], margins[y, x]) for y, x in margins))
+
+
+def _kernel_gradient_by_product(images: Images, outer: Images) -> Kernel:
+    """The images, which are the larger operand, stay as they are. The other is transposed, and shifted for each cell."""
+    (_, height, width, channels), outputs = images.shape, outer.shape[3]
+    side, pixels = height - outer.shape[1] + 1, images.size // channels
+    filled = jnp.pad(outer, [(0, 0), (0, side - 1), (0, side - 1), (0, 0)])
+    rows = transposed(materialize(filled).reshape(pixels, outputs))
+    shifts = [y * width + x for y, x in np.ndindex(side, side)]
+    rows = materialize(jnp.pad(rows, [(0, 0), (shifts[-1], 0)]))
+    shifted = materialize(jnp.concatenate([rows[:, shifts[-1] - shift :][:, :pixels] for shift in shifts]))
+    gradient = plain_product(shifted, images.reshape(pixels, channels), "float32")
+    return permuted(gradient.reshape(side, side, outputs, channels), 0, 1, 3, 2)
+
+
+def _kernel_gradient_by_convolution(images: Images, outer: Images) -> Kernel:
+    return permuted(plain_convolve(_channels_as_batch(images), permuted(outer, 1, 2, 0, 3), 1), 1, 2, 0, 3)
+
+
 def _channels_as_batch(images: Images) -> Float[Array, "channel height width batch"]:
     """Images that lie whole pages apart evict each other from the cache, unless their pixels are gathered first."""
     if math.prod(images.shape[1:]) % _FLOATS_IN_PAGE:
-        return transposed(images, 3, 1, 2, 0)
-    by_pixel = transposed(transposed(images, 1, 2, 0, 3), 0, 1, 3, 2)
-    return transposed(by_pixel, 2, 0, 1, 3)
-
-
-def _slide_backward(saved: tuple[Images, Kernel], outer: Images) -> tuple[Images, Kernel]:
-    """Both gradients as convolutions in the forward layout. Inside a loop, XLA runs any other five times slower."""
-    images, kernel = saved
-    flipped, margins = transposed(jnp.flip(kernel, (0, 1)), 0, 1, 3, 2), [(len(kernel) - 1,) * 2] * 2
-    by_kernel = plain_convolve(_channels_as_batch(images), transposed(outer, 1, 2, 0, 3), 1)
-    return plain_convolve(outer, flipped, 1, padding=margins), transposed(by_kernel, 1, 2, 0, 3)
+        return permuted(images, 3, 1, 2, 0)
+    return permuted(permuted(permuted(images, 1, 2, 0, 3), 0, 1, 3, 2), 2, 0, 1, 3)
 
 
 _slide.defvjp(lambda images, kernel: (_slide(images, kernel), (images, kernel)), _slide_backward)

@@ -11,6 +11,8 @@ from jaxtyping import Float
 from fractile.kernels.control import materialize
 
 Matrix = Float[Array, "_rows _columns"]
+_LARGE, _BLOCK = 16_384, 32
+_ALIASING_ROW = 128  # Rows of a multiple of so many floats evict each other from the cache.
 
 
 def product(
@@ -31,9 +33,19 @@ def one_hot_product(
     return lax.platform_dependent(x, jnp.asarray(weight), cpu=looked_up, default=partial(product, precision=precision))
 
 
-def transposed(array: Array, *axes: int) -> Array:
+def transposed(matrix: Matrix) -> Matrix:
+    """A large one goes by blocks that fit the cache. Column by column, XLA takes up to seven times as long."""
+    rows, columns = matrix.shape
+    if matrix.size < _LARGE or max(rows, columns) % _BLOCK or (columns > rows and columns % _ALIASING_ROW):
+        return permuted(matrix, 1, 0)
+    if rows >= columns:
+        return permuted(permuted(matrix.reshape(-1, _BLOCK, columns), 0, 2, 1), 1, 0, 2).reshape(columns, rows)
+    return permuted(permuted(matrix.reshape(rows, -1, _BLOCK), 1, 0, 2), 0, 2, 1).reshape(columns, rows)
+
+
+def permuted(array: Array, *axes: int) -> Array:
     """A physical transpose. XLA would fold it into a product, which then runs at half the speed or less."""
-    result = jnp.transpose(materialize(array), axes or None)
+    result = jnp.transpose(materialize(array), axes)
     return materialize(result.ravel()).reshape(result.shape)  # Flat, or XLA would only relabel the axes.
 
 
@@ -83,7 +95,7 @@ def _product_backward(precision: str, saved: tuple[Matrix, Matrix], outer: Matri
     if rows * (inputs + outputs) < inputs * outputs:
         by_x = transposed(dot(weight, transposed(outer)))
     else:
-        by_x = dot(outer, weight.T)
+        by_x = dot(outer, transposed(weight) if _LARGE // 2 <= weight.size and inputs < 1_024 else weight.T)
     if min(inputs, outputs) >= 512:  # At this width a strided read costs little.
         return by_x, dot(x.T, outer)
     if outputs * (rows + inputs) < rows * inputs:

@@ -13,6 +13,7 @@ from fractile.agents.agent import AgentState, PureAgent
 from fractile.agents.faults import fault_error
 from fractile.envs.vector_env import Actions, Snapshot, reset_step
 from fractile.kernels.inline import inline_device, mirrored
+from fractile.kernels.packing import Packed, Packing
 from fractile.maths.randomness import KeySequence
 from fractile.networks.architecture import Params, named_arrays, with_arrays
 from fractile.timestep import Action, VectorStep
@@ -20,6 +21,7 @@ from fractile.training.loops.compiled_functions import CompiledFunctions
 from fractile.training.storage.state_files import host_copy
 
 Clock = UInt32[np.ndarray | Array, "2"]  # The seed and the step count, as one argument.
+Read = AgentState | dict[str, Params]  # What acting is given: the whole state, or a copy of its weights.
 
 
 class HostActing:
@@ -27,7 +29,8 @@ class HostActing:
 
     def __init__(self, functions: CompiledFunctions, state: AgentState) -> None:
         self._agent, self._device, self._seed = functions.agent, functions.device, int(state.seed)
-        self._act, self._last_action = functions.compiled(_acted), functions.compiled(_last_action)
+        packing = Packing.of(self._read_of(state))
+        self._act, self._last_action = functions.compiled(_acted, packing), functions.compiled(_last_action, packing)
         agent, actions = self._agent, self._agent.task.actions
         self._needs_last_actions, self._no_action = agent.needs_last_actions, actions.unknown
         self._unknown = np.full((agent.num_envs, *actions.number_shape), actions.unknown, actions.number_type)
@@ -36,7 +39,7 @@ class HostActing:
     def start(self) -> None:
         self._episodes = jax.device_put(self._first_episodes(), self._device)
 
-    def chosen(self, state: AgentState, step: VectorStep, steps: int) -> tuple[Actions, Actions]:
+    def chosen(self, state: Packed, step: VectorStep, steps: int) -> tuple[Actions, Actions]:
         """The actions to play, and those at the last observations of the episodes that ended."""
         if step.mask is not None and (~step.mask.any(axis=1) & (step.restarted | ~step.ended)).any():
             raise fault_error("mask", steps)  # At once, or the environment would be sent an illegal action.
@@ -62,6 +65,9 @@ class HostActing:
     def restore(self, snapshot: Snapshot) -> None:
         self._episodes = jax.device_put(with_arrays(self._first_episodes(), snapshot), self._device)
 
+    def _read_of(self, state: AgentState) -> Read:
+        return state
+
     def _first_episodes(self) -> EpisodeState | None:
         """None where the actors remember nothing, so that no call passes it."""
         return self._agent.start_episodes() if self._remembers else None
@@ -69,8 +75,8 @@ class HostActing:
     def _shown_of(self, step: VectorStep) -> VectorStep:
         return VectorStep.showing(step.obs, step.mask, *((step.restarted, step.reward) if self._remembers else ()))
 
-    def _inputs(self, state: AgentState, step: VectorStep, steps: int) -> tuple[dict[str, Params], VectorStep, Clock]:
-        return self._agent.acting_params(state), self._shown_of(step), np.array([self._seed, steps], np.uint32)
+    def _inputs(self, state: Packed, step: VectorStep, steps: int) -> tuple[Packed, VectorStep, Clock]:
+        return state, self._shown_of(step), np.array([self._seed, steps], np.uint32)
 
 
 class OverlappedActing(HostActing):
@@ -78,22 +84,19 @@ class OverlappedActing(HostActing):
 
     def __init__(self, functions: CompiledFunctions, state: AgentState) -> None:
         super().__init__(functions.on(inline_device()), state)
-        agent, params = self._agent, jax.device_get(self._agent.acting_params(state))
-        num_envs, task = agent.num_envs, agent.task
+        weights, num_envs, task = packed_weights(self._agent, state, np), self._agent.num_envs, self._agent.task
         obs = tuple(np.zeros((num_envs, *leaf.shape), leaf.dtype) for leaf in task.observations.leaves)
         mask = np.zeros((num_envs, task.actions.mask_size), bool) if task.masked else None
         shown = self._shown_of(reset_step(obs, mask))
         clock = np.array([self._seed, 0], np.uint32)
-        (self._params, self._shown, self._clock), self._mirror = mirrored((params, shown, clock))
-        self._arrays, self._coming = _by_type(self._params), flattened(params, np)
+        (self._weights, self._shown, self._clock), self._mirror = mirrored((weights, shown, clock))
+        self._params, self._coming = Packing.of(self._read_of(state)).unpacked(self._weights, np), weights
 
-    def updated(self, weights: dict[str, Array]) -> None:
+    def updated(self, weights: Packed) -> None:
         """Takes on the weights of the update before, which has had a whole period to finish."""
         ready, self._coming = self._coming, weights
-        for dtype, arrays in self._arrays.items():
-            vector, end = np.asarray(ready[dtype]), 0
-            for array in arrays:
-                array[...] = vector[end : (end := end + array.size)].reshape(array.shape)
+        for kept, array in zip(jax.tree.leaves(self._weights), jax.tree.leaves(ready)):
+            kept[...] = array
 
     def snapshot(self) -> Snapshot:
         return super().snapshot() | host_copy(named_arrays(self._params, "acting."))
@@ -103,7 +106,10 @@ class OverlappedActing(HostActing):
         for name, array in named_arrays(self._params, "acting.").items():
             array[...] = snapshot.get(name, array)
 
-    def _inputs(self, state: AgentState, step: VectorStep, steps: int) -> tuple[dict[str, Params], VectorStep, Clock]:
+    def _read_of(self, state: AgentState) -> Read:
+        return self._agent.acting_params(state)
+
+    def _inputs(self, state: Packed, step: VectorStep, steps: int) -> tuple[Packed, VectorStep, Clock]:
         shown, self._clock[1] = self._shown, steps
         if self._remembers:
             shown.restarted[...], shown.reward[...] = step.restarted, step.reward
@@ -114,27 +120,29 @@ class OverlappedActing(HostActing):
         return self._mirror
 
 
-def flattened(params: dict[str, Params], xp: Any = jnp) -> dict[str, Any]:
-    """One vector for each dtype, since a compiled call costs time for each array that it returns."""
-    return {dtype: xp.concatenate([own.ravel() for own in arrays]) for dtype, arrays in _by_type(params).items()}
-
-
-def _by_type(params: dict[str, Params]) -> dict[str, list[Any]]:
-    arrays = jax.tree.leaves(params)
-    return {name: [own for own in arrays if own.dtype.name == name] for name in {own.dtype.name for own in arrays}}
+def packed_weights(agent: PureAgent, state: AgentState, xp: Any = jnp) -> Packed:
+    """Copies of those that act."""
+    params = jax.tree.map(xp.array, agent.acting_params(state))
+    return Packing.of(params).packed(params, xp)
 
 
 def _acted(
-    agent: PureAgent, params: dict[str, Params], episodes: EpisodeState | None, step: VectorStep, clock: Clock
+    agent: PureAgent, packing: Packing, read: Packed, episodes: EpisodeState | None, step: VectorStep, clock: Clock
 ) -> tuple[EpisodeState | None, Action]:
+    params = _params(agent, packing.unpacked(read))
     after, action = agent.act(params, episodes or agent.start_episodes(), step, _key_sequence(clock))
     return episodes and after, action
 
 
 def _last_action(
-    agent: PureAgent, params: dict[str, Params], episodes: EpisodeState | None, step: VectorStep, clock: Clock
+    agent: PureAgent, packing: Packing, read: Packed, episodes: EpisodeState | None, step: VectorStep, clock: Clock
 ) -> Action:
+    params = _params(agent, packing.unpacked(read))
     return agent.last_action(params, episodes or agent.start_episodes(), step, _key_sequence(clock))
+
+
+def _params(agent: PureAgent, read: Read) -> dict[str, Params]:
+    return agent.acting_params(read) if isinstance(read, AgentState) else read
 
 
 def _key_sequence(clock: Clock) -> KeySequence:

@@ -1,8 +1,8 @@
 """The loop for environments that step on the host: Gymnasium's and Atari.
 
-A compiled call costs time for each array that it is given. So a small one chooses the actions, and the steps wait in a
-few arrays until an update is due. That call is asynchronous, and the environments step while it runs: once, or with
-`overlap` until the next update.
+A compiled call costs time for each array that it is given. So the state is kept packed, a small call chooses the actions,
+and the steps wait in a few arrays until an update is due. That call is asynchronous, and the environments step while it
+runs: once, or with `overlap` until the next update.
 """
 
 import math
@@ -19,12 +19,13 @@ from fractile.envs.called import Hangup
 from fractile.envs.vector_env import Actions, SeedOf, Snapshot, VectorEnv
 from fractile.envs.wrappers import Statistics
 from fractile.errors import FractileError
+from fractile.kernels.packing import Packed, Packing
 from fractile.policies.players import Exploring
 from fractile.seeds import derived_seed
 from fractile.system.deadline import Deadline
 from fractile.timestep import Action, Leaves, VectorStep
 from fractile.training.loops.compiled_functions import CompiledFunctions
-from fractile.training.loops.host_acting import HostActing, OverlappedActing, flattened
+from fractile.training.loops.host_acting import HostActing, OverlappedActing, packed_weights
 from fractile.training.loops.info_means import InfoMeans
 from fractile.training.loops.loop import Loop
 
@@ -66,6 +67,7 @@ class HostLoop(Loop):
         overlap: bool,
         guide: Exploring | None = None,
     ) -> None:
+        self._packing = Packing.of(state)
         super().__init__(functions, state)
         self._guide = guide
         self._vector_env, self._steps, self._seed = vector_env, int(state.steps), int(state.seed)
@@ -73,7 +75,19 @@ class HostLoop(Loop):
         self._vector_steps, self._actions = list[VectorStep](), list[tuple[Actions, Actions]]()
         self._infos = InfoMeans(info_keys)
         self._acting = (OverlappedActing if overlap else HostActing)(functions, state)
-        self._absorb = functions.compiled(_absorbed, overlap, donated=1)
+        self._absorb = functions.compiled(_absorbed, self._packing, overlap, donated=1)
+
+    @property
+    def state(self) -> AgentState:
+        if self._state is None:
+            small = jax.tree.map(np.array, self._packed.small)  # Copies, since the next call overwrites the vectors.
+            self._state = self._packing.unpacked(self._packed._replace(small=small), np)
+        return self._state
+
+    @state.setter
+    def state(self, state: AgentState) -> None:
+        self._state: AgentState | None = None
+        self._packed: Packed = jax.device_put(self._packing.packed(state, np))
 
     def start(self) -> None:
         self._first_step = self._steps
@@ -112,7 +126,7 @@ class HostLoop(Loop):
     def pretrain(self, updates: int, deadline: Deadline) -> None:
         super().pretrain(updates, deadline)
         for _ in range(2):  # With overlap, acting is one update behind.
-            self._acting.updated(flattened(jax.device_get(self.agent.acting_params(self.state)), np))
+            self._acting.updated(packed_weights(self.agent, self.state, np))
 
     def snapshot(self) -> Snapshot:
         own = self._acting.snapshot() | self._infos.snapshot()
@@ -145,7 +159,7 @@ class HostLoop(Loop):
         return partial(derived_seed, self._seed, self._first_step)
 
     def _see(self, step: VectorStep) -> None:
-        actions = self._acting.chosen(self.state, step, self._steps)
+        actions = self._acting.chosen(self._packed, step, self._steps)
         if self._guide and self._steps < self.agent.schedule.warmup_steps + self.agent.envs:
             self._guide.steps = self._steps
             actions = self._guide.act(step), actions[1]
@@ -157,19 +171,19 @@ class HostLoop(Loop):
     def _flush(self) -> Any:
         vector_steps, actions, spare = self._vector_steps, self._actions, self._room - len(self._vector_steps)
         waiting = PendingSteps.of(vector_steps + vector_steps[:1] * spare, actions + actions[:1] * spare)
-        self.state, weights = self._absorb(self.state, waiting, len(vector_steps))
-        self._vector_steps, self._actions = [], []
+        self._packed, weights = self._absorb(self._packed, waiting, len(vector_steps))
+        self._state, self._vector_steps, self._actions = None, [], []
         return weights
 
 
 def _absorbed(
-    agent: PureAgent, overlap: bool, state: AgentState, waiting: PendingSteps, count: Array
-) -> tuple[AgentState, Any]:
+    agent: PureAgent, packing: Packing, overlap: bool, packed: Packed, waiting: PendingSteps, count: Array
+) -> tuple[Packed, Packed | None]:
     """Stores the steps and makes the updates that are due. With `overlap` it also returns a copy of the weights."""
 
     def store(index: Array, state: AgentState) -> AgentState:
         step, *actions = waiting.get(index)
         return agent.observe(state._replace(steps=state.steps + step.stepped[: agent.envs].sum()), step, *actions)
 
-    state = agent.catch_up(lax.fori_loop(0, count, store, state))
-    return state, flattened(agent.acting_params(state)) if overlap else None
+    state = agent.catch_up(lax.fori_loop(0, count, store, packing.unpacked(packed)))
+    return packing.packed(state), packed_weights(agent, state) if overlap else None
