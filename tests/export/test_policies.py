@@ -102,6 +102,12 @@ def test_stacked_frames_are_one_input():
     check(untrained_policy(frame, FIVE, frame_stack=4, torso="nature", filters=(2, 3, 4)), FRAMES)
 
 
+@pytest.mark.parametrize("shape", [(12, 10), (3, 12, 10), (12, 10, 3), (40, 36)])
+def test_a_background_is_subtracted_in_the_file_too(shape):
+    settings = {"normalize_observations": True, "subtract_background": True, "frame_stack": 2, "filters": (2,)}
+    check(untrained_policy(spaces.Box(0, 1, shape, np.float32), FIVE, **settings), spaces.Box(0, 1, (2, *shape)))
+
+
 def test_keys_that_give_one_name_stay_two_inputs():
     space = spaces.Dict({"a.b": VECTOR, "a": spaces.Dict(b=VECTOR)})
     check(untrained_policy(space, FIVE, agent="dqn"), space)

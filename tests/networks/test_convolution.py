@@ -37,6 +37,8 @@ def output_and_gradients(layer, images, outer):
         (8, 4, "same", 1, (13, 18)),
         (4, 2, "same", 1, (13, 18)),
         (3, 1, "valid", 16, (8, 8)),  # An image fills a page of memory.
+        (2, 1, "valid", 13, (13, 18)),  # A narrow margin.
+        (3, 1, "valid", 13, (24, 20)),
         (3, 1, "same", 13, (3, 2)),
         (3, 1, "same", 13, (1, 3)),
         (4, 2, "valid", 4, (7, 6)),

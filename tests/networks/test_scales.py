@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fractile.networks.scales import Moments, Scales
+from fractile.networks.scales import Background, Moments, Scales
 
 
 @jax.jit
@@ -23,6 +23,22 @@ def test_observations_are_standardised_and_limited_and_one_that_never_varied_is_
     moments = moments_of(np.array([[[1.0, 0, 7], [5, 0, 7]]]))
     found = jax.jit(Moments.standardized)(moments, np.array([[4.0, 0, 7.007], [1e6, 2, -7]]))
     assert_allclose(found, [[0.5, 0, 0], [10, 0, 0]])
+
+
+def test_a_background_leaves_what_moves_and_keeps_rare_colours_apart():
+    rng, scale = np.random.default_rng(0), Background.empty((40, 40, 2))
+    scenery = rng.uniform(0, 100, (40, 40, 2)).astype(np.float32)
+
+    def frames(*brightness):
+        images = np.tile(scenery, (len(brightness), 1, 1, 1))
+        images[np.arange(len(brightness)), *rng.integers(40, size=(2, len(brightness))), 0] += brightness
+        return images
+
+    for _ in range(200):
+        scale = jax.jit(Background.observed)(scale, frames(150, 150, 100, 100)[:, None])
+    found = np.asarray(scale.standardized(frames(150, 100)[:, :, :, None]))[:, :, :, 0]
+    assert_allclose(found.max(axis=(1, 2, 3)), [10, 6.67], atol=0.1)
+    assert np.quantile(np.abs(found), 0.99) < 0.05 and not found[..., 1].any()
 
 
 def test_rounding_does_not_make_a_constant_vary():

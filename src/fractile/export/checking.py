@@ -14,7 +14,7 @@ from fractile.export.model import answers, input_ports, state_ports
 from fractile.maths.choice import best_score
 from fractile.maths.risk import Risk
 from fractile.networks.encoder import Encoder, channel_axis
-from fractile.networks.scales import Moments
+from fractile.networks.scales import Background, Scale
 from fractile.policies.record import PolicyRecord
 from fractile.spaces.actions import ActionSpace
 from fractile.spaces.factored_actions import FactoredActions
@@ -83,9 +83,13 @@ def random_inputs(policy: PolicyRecord) -> tuple[Leaves, Any]:
     return stacks, task.legal(tuple(stack[:, -1] for stack in stacks), None, (OBSERVATIONS,))
 
 
-def _at_scale(encoder: Encoder, leaf: Leaf, values: np.ndarray, scale: Moments | None) -> np.ndarray:
+def _at_scale(encoder: Encoder, leaf: Leaf, values: np.ndarray, scale: Scale) -> np.ndarray:
     if scale is None or values.dtype.kind != "f" or leaf.path[:1] == (MASK_KEY,):
         return values
+    if isinstance(scale, Background):
+        arrays = np.asarray(scale.mean), np.broadcast_to(np.sqrt(np.asarray(scale.variance)), scale.mean.shape)
+        mean, spread = (np.moveaxis(own, 2, channel_axis(leaf, encoder.channels_first) or 0) for own in arrays)
+        return (mean.reshape(leaf.shape) + spread.reshape(leaf.shape) * values).astype(values.dtype)
     shape = (-1, 1, 1) if channel_axis(leaf, encoder.channels_first) == 0 else leaf.shape
     shape = shape if len(scale.mean) == math.prod(leaf.shape) or shape[:1] == (-1,) else (-1,)
     scaled = np.asarray(scale.mean).reshape(shape) + np.sqrt(np.asarray(scale.variance)).reshape(shape) * values

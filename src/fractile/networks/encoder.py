@@ -11,7 +11,7 @@ from jax import Array
 from jaxtyping import Float, Shaped
 
 from fractile.kernels.control import materialize
-from fractile.networks.scales import Moments
+from fractile.networks.scales import Background, Moments, Scale
 from fractile.spaces.observations import Leaf, ObservationSpec
 from fractile.timestep import Leaves
 
@@ -56,11 +56,13 @@ class Encoder:
         first, *others = self.spec.leaves
         return first.kind == "category" and len(first.sizes) == self.frames == 1 and not others
 
-    def empty_moments(self, robust: bool) -> tuple[Moments | None, ...]:
+    def empty_moments(self, robust: bool, backgrounds: bool) -> tuple[Scale, ...]:
         """Initial running statistics. Images never use `robust` ones, since pixels have a fixed range."""
 
-        def of(leaf: Leaf) -> Moments:
+        def of(leaf: Leaf) -> Scale:
             arranged = self._arranged(leaf, np.zeros((1, 1, *leaf.shape), leaf.dtype))
+            if backgrounds and arranged.ndim == 5:
+                return Background.empty(arranged.shape[2:])
             return Moments.empty(arranged.shape[-1], robust=robust and arranged.ndim == 3)
 
         if columns := self.spec.leaves[0].columns:
@@ -68,13 +70,13 @@ class Encoder:
             return (Moments.empty(len(columns), with_gaps=True, robust=robust) if has_numbers else None,)
         return tuple(of(leaf) if leaf.kind == "number" else None for leaf in self.spec.leaves)
 
-    def observed(self, moments: tuple[Moments | None, ...], stacks: Leaves) -> tuple[Moments | None, ...]:
+    def observed(self, moments: tuple[Scale, ...], stacks: Leaves) -> tuple[Scale, ...]:
         return tuple(
             None if scale is None else scale.observed(self._arranged(leaf, stack[:, -1:]).astype(np.float32))
             for leaf, stack, scale in zip(self.spec.leaves, stacks, moments)
         )
 
-    def __call__(self, stacks: Leaves, moments: tuple[Moments | None, ...]) -> Encoded:
+    def __call__(self, stacks: Leaves, moments: tuple[Scale, ...]) -> Encoded:
         if columns := self.spec.leaves[0].columns:
             return {VECTOR: _row_inputs(columns, materialize(stacks[0]), moments[0])}
         inputs: Encoded = {}
@@ -107,7 +109,7 @@ class Encoder:
 
 
 def _row_inputs(
-    columns: tuple[Leaf, ...], rows: Float[Array, "batch frame column"], scale: Moments | None
+    columns: tuple[Leaf, ...], rows: Float[Array, "batch frame column"], scale: Scale
 ) -> Float[Array, "batch input"]:
     """Column by column: a number, a flag or a one-hot code. A missing value is 0, with a flag that says so."""
     frames, width = rows.shape[1:]

@@ -9,12 +9,15 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
+from fractile.kernels.control import materialize
 from fractile.maths.value_transform import IDENTITY, Transform
 from fractile.networks.quartiles import Quartiles
 from fractile.networks.reward_scale import RewardScale
 
 # As shares of the mean: the standard deviation that float32 rounding gives a constant, and the floor on any.
 _ROUNDING, _FINEST = 1e-6, 1e-5
+_LIMIT = 10
+_FRAMES = 4  # Of each batch, for a background. More would cost time and add little.
 
 
 class Moments(eqx.Module):
@@ -55,13 +58,42 @@ class Moments(eqx.Module):
         varies = (jnp.sqrt(self.variance) > _ROUNDING * jnp.abs(self.mean)).reshape(shape)
         standard = (values - self.mean.reshape(shape)) / self.spread(_FINEST).reshape(shape)
         detail = 0 if self.quartiles is None else self.quartiles.detail(values, self.spread(_FINEST))
-        return jnp.where(varies, jnp.clip(standard, -10, 10) + detail, 0)
+        return jnp.where(varies, jnp.clip(standard, -_LIMIT, _LIMIT) + detail, 0)
+
+
+class Background(eqx.Module):
+    """Each pixel's mean. Without it, the few pixels that move are lost among those that never do."""
+
+    mean: Any
+    variance: Any  # Of each channel, about its pixels' own means.
+    farthest: Any  # The largest distance from them, in each channel.
+    batches: Any
+
+    @classmethod
+    def empty(cls, shape: tuple[int, ...]) -> "Background":
+        return cls(np.zeros(shape, np.float32), *np.zeros((2, shape[-1]), np.float32), np.zeros((), np.float32))
+
+    def observed(self, values: Float[Array, "batch 1 height width channel"]) -> "Background":
+        frames, share = materialize(values[:: max(1, len(values) // _FRAMES), 0]), 1 / (self.batches + 1)
+        mean = self.mean + share * (frames.mean(axis=0) - self.mean)
+        gaps = (frames - mean[None]).reshape(-1, len(self.variance))
+        variance = self.variance + share * (jnp.mean(gaps**2, axis=0) - self.variance)
+        return Background(mean, variance, jnp.maximum(self.farthest, jnp.abs(gaps).max(axis=0)), self.batches + 1)
+
+    def standardized(self, values: Float[Array, "batch height width frame channel"]) -> Float[Array, "*same"]:
+        """The unit is wide enough that no colour seen is clipped, however rare. A channel that never varied gives 0."""
+        unit = jnp.maximum(jnp.sqrt(self.variance), self.farthest / _LIMIT)
+        factor = jnp.where(unit > 0, 1 / unit, 0).reshape(1, 1, 1, 1, -1)
+        return jnp.clip((values - self.mean[None, :, :, None, :]) * factor, -2 * _LIMIT, 2 * _LIMIT)
+
+
+Scale = Moments | Background | None
 
 
 class Scales(eqx.Module):
     """One entry for each leaf of the observation, and one for rewards. None where nothing is scaled."""
 
-    obs: tuple[Moments | None, ...]
+    obs: tuple[Scale, ...]
     reward: Moments | RewardScale | None
     least_unit: float = eqx.field(static=True, default=0.0)
     reward_size: float = eqx.field(static=True, default=1.0)

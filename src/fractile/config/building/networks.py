@@ -34,7 +34,7 @@ from fractile.networks.prior import Prior
 from fractile.networks.readout import Branch
 from fractile.networks.reward_offset import RewardOffset
 from fractile.networks.reward_scale import RewardScale
-from fractile.networks.scales import Moments, Scales
+from fractile.networks.scales import Moments, Scale, Scales
 from fractile.networks.stock import Stock
 from fractile.networks.torsos import ImpalaStack, PlainStack, Shapes, Torso, UserTorso, feature_count
 from fractile.spaces.actions import ActionSpace
@@ -124,9 +124,9 @@ def _first_layers_of_readout(network: Any) -> list[Dense]:
 
 
 def _scales(settings: LearnerSettings, encoder: Encoder, learns_quantiles: bool) -> Scales:
-    obs: tuple[Moments | None, ...] = (None,) * len(encoder.spec.leaves)
+    obs: tuple[Scale, ...] = (None,) * len(encoder.spec.leaves)
     if settings.normalize_observations:
-        obs = encoder.empty_moments(settings.robust_scales)
+        obs = encoder.empty_moments(settings.robust_scales, settings.subtract_background)
     if not settings.normalize_rewards:
         return Scales(obs, None)
     reward = RewardScale.empty(learns_quantiles) if settings.robust_scales else Moments.empty(1)

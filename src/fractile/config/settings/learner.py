@@ -51,6 +51,7 @@ class NetworkSettings:
         "float32", "Type of the matrix products. Weights and losses stay float32.", choices=("float32", "bfloat16")
     )
     normalize_observations: bool = setting(False, "Scale observations by running statistics, saved with the policy.")
+    subtract_background: bool = setting(False, "That scaling centres each pixel on its own mean, not its channel's.")
     robust_scales: bool = setting(
         False, "Far values do not flatten the ordinary ones, in scaled observations or rewards."
     )
