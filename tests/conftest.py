@@ -33,7 +33,8 @@ def optimized_loops(monkeypatch):
     """The other tests compile plainly, which is far too slow for thousands of updates of a recipe's network."""
     from fractile.kernels import xla_options
 
-    monkeypatch.setitem(xla_options._ALWAYS, "xla_backend_optimization_level", 2)
+    xla_options.quick_options()  # XLA reads its flags once, when it first compiles.
+    monkeypatch.setenv("XLA_FLAGS", os.environ["XLA_FLAGS"].replace("--xla_backend_optimization_level=0", ""))
 
 
 def pytest_collection_modifyitems(items):

@@ -5,7 +5,7 @@ python -m benchmarks.learning.continuous stake
 python -m benchmarks.learning.continuous logs
 python -m benchmarks.learning.continuous swings
 python -m benchmarks.learning.continuous race PYTHON
-    # Beside sb3-contrib and sbx, which PYTHON has: peers/tqc_peers.txt.
+    # Beside sb3-contrib, sbx and RLtools, which PYTHON has: peers/tqc_peers.txt.
 """
 
 import itertools
@@ -39,7 +39,7 @@ TASKS = {
     "Reacher-v5": (-5, 50_000),
 }
 HEADS, CVAR = ("table", "implicit", "categorical"), 0.25
-LIBRARIES = ("sb3_contrib", "sbx", "fractile")
+LIBRARIES = ("sb3_contrib", "sbx", "rltools", "fractile")
 
 
 def score(task, seed):
@@ -84,15 +84,22 @@ def teacher():
 
 
 def race(python, library, measure, task, seed):
-    command = [sys.executable if library == "fractile" else python, "-m", "benchmarks.peers.tqc_racer"]
-    command += [library, measure, task, *([str(seed)] if measure == "race" else [])]
-    cold = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
-    return json.loads(subprocess.check_output(command, env=cold).splitlines()[-1])
+    """Each starts with nothing compiled. For `again`, the second of two launches counts."""
+    command = [sys.executable if library == "fractile" else python, "-m", "benchmarks.peers.tqc_racer", library]
+    command += ["rate", task] if measure == "rate" else ["race", task, str(seed)]
+    with tempfile.TemporaryDirectory() as cache:
+        variables = os.environ | {"XDG_CACHE_HOME": cache, "TMPDIR": cache}
+        outputs = [subprocess.check_output(command, env=variables) for _ in range(1 + (measure == "again"))]
+    return json.loads(outputs[-1].splitlines()[-1])
 
 
 def races():
-    cells = [("rate", "HalfCheetah-v5", 0), *(("race", "Pendulum-v1", seed) for seed in SEEDS)]
-    return [(library, *cell) for cell in [*cells, ("race", "HalfCheetah-v5", 0)] for library in LIBRARIES]
+    """RLtools has no TQC to do the same work with, and only it and fractile keep what they compile."""
+    with_tqc = [library for library in LIBRARIES if library != "rltools"]
+    cells = [(library, "rate", "HalfCheetah-v5", 0) for library in with_tqc]
+    cells += [(library, "race", "Pendulum-v1", seed) for seed in SEEDS for library in LIBRARIES]
+    cells += [(library, "again", "Pendulum-v1", seed) for seed in SEEDS for library in LIBRARIES[2:]]
+    return cells + [(library, "race", "HalfCheetah-v5", 0) for library in with_tqc]
 
 
 def write_tables():
@@ -129,13 +136,15 @@ def write_tables():
     ]
     write_table("continuous.md", "logs", ("`cloning` and `support`", "Pendulum", "Market"), rows)
     titles = {("rate", "HalfCheetah-v5", "steps_per_second"): "Steps a second, on the same work"}
-    titles |= {("race", task, "seconds"): f"Seconds to {goal:,} on `{task}`" for task, (goal, *_) in RACES.items()}
+    for task, (goal, *_) in RACES.items():
+        titles[("race", task, "seconds")] = f"Seconds to {goal:,} on `{task}`"
+        titles[("again", task, "seconds")] = "The same, on a second launch"
     rows = [
-        (title, *(median(own, field) for own in each))
+        (title, *(median(own, field) if own else "" for own in each))
         for (measure, task, field), title in titles.items()
-        if all(each := [found("continuous-race", library=library, measure=measure, task=task) for library in LIBRARIES])
+        if any(each := [found("continuous-race", library=library, measure=measure, task=task) for library in LIBRARIES])
     ]
-    write_table("continuous.md", "race", ("", "sb3-contrib", "sbx", "fractile"), rows)
+    write_table("continuous.md", "race", ("", "sb3-contrib", "sbx", "RLtools' SAC", "fractile"), rows)
 
 
 def by_seed(*axes):

@@ -82,7 +82,10 @@ GROUPS = {
         "Rewards times 1,000": scaled_cartpole(rewards=1_000),
     },
     "minatar": {game: Task(f"MinAtar/{game}-v0", None, 3) for game in MINATAR},
-    "pong": {"ALE/Pong-v5": Task("ALE/Pong-v5", 15, episodes=10)},
+    "atari": {
+        game: Task(f"ALE/{game}-v5", mark, seeds, 20, "--minutes 25")
+        for game, mark, seeds in (("Pong", 15, 2), ("Boxing", 66.6, 1), ("Freeway", 30, 1))
+    },
     "published": {"Asterix": Task("MinAtar/Asterix-v0", None, flags="--agent qrdqn --recipe published")},
 }
 # Training returns, model-read from figures: Obando-Ceron and Castro (2021). pgx's Seaquest is another game.
@@ -99,19 +102,8 @@ def folder(group, name, seed):
 def measured(group, name, seed):
     task, out = GROUPS[group][name], folder(group, name, seed)
     resumed, began = out.exists(), time.perf_counter()
-    command = [
-        "-m",
-        "fractile",
-        "train",
-        task.env,
-        "--seed",
-        seed,
-        "--out",
-        out,
-        "--forecast-steps",
-        0,
-        *task.flags.split(),
-    ]
+    command = ["-m", "fractile", "train", task.env, "--seed", seed, "--out", out, *task.flags.split()]
+    command += [] if "--minutes" in command else ["--forecast-steps", 0]  # A budget of time includes the forecasts.
     if callable(task.env):
         call = (
             f"fractile.train(recipes.GROUPS[{group!r}][{name!r}].env, seed={seed}, out={str(out)!r}, forecast_steps=0)"

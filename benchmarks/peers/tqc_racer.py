@@ -47,6 +47,22 @@ def train_peer(library, env, seed, steps, period, look, same_work):
     model.learn(steps, callback=ConvertCallback(each_step))
 
 
+def train_rltools(_, env, seed, steps, period, look, same_work):
+    """SAC at its defaults, since it has no TQC. Its actions run from -1 to 1."""
+    from rltools import SAC
+
+    high = gymnasium.make(env).action_space.high
+
+    def make():
+        return gymnasium.wrappers.RescaleAction(gymnasium.make(env), np.float32(-1), np.float32(1))
+
+    state = SAC(make, STEP_LIMIT=steps, enable_evaluation=False).State(seed)
+    for step in range(1, steps + 1):
+        state.step()
+        if step % period == 0:
+            look(step, lambda obs: high * np.array([state.action(own) for own in obs]))
+
+
 def train_ours(_, env, seed, steps, period, look, same_work):
     import fractile
 
@@ -81,5 +97,5 @@ def race(train, library, env, seed):
 
 if __name__ == "__main__":
     library, task, *arguments = sys.argv[1:]
-    train = train_ours if library == "fractile" else train_peer
+    train = {"fractile": train_ours, "rltools": train_rltools}.get(library, train_peer)
     print(json.dumps({"rate": rate, "race": race}[task](train, library, *arguments)))

@@ -75,7 +75,7 @@ PLAIN_FORMS = {
         "The quantile loss over all pairs at once": plainly(pair_sums, "_by_loop", pair_sums.plain_pair_sums),
         "XLA's own convolution and its gradient": plainly(convolution, "_convolve_on_cpu", convolution.plain_convolve),
         "XLA's own gradient of a product": plainly(products, "_product", products.plain_product),
-        "XLA's default options": plainly(launching, "training_options", lambda *_: {}),
+        "XLA's default options": plainly(launching, "compiler_options", lambda *_: ({}, {})),
     },
     "cartpole-iqn": {
         "No `overlap`: play waits for each update": NO_OVERLAP,

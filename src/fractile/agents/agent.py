@@ -17,6 +17,7 @@ from fractile.agents.couplings import Coupling
 from fractile.agents.episode_stats import EpisodeStats
 from fractile.agents.faults import Fault
 from fractile.agents.learner import Learner, LearnerState
+from fractile.kernels.control import repeated
 from fractile.maths.randomness import KeySequence
 from fractile.maths.schedules import Count, UpdateSchedule
 from fractile.networks.architecture import Params, Tree, named_arrays
@@ -151,10 +152,17 @@ class PureAgent:
             fault=state.fault.checked(state.steps, self.task, step),
         )
 
-    def catch_up(self, state: AgentState) -> AgentState:
+    def catch_up(self, state: AgentState, block: int = 0) -> AgentState:
         """Runs the updates that are due at this step count."""
-        due = self.schedule.updates_due(state.steps)
-        return lax.while_loop(lambda state: state.updates < due, self.update, state)
+        return self.updated_until(self.schedule.updates_due(state.steps), state, block)
+
+    def updated_until(self, updates: Count, state: AgentState, block: int = 0) -> AgentState:
+        """As many as fit go in loops of the static length `block`."""
+        if block:
+            state = lax.while_loop(
+                lambda own: own.updates + block <= updates, partial(repeated, block, self.update), state
+            )
+        return lax.while_loop(lambda own: own.updates < updates, self.update, state)
 
     def update(self, state: AgentState) -> AgentState:
         """One update of every learner, against the others' weights from before it, and then any extra ones."""

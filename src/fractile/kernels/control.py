@@ -22,6 +22,11 @@ def materialize(arrays: State) -> State:
     return lax.platform_dependent(arrays, cpu=lax.optimization_barrier, default=lambda same: same)
 
 
+def repeated(count: int, change: Callable[[State], State], state: State) -> State:
+    """A loop of static length, at whose turns a GPU need not sync with the host."""
+    return lax.fori_loop(0, count, lambda _, state: change(state), state)
+
+
 def when(condition: Bool[Array, ""], change: Callable[[State], State], state: State) -> State:
     """Applies `change` if the condition holds.
 

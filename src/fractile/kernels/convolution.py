@@ -83,7 +83,7 @@ def _image_gradient(kernel: Kernel, outer: Images) -> Images:
 
 
 def _kernel_gradient_by_product(images: Images, outer: Images) -> Kernel:
-    """The images, which are the larger operand, stay as they are. The other is transposed, and shifted for each cell."""
+    """The images are the larger operand, and stay as they are. The other is transposed, and shifted for each cell."""
     (_, height, width, channels), outputs = images.shape, outer.shape[3]
     side, pixels = height - outer.shape[1] + 1, images.size // channels
     filled = jnp.pad(outer, [(0, 0), (0, side - 1), (0, side - 1), (0, 0)])

@@ -1,4 +1,4 @@
-"""A tree's small arrays as one vector for each dtype. A compiled call costs microseconds for each array that it passes."""
+"""A tree's small arrays as one vector for each dtype. A compiled call costs microseconds for each array."""
 
 import math
 from dataclasses import dataclass

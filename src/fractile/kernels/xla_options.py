@@ -1,5 +1,6 @@
 """How XLA compiles the training loops. `docs/speed.md` has what each choice gains."""
 
+import os
 from functools import cache
 
 import jax
@@ -9,6 +10,7 @@ from fractile.kernels.control import materialize
 Options = dict[str, bool | int | str]
 
 _ALWAYS: Options = {
+    "xla_backend_optimization_level": 1,  # Higher levels take a fifth longer to compile, and run no faster.
     "xla_cpu_prefer_vector_width": 512,  # Ignored by a processor that has no such vectors.
     "xla_disable_hlo_passes": "cse_barrier_expander",  # It would drop the barriers of `materialize` too early.
 }
@@ -48,11 +50,12 @@ def quick_options() -> Options:
 
 
 def _those_known(options: Options) -> Options:
-    """Drops the options that this release of XLA lacks. Training is then only slower."""
+    """Drops the options that XLA_FLAGS sets, and those that this release of XLA lacks. Training is then only slower."""
+    options = {name: value for name, value in options.items() if f"--{name}=" not in os.environ.get("XLA_FLAGS", "")}
     return options if _known(*options.items()) else dict(filter(_known, options.items()))
 
 
-def steps_per_block() -> int:
+def block_length() -> int:
     """A GPU syncs with the host at each turn of a dynamic loop, so it runs static blocks. A CPU needs none."""
     return 0 if jax.default_backend() == "cpu" else 32
 

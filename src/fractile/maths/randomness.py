@@ -71,7 +71,7 @@ def _as_uniform(bits: UInt32[Array, "*shape"]) -> Float[Array, "*shape"]:
 
 
 def normal(key: Array, shape: tuple[int, ...]) -> Float[Array, "*shape"]:
-    return math.sqrt(2) * erfinv(2 * uniform(key, shape) - 1)
+    return materialize(math.sqrt(2) * erfinv(2 * uniform(key, (math.prod(shape),)) - 1)).reshape(shape)
 
 
 def held(key: Array, period: int) -> Array:

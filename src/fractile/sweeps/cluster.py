@@ -17,7 +17,7 @@ from fractile.errors import FractileError, import_extra, warn
 from fractile.sweeps.jobs import TICK_SECONDS, Job, Workers
 from fractile.sweeps.status import Status
 from fractile.system.cores import THREADS
-from fractile.system.gpus import share_gpus
+from fractile.system.gpus import limit_share, share_gpus
 
 RETRIES = 3
 _CONNECT_SECONDS = 5
@@ -79,7 +79,7 @@ def _run(job: Job, folder: str, cpus: int, gpus: float) -> list[Status]:
     os.environ.setdefault(THREADS, str(cpus))  # Ray pins nothing, and XLA would start a thread for every core.
     share_gpus()
     if 0 < gpus < 1:  # Ray only counts the shares. This makes a cell check its replay against its own.
-        os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", f"{0.9 * gpus:.3f}")
+        limit_share(0.9 * gpus)
     if not gpus:
         os.environ["JAX_PLATFORMS"] = "cpu"
     return job.run()

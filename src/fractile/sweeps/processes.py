@@ -15,11 +15,16 @@ from multiprocessing.connection import Connection, wait
 from fractile.sweeps.jobs import TICK_SECONDS, Job, Workers
 from fractile.sweeps.status import Status
 from fractile.system.cores import THREADS, usable_cores
-from fractile.system.gpus import VISIBLE, share_gpus, visible_gpus
+from fractile.system.gpus import VISIBLE, free_bytes, share_gpus, visible_gpus
+
+_CHECK_BYTES = 1_500_000_000  # Allowed on a GPU for a process that only checks cells, most of it for CUDA's context.
 
 
 class Processes(Workers):
-    """Each takes one job after another, so JAX is imported once for each. One that dies is replaced."""
+    """Each takes one job after another, so JAX is imported once for each. One that dies is replaced.
+
+    On a GPU each takes only one job of training, since a process never gives back the memory that it has taken there.
+    """
 
     def __init__(self, processes: int, cpus: int) -> None:
         cores = usable_cores()
@@ -30,11 +35,18 @@ class Processes(Workers):
 
     def run(self, jobs: list[Job], available_bytes: int = 0) -> Iterator[list[Status]]:
         waiting, running = deque(jobs), dict[int, Job]()
+        free = {gpu: free_bytes(gpu) for gpu in set(self._gpus)}
         while waiting or running:
+            if any(job.on_gpu for job in jobs):
+                self._end([slot for slot in self._workers if slot not in running])
             for slot in (slot for slot in range(len(self._cores)) if slot not in running):
                 gpu = self._gpus[slot]
                 beside = [job for other, job in running.items() if self._gpus[other] == gpu or not job.on_gpu]
                 if not waiting or (beside and _too_large([*beside, waiting[0]], available_bytes)):
+                    continue
+                if waiting[0].action == "check" and not _has_room(
+                    free[gpu], [self._gpus[own] for own in running].count(gpu)
+                ):
                     continue
                 if slot not in self._workers or not self._workers[slot].process.is_alive():
                     self._workers[slot] = _Worker(self._cores[slot], self._gpus[slot])
@@ -48,15 +60,24 @@ class Processes(Workers):
             yield [status for slot in ended for status in self._workers[slot].result(running.pop(slot))]
 
     def close(self) -> None:
-        for worker in self._workers.values():
+        self._end(list(self._workers))
+
+    def _end(self, slots: list[int]) -> None:
+        workers = [self._workers.pop(slot) for slot in slots]
+        for worker in workers:
             worker.lifeline.close()
             worker.connection.close()
         try:
-            for worker in self._workers.values():
+            for worker in workers:
                 worker.process.join()
         finally:  # A second Ctrl-C does not wait.
-            for worker in self._workers.values():
+            for worker in workers:
                 worker.process.kill()
+
+
+def _has_room(free: int | None, checks: int) -> bool:
+    """For one more check, on a GPU that has so many."""
+    return free is None or not checks or (checks + 1) * _CHECK_BYTES <= free
 
 
 def _too_large(jobs: list[Job], available_bytes: int) -> bool:

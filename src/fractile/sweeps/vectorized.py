@@ -11,7 +11,7 @@ import numpy as np
 
 from fractile.agents.agent import AgentState, PureAgent
 from fractile.envs.jax_envs import JaxEnvs
-from fractile.kernels.xla_options import steps_per_block
+from fractile.kernels.xla_options import block_length
 from fractile.system.signals import Signals
 from fractile.training.loops.compiled_loop import advanced
 from fractile.training.progress import Progress
@@ -75,7 +75,7 @@ def _advanced(loops: list[Any], until_steps: int, signals: Signals) -> Iterator[
 
 
 def _all_advanced(agent: PureAgent, envs: JaxEnvs, *arguments: Any) -> tuple[AgentState, Any]:
-    return jax.vmap(partial(advanced, agent, envs, steps_per_block()), (_AXES, 0, None), (_AXES, 0))(*arguments)
+    return jax.vmap(partial(advanced, agent, envs, block_length()), (_AXES, 0, None), (_AXES, 0))(*arguments)
 
 
 @jax.jit

@@ -7,12 +7,13 @@ import jax
 import psutil
 
 from fractile.system.cores import cgroup_folders
-from fractile.system.gpus import free_bytes
+from fractile.system.gpus import bus_id, free_bytes
 
 
 def available_bytes() -> int:
-    if stats := jax.devices()[0].memory_stats():
-        free, limit = free_bytes(), stats["bytes_limit"]  # That is a quota, whatever other processes hold.
+    if stats := (device := jax.devices()[0]).memory_stats():
+        limit = stats["bytes_limit"]  # That is a quota, whatever other processes hold.
+        free = free_bytes(bus_id(device.local_hardware_id))
         held = stats.get("pool_bytes", stats["bytes_in_use"])
         return int((limit if free is None else min(limit, held + free)) - stats["bytes_in_use"])
     process, limits = psutil.Process(), [psutil.virtual_memory().available]

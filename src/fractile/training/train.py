@@ -56,7 +56,7 @@ def train(
             returns one. An id or a function lets fractile run several at once, which is faster. With
             `dataset`, it may be left out.
         agent: A name from `fractile agents`, or a `fractile.Agent` with parts of your own.
-        out: The run folder. Without it nothing is written.
+        out: The run folder. Without it the run is not stored.
         config: A TOML file of settings. Keywords override it.
         eval_env: Where to evaluate. Without it, an environment given as an object is evaluated only at the end.
         callback: Called as `callback(metrics, policy)` at each row of the log, or a list of such. Returning True

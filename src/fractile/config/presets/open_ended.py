@@ -14,6 +14,7 @@ from fractile.config.settings.run import (
 
 SLOW_STEP_SECONDS = 1e-3
 _SECONDS_PER_UPDATE = 2e-3  # The time in the environment between updates, to which a slow one is paced.
+_SECONDS_PER_IMAGE_UPDATE = 2e-2  # Convolutions take about ten times as long.
 _MAX_SPEED_UP = 16
 _PLATEAUS_IN_A_CEILING = 50
 _PERIODS_IN_A_PLATEAU = {"log": 25, "eval": 2, "checkpoint": 2}
@@ -28,11 +29,15 @@ _PACED = (
 )
 
 
-def paced(recipe: Values, given: Values, step_seconds: float) -> Layers:
+def paced(recipe: Values, given: Values, step_seconds: float, kind: str) -> Layers:
     """Slow steps leave time for more updates. Each schedule then takes as many updates as before, in fewer steps."""
     if step_seconds < SLOW_STEP_SECONDS or "steps_per_update" in given:
         return Layers()
-    wanted = recipe["steps_per_update"] * step_seconds / _SECONDS_PER_UPDATE
+    wanted = (
+        recipe["steps_per_update"]
+        * step_seconds
+        / (_SECONDS_PER_IMAGE_UPDATE if kind == "image" else _SECONDS_PER_UPDATE)
+    )
     speed_up = min(_MAX_SPEED_UP, 2 ** max(0, round(math.log2(wanted))))
     values = {name: math.ceil(recipe[name] / speed_up) for name in _PACED if name in recipe}
     values["envs"] = max(min(recipe["envs"], 4), recipe["envs"] // speed_up, given.get("workers", 0))

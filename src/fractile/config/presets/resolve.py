@@ -48,7 +48,7 @@ def fresh_settings(given: Values, kind: str, demanded: Layers, facts: Values | N
     if recipe == "default":
         defaults |= Layers.of(shortened(defaults.values, overrides.values), "the run is shorter than the recipe's")
     if is_open:
-        defaults |= paced(defaults.values, given, facts.get("step_seconds", 0))
+        defaults |= paced(defaults.values, given, facts.get("step_seconds", 0), kind)
     elif recipe == "default":
         defaults |= Layers.of({"plateau_steps": 0}, "the run's steps are fixed")
     if facts.get("logs_alone"):

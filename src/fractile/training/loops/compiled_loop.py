@@ -13,9 +13,10 @@ from fractile.agents.actor import EpisodeState
 from fractile.agents.agent import AgentState, PureAgent
 from fractile.envs.jax_envs import JaxEnvs, Seeds
 from fractile.envs.vector_env import Snapshot
-from fractile.kernels.xla_options import steps_per_block
+from fractile.kernels.control import repeated
+from fractile.kernels.xla_options import block_length
 from fractile.maths.randomness import KeySequence
-from fractile.networks.architecture import Tree, named_arrays, with_arrays
+from fractile.networks.architecture import named_arrays, with_arrays
 from fractile.policies.players import Exploring
 from fractile.timestep import Action, VectorStep
 from fractile.training.loops.compiled_functions import CompiledFunctions
@@ -46,7 +47,7 @@ class CompiledLoop(Loop):
         self, functions: CompiledFunctions, state: AgentState, envs: JaxEnvs, guide: Exploring | None = None
     ) -> None:
         super().__init__(functions, state)
-        self.envs, self._advance = envs, functions.compiled(advanced, envs, steps_per_block(), donated=2)
+        self.envs, self._advance = envs, functions.compiled(advanced, envs, block_length(), donated=2)
         self._guide = guide
 
     def start(self) -> None:
@@ -106,19 +107,15 @@ def advanced(agent: PureAgent, envs: JaxEnvs, block: int, state: AgentState, pla
 
     carry = state, play
     if block and (updates := agent.schedule.steady_updates(agent.envs)):
-        steadily = partial(stepped, partial(_repeated, updates, agent.update))
+        steadily = partial(stepped, partial(repeated, updates, agent.update))
 
         def fits(carry: Carry) -> Array:
             return (carry[0].steps >= agent.schedule.warmup_steps) & (
                 carry[0].steps + block * agent.envs <= until_steps
             )
 
-        carry = lax.while_loop(fits, partial(_repeated, block, steadily), carry)
+        carry = lax.while_loop(fits, partial(repeated, block, steadily), carry)
     return lax.while_loop(lambda carry: carry[0].steps < until_steps, partial(stepped, agent.catch_up), carry)
-
-
-def _repeated(count: int, change: Callable[[Tree], Tree], value: Tree) -> Tree:
-    return lax.fori_loop(0, count, lambda _, value: change(value), value)
 
 
 def _seen(

@@ -11,6 +11,8 @@ from jax import Array, lax
 from fractile.agents.agent import HELD_OUT, AgentState, PureAgent
 from fractile.agents.learner import LearnerState
 from fractile.errors import without_warnings
+from fractile.kernels.inline import inline_device
+from fractile.kernels.xla_options import block_length
 from fractile.networks.architecture import named_arrays
 from fractile.offline.datasets.dataset import Dataset, Episode
 from fractile.offline.datasets.held_out import split_steps
@@ -28,7 +30,8 @@ class DatasetLoop(Loop):
         self, functions: CompiledFunctions, state: AgentState, dataset: Dataset | None, held_out: float = 0
     ) -> None:
         super().__init__(functions, state)
-        self._dataset, self._held_out, self._learn = dataset, held_out, functions.compiled(_learned, donated=1)
+        self._dataset, self._held_out = dataset, held_out
+        self._learn = functions.compiled(_learned, block_length(), donated=1)
 
     def start(self) -> None:
         assert self._dataset is not None
@@ -55,16 +58,38 @@ class DatasetLoop(Loop):
         self.state = self._learn(self.state, np.int32(until_steps))
 
 
-def _learned(agent: PureAgent, state: AgentState, steps: Array) -> AgentState:
-    return agent.catch_up(state._replace(steps=steps))
+def _learned(agent: PureAgent, block: int, state: AgentState, steps: Array) -> AgentState:
+    return agent.catch_up(state._replace(steps=steps), block)
 
 
 def filled(functions: CompiledFunctions, state: AgentState, episodes: Iterator[Episode], replay: str) -> AgentState:
-    """Stores the episodes in that replay, or with no name in all that an actor feeds."""
+    """Stores the episodes in that replay, or with no name in all that an actor feeds.
+
+    Each row takes several small kernels, so a GPU's replay is filled on the host.
+    """
+    if not block_length():
+        return _filled(functions, state, episodes, replay)
+    on_host = _filled(functions.on(inline_device()), _moved(state, inline_device()), episodes, replay)
+    return _moved(on_host, None)
+
+
+def _filled(functions: CompiledFunctions, state: AgentState, episodes: Iterator[Episode], replay: str) -> AgentState:
     store, stats = functions.compiled(_stored, replay, donated=1), jax.tree.map(np.array, state.episode_stats)
     for block in _blocks(_with_closing_step(episodes)):
         state = jax.block_until_ready(store(state, *block))  # Waiting keeps blocks from piling up in memory.
     return state._replace(episode_stats=jax.tree.map(jnp.array, stats))
+
+
+def _moved(state: AgentState, device: jax.Device | None) -> AgentState:
+    """It frees each array as it goes, so that no device holds the replay twice."""
+
+    def moved(array: Array) -> Array:
+        copy = np.array(array)
+        if isinstance(array, Array):
+            array.delete()
+        return jax.device_put(copy, device)
+
+    return jax.tree.map(moved, state)
 
 
 def _stored(agent: PureAgent, replay: str, state: AgentState, vector_steps: VectorStep, actions: Array) -> AgentState:

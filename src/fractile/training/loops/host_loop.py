@@ -1,8 +1,8 @@
 """The loop for environments that step on the host: Gymnasium's and Atari.
 
-A compiled call costs time for each array that it is given. So the state is kept packed, a small call chooses the actions,
-and the steps wait in a few arrays until an update is due. That call is asynchronous, and the environments step while it
-runs: once, or with `overlap` until the next update.
+A compiled call costs time for each array that it is given. So the state is kept packed, a small call chooses the
+actions, and the steps wait in a few arrays until an update is due. That call is asynchronous, and the environments step
+while it runs: once, or with `overlap` until the next update.
 """
 
 import math
@@ -19,7 +19,9 @@ from fractile.envs.called import Hangup
 from fractile.envs.vector_env import Actions, SeedOf, Snapshot, VectorEnv
 from fractile.envs.wrappers import Statistics
 from fractile.errors import FractileError
+from fractile.kernels.control import repeated
 from fractile.kernels.packing import Packed, Packing
+from fractile.kernels.xla_options import block_length
 from fractile.policies.players import Exploring
 from fractile.seeds import derived_seed
 from fractile.system.deadline import Deadline
@@ -30,6 +32,7 @@ from fractile.training.loops.info_means import InfoMeans
 from fractile.training.loops.loop import Loop
 
 _MAX_PENDING_STEPS = 32
+_ANY = -1  # As a number of updates: those that are due.
 
 
 class PendingSteps(NamedTuple):
@@ -75,7 +78,10 @@ class HostLoop(Loop):
         self._vector_steps, self._actions = list[VectorStep](), list[tuple[Actions, Actions]]()
         self._infos = InfoMeans(info_keys)
         self._acting = (OverlappedActing if overlap else HostActing)(functions, state)
-        self._absorb = functions.compiled(_absorbed, self._packing, overlap, donated=1)
+        absorb = partial(functions.compiled, _absorbed, self._packing, overlap, donated=1)
+        self._absorb, self._absorbed_steps = absorb(_ANY), self._steps
+        usual = self.agent.schedule.steady_updates(self._room * self.agent.envs)
+        self._static = {(self._room, own): absorb(own) for own in (0, usual) if block_length()}
 
     @property
     def state(self) -> AgentState:
@@ -171,19 +177,26 @@ class HostLoop(Loop):
     def _flush(self) -> Any:
         vector_steps, actions, spare = self._vector_steps, self._actions, self._room - len(self._vector_steps)
         waiting = PendingSteps.of(vector_steps + vector_steps[:1] * spare, actions + actions[:1] * spare)
-        self._packed, weights = self._absorb(self._packed, waiting, len(vector_steps))
+        due = self.agent.schedule.updates_due
+        absorb = self._static.get((len(vector_steps), due(self._steps) - due(self._absorbed_steps)), self._absorb)
+        self._packed, weights = absorb(self._packed, waiting, len(vector_steps))
+        self._absorbed_steps = self._steps
         self._state, self._vector_steps, self._actions = None, [], []
         return weights
 
 
 def _absorbed(
-    agent: PureAgent, packing: Packing, overlap: bool, packed: Packed, waiting: PendingSteps, count: Array
+    agent: PureAgent, packing: Packing, overlap: bool, updates: int, packed: Packed, waiting: PendingSteps, count: Array
 ) -> tuple[Packed, Packed | None]:
-    """Stores the steps and makes the updates that are due. With `overlap` it also returns a copy of the weights."""
+    """Stores the steps and makes the updates that are due. With `overlap` it also returns a copy of the weights.
+
+    Told how many `updates` follow a full set of steps, it has no loop at which a GPU would keep the host waiting.
+    """
 
     def store(index: Array, state: AgentState) -> AgentState:
         step, *actions = waiting.get(index)
         return agent.observe(state._replace(steps=state.steps + step.stepped[: agent.envs].sum()), step, *actions)
 
-    state = agent.catch_up(lax.fori_loop(0, count, store, packing.unpacked(packed)))
+    state = lax.fori_loop(0, count if updates == _ANY else len(waiting.numbers), store, packing.unpacked(packed))
+    state = agent.catch_up(state) if updates == _ANY else repeated(updates, agent.update, state)
     return packing.packed(state), packed_weights(agent, state) if overlap else None
