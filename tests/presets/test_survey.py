@@ -92,6 +92,13 @@ def test_slow_steps_get_more_updates_unless_the_steps_are_given():
         assert slow[name] == fast[name] / 16
 
 
+def test_an_image_must_be_slower_for_that_since_its_updates_are_too():
+    def pace(seconds):
+        return fresh_settings({}, "image", Layers(), {"step_seconds": seconds}).settings.run.steps_per_update
+
+    assert pace(1.2e-3) == pace(2e-4) == 8 * pace(0.01)
+
+
 @pytest.mark.parametrize(("first", "later", "steps"), [(10, 1e-5, 20_000), (10, 0.5, 14)])
 def test_a_slow_first_step_does_not_make_a_slow_environment(first, later, steps, monkeypatch):
     clock = []

@@ -1,7 +1,7 @@
 """Convolution, on images with the axes (batch, height, width, channel)."""
 
 import math
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -79,7 +79,7 @@ def _image_gradient(kernel: Kernel, outer: Images) -> Images:
     terms = materialize(plain_product(outer.reshape(-1, outputs), weight, "float32"))
     terms = materialize(terms.reshape(*outer.shape[:3], side, side, channels))
     margins = {(y, x): [(0, 0), (y, side - 1 - y), (x, side - 1 - x), (0, 0)] for y, x in np.ndindex(side, side)}
-    return materialize(sum(jnp.pad(terms[:, :, :, y, x], margins[y, x]) for y, x in margins))
+    return materialize(reduce(jnp.add, (jnp.pad(terms[:, :, :, y, x], margins[y, x]) for y, x in margins)))
 
 
 def _kernel_gradient_by_product(images: Images, outer: Images) -> Kernel:

@@ -71,7 +71,7 @@ class Background(eqx.Module):
 
     @classmethod
     def empty(cls, shape: tuple[int, ...]) -> "Background":
-        return cls(np.zeros(shape, np.float32), *np.zeros((2, shape[-1]), np.float32), np.zeros((), np.float32))
+        return cls(*(np.zeros(own, np.float32) for own in (shape, shape[-1:], shape[-1:], ())))
 
     def observed(self, values: Float[Array, "batch 1 height width channel"]) -> "Background":
         frames, share = materialize(values[:: max(1, len(values) // _FRAMES), 0]), 1 / (self.batches + 1)

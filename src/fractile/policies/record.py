@@ -36,7 +36,6 @@ from fractile.policies.aiming import Aim, aim_for, filled
 from fractile.policies.forecaster import AnyForecaster, Forecaster, View, view_of
 from fractile.policies.limit_check import LimitCheck
 from fractile.spaces.task import Task
-from fractile.system.cached_jit import CachedJit
 from fractile.system.jax_process import check_not_forked
 from fractile.timestep import Action, Inputs, Leaves, VectorStep
 
@@ -59,13 +58,16 @@ class Quantiles(NamedTuple):
 class PolicyFunctions:
     """Pure functions of (params, inputs), in the environment's reward units.
 
-    One set serves all of a learner's policies, so that each function compiles once.
+    One set serves all of a learner's policies, so that each function compiles once. Only training's set keeps its
+    code on disk, by its `jit`: a stored policy reads nothing but its own file.
     """
 
-    def __init__(self, settings: Settings, learner: str, task: Task, parts: Parts) -> None:
+    def __init__(
+        self, settings: Settings, learner: str, task: Task, parts: Parts, jit: Callable[..., Any] = jax.jit
+    ) -> None:
         self._recipe = settings, learner, task, {role: parts[role] for role in ROLES_IN_A_POLICY if role in parts}
         self.actor = actor = build_actor(*self._recipe)
-        self._jit = cache(CachedJit)
+        self._jit = cache(jit)
         self.actor_with = cache(lambda risk: replace(actor, risk=risk))
         self._own_risks: dict[int, tuple[object, Risk]] = {}
 

@@ -16,6 +16,7 @@ from fractile.policies.forecaster import AnyForecaster, forecaster_arrays, forec
 from fractile.policies.limit_check import LimitCheck
 from fractile.policies.record import PolicyFunctions, PolicyRecord
 from fractile.seeds import derived_seed
+from fractile.system.cached_jit import CachedJit
 from fractile.system.deadline import Deadline
 from fractile.training.best import Best, better_of, further_episodes, shortfall
 from fractile.training.evaluation.evaluator import Evaluator
@@ -32,7 +33,7 @@ class RunPolicies:
         self._settings, self._loop, self._fingerprints = settings, loop, fingerprints
         self._functions: dict[str, PolicyFunctions] = {
             name: loop.functions.kept(
-                name, partial(PolicyFunctions, settings, name, loop.agent.task, parts)
+                name, partial(PolicyFunctions, settings, name, loop.agent.task, parts, CachedJit)
             ).for_a_new_run()
             for name in settings.learners
         }

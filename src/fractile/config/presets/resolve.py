@@ -18,7 +18,7 @@ from fractile.errors import FractileError
 _NOT_FOLLOWED = {"head", "munchausen", "representation", "representation_weight", "exploration"} | {
     field.name for field in dataclasses.fields(DistributionSettings)
 }
-_COSTLY_PERIODS, _LEAST_PERIOD_STEPS = ("eval_period_steps", "checkpoint_period_steps"), 500
+_COSTLY_PERIODS, _LEAST_PERIOD = ("eval_period_steps", "checkpoint_period_steps"), 500
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,8 +103,8 @@ def _by_length(values: Values, given: Values, facts: Values) -> Layers:
     if not given.keys() & {"eval_max_steps", "stop_at_return", "eval_share"}:
         found |= Layers.of({"eval_share": 0.2})
     if not is_open_ended(given):
-        periods = {name: max(values[name], _LEAST_PERIOD_STEPS) for name in _COSTLY_PERIODS if name not in given}
-        found |= Layers.of(periods, "more would take longer than the training")
+        short = [name for name in _COSTLY_PERIODS if name not in given and 0 < values.get(name, 0) < _LEAST_PERIOD]
+        found |= Layers.of(dict.fromkeys(short, _LEAST_PERIOD), "more would take longer than the training")
     if "warmup_steps" not in given:
         warmup = {"warmup_steps": min(values["warmup_steps"], values["steps"] // 2)}
         found |= Layers.of(warmup, "warm-up takes at most half of the run")

@@ -61,6 +61,9 @@ class PendingSteps(NamedTuple):
 
 
 class HostLoop(Loop):
+    _packed: Packed
+    _state: AgentState | None  # The same, unpacked when it is first read.
+
     def __init__(
         self,
         functions: CompiledFunctions,
@@ -92,8 +95,7 @@ class HostLoop(Loop):
 
     @state.setter
     def state(self, state: AgentState) -> None:
-        self._state: AgentState | None = None
-        self._packed: Packed = jax.device_put(self._packing.packed(state, np))
+        self._state, self._packed = None, jax.device_put(self._packing.packed(state, np))
 
     def start(self) -> None:
         self._first_step = self._steps
