@@ -44,9 +44,8 @@ class Processes(Workers):
                 beside = [job for other, job in running.items() if self._gpus[other] == gpu or not job.on_gpu]
                 if not waiting or (beside and _too_large([*beside, waiting[0]], available_bytes)):
                     continue
-                if waiting[0].action == "check" and not _has_room(
-                    free[gpu], [self._gpus[own] for own in running].count(gpu)
-                ):
+                on_same_gpu = sum(self._gpus[other] == gpu for other in running)
+                if waiting[0].action == "check" and not _has_room(free[gpu], on_same_gpu):
                     continue
                 if slot not in self._workers or not self._workers[slot].process.is_alive():
                     self._workers[slot] = _Worker(self._cores[slot], self._gpus[slot])

@@ -66,8 +66,9 @@ class CachedJit:
         target = repr((_machine(device), cores, os.environ.get("XLA_FLAGS"), self._options))
 
         def loaded(key: str, inputs: Any, outputs: Any) -> Function | None:
-            stored = store.read(key)
-            return stored and deserialize_and_load(stored, inputs, outputs, device.client, [device])
+            with contextlib.suppress(Exception):  # An entry that does not load is compiled and written again.
+                return deserialize_and_load(store.read(key), inputs, outputs, device.client, [device])
+            return None
 
         name = self._name and repr((target, self._name, signature, code_digest(), jax.config.values))
         if name and (listed := store.read(name)) and (found := loaded(*listed)):
