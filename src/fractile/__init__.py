@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 from fractile.config.agent_spec import Agent
 from fractile.errors import FractileError, LimitsNotMet
-from fractile.system.collector import collector_paused
 from fractile.timestep import TimeStep
 
 if TYPE_CHECKING:
@@ -51,8 +50,7 @@ def __getattr__(name: str) -> Any:
         return import_module("fractile.parts")
     if name not in _HOMES:
         raise AttributeError(f"module 'fractile' has no attribute {name!r}")
-    with collector_paused():
-        return getattr(import_module(f"fractile.{_HOMES[name]}"), name)
+    return getattr(import_module(f"fractile.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -6,6 +6,7 @@ later process then need not even trace it.
 
 import contextlib
 import copyreg
+import gc
 import hashlib
 import os
 from collections.abc import Callable, Iterator
@@ -20,7 +21,6 @@ from jax.experimental.serialize_executable import deserialize_and_load, serializ
 from jax.stages import Lowered
 
 from fractile.system.code_digest import code_digest
-from fractile.system.collector import collector_paused
 from fractile.system.compilation_cache import CompilationCache
 from fractile.system.cores import THREADS, usable_cores
 
@@ -50,7 +50,7 @@ class CachedJit:
             return self._jitted(*arguments)
         signature = tree, tuple(map(jax.typeof, leaves))
         if signature not in self._by_signature:
-            with collector_paused():
+            with _collector_paused():
                 self._by_signature[signature] = self._executable(arguments, repr(signature))
         if self._by_signature[signature] is self._latest:  # Such as arrays that lie on another device.
             return self._jitted(*arguments)
@@ -137,6 +137,18 @@ def _events_of_jax() -> Iterator[list[str]]:
         yield events
     finally:
         jax.monitoring.unregister_event_listener(note)
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Tracing makes many small objects, and each collection would search all of JAX."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _keeping_layouts() -> contextlib.AbstractContextManager[Any]:
