@@ -2,7 +2,6 @@
 
 import math
 from functools import partial, reduce
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +10,11 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from fractile.kernels.control import materialize
-from fractile.kernels.products import permuted, plain_product, product, transposed
+from fractile.kernels.products import FLOATS_IN_PAGE, permuted, plain_product, product, transposed
 
 Images = Float[Array, "batch _height _width _channel"]  # An axis with _ in front may differ within one call.
 Kernel = Float[Array | np.ndarray, "side side inputs outputs"]
 _FEW_CHANNELS = 12
-_FLOATS_IN_PAGE = 1_024
 _NARROW_MARGIN = 1.25  # The most input pixels for each output pixel at which a product over all of them pays.
 
 
@@ -26,10 +24,10 @@ def convolve(images: Images, kernel: Kernel, stride: int, precision: str) -> Ima
     return lax.platform_dependent(images, kernel, cpu=partial(_convolve_on_cpu, stride=stride), default=plain)
 
 
-def plain_convolve(images: Images, kernel: Kernel, stride: int, precision: str = "float32", **options: Any) -> Images:
+def plain_convolve(images: Images, kernel: Kernel, stride: int, precision: str = "float32") -> Images:
     operands = images.astype(precision), jnp.asarray(kernel, precision)
-    options = {"padding": "VALID", "dimension_numbers": ("NHWC", "HWIO", "NHWC")} | options
-    return lax.conv_general_dilated(*operands, (stride, stride), **options).astype(jnp.float32)
+    layout = "NHWC", "HWIO", "NHWC"
+    return lax.conv_general_dilated(*operands, (stride, stride), "VALID", dimension_numbers=layout).astype(jnp.float32)
 
 
 def _convolve_on_cpu(images: Images, kernel: Kernel, stride: int) -> Images:
@@ -101,7 +99,7 @@ def _kernel_gradient_by_convolution(images: Images, outer: Images) -> Kernel:
 
 def _channels_as_batch(images: Images) -> Float[Array, "channel height width batch"]:
     """Images that lie whole pages apart evict each other from the cache, unless their pixels are gathered first."""
-    if math.prod(images.shape[1:]) % _FLOATS_IN_PAGE:
+    if math.prod(images.shape[1:]) % FLOATS_IN_PAGE:
         return permuted(images, 3, 1, 2, 0)
     return permuted(permuted(permuted(images, 1, 2, 0, 3), 0, 1, 3, 2), 2, 0, 1, 3)
 

@@ -12,7 +12,7 @@ from fractile.kernels.control import materialize
 
 Matrix = Float[Array, "_rows _columns"]
 _LARGE, _BLOCK = 16_384, 32
-_PAGE = 1_024  # In floats. A product whose result has rows this long runs at half the speed.
+FLOATS_IN_PAGE = 1_024  # A product whose result has rows this long runs at half the speed.
 _ALIASING_ROW = 128  # Rows of a multiple of so many floats evict each other from the cache.
 
 
@@ -96,7 +96,7 @@ def _product_backward(precision: str, saved: tuple[Matrix, Matrix], outer: Matri
     if rows * (inputs + outputs) < inputs * outputs:
         by_x = transposed(dot(weight, transposed(outer)))
     else:
-        by_x = dot(outer, transposed(weight) if weight.size >= _LARGE // 2 and inputs < _PAGE else weight.T)
+        by_x = dot(outer, transposed(weight) if weight.size >= _LARGE // 2 and inputs < FLOATS_IN_PAGE else weight.T)
     if min(inputs, outputs) >= 512:  # At this width a strided read costs little.
         return by_x, dot(x.T, outer)
     if outputs * (rows + inputs) < rows * inputs:

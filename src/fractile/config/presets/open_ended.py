@@ -33,11 +33,8 @@ def paced(recipe: Values, given: Values, step_seconds: float, kind: str) -> Laye
     """Slow steps leave time for more updates. Each schedule then takes as many updates as before, in fewer steps."""
     if step_seconds < SLOW_STEP_SECONDS or "steps_per_update" in given:
         return Layers()
-    wanted = (
-        recipe["steps_per_update"]
-        * step_seconds
-        / (_SECONDS_PER_IMAGE_UPDATE if kind == "image" else _SECONDS_PER_UPDATE)
-    )
+    between_updates = _SECONDS_PER_IMAGE_UPDATE if kind == "image" else _SECONDS_PER_UPDATE
+    wanted = recipe["steps_per_update"] * step_seconds / between_updates
     speed_up = min(_MAX_SPEED_UP, 2 ** max(0, round(math.log2(wanted))))
     values = {name: math.ceil(recipe[name] / speed_up) for name in _PACED if name in recipe}
     values["envs"] = max(min(recipe["envs"], 4), recipe["envs"] // speed_up, given.get("workers", 0))

@@ -82,7 +82,7 @@ class HostLoop(Loop):
         self._infos = InfoMeans(info_keys)
         self._acting = (OverlappedActing if overlap else HostActing)(functions, state)
         absorb = partial(functions.compiled, _absorbed, self._packing, overlap, donated=1)
-        self._absorb, self._absorbed_steps = absorb(_ANY), self._steps
+        self._absorb = absorb(_ANY)
         usual = self.agent.schedule.steady_updates(self._room * self.agent.envs)
         self._static = {(self._room, own): absorb(own) for own in (0, usual) if block_length()}
 
@@ -124,8 +124,8 @@ class HostLoop(Loop):
                 self._infos.add(step.infos[:envs])
             self._see(step)
             if (due := updates_due(self._steps)) > updates:
+                self._acting.updated(self._flush(due - updates))
                 updates = due
-                self._acting.updated(self._flush())
             elif len(self._vector_steps) == self._room:
                 self._flush()
         if self._vector_steps:
@@ -176,13 +176,12 @@ class HostLoop(Loop):
         self._vector_steps.append(step)
         self._actions.append(actions)
 
-    def _flush(self) -> Any:
+    def _flush(self, updates: int = 0) -> Any:
+        """`updates` have fallen due since the last call."""
         vector_steps, actions, spare = self._vector_steps, self._actions, self._room - len(self._vector_steps)
         waiting = PendingSteps.of(vector_steps + vector_steps[:1] * spare, actions + actions[:1] * spare)
-        due = self.agent.schedule.updates_due
-        absorb = self._static.get((len(vector_steps), due(self._steps) - due(self._absorbed_steps)), self._absorb)
+        absorb = self._static.get((len(vector_steps), updates), self._absorb)
         self._packed, weights = absorb(self._packed, waiting, len(vector_steps))
-        self._absorbed_steps = self._steps
         self._state, self._vector_steps, self._actions = None, [], []
         return weights
 
