@@ -37,6 +37,14 @@ def optimized_loops(monkeypatch):
     monkeypatch.setenv("XLA_FLAGS", os.environ["XLA_FLAGS"].replace("--xla_backend_optimization_level=0", ""))
 
 
+@pytest.fixture
+def no_cache_on_disk(monkeypatch):
+    """For tests that count compilations, which what an earlier test has stored would hide."""
+    from fractile.system import cached_jit
+
+    monkeypatch.setattr(cached_jit, "_machine", lambda device: "")
+
+
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that no core is left with one of them at the end."""
     slowest = ("test_golden.py", "test_every_preset.py", "test_format.py", "test_forecasts.py", "test_docs.py")

@@ -7,7 +7,6 @@ import pytest
 from hardy import TINY, assert_same_arrays
 
 import fractile
-from fractile.system import cached_jit
 from fractile.training.loops import compiled_functions
 
 FIRST = TINY | {"steps": 60, "eval_episodes": 1, "log_period_steps": 0, "cql": 0.1, "mean_weight": 0.1}
@@ -25,11 +24,6 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(note)
     yield seen
     jax.monitoring.unregister_event_duration_listener(note)
-
-
-@pytest.fixture
-def no_cache_on_disk(monkeypatch):
-    monkeypatch.setattr(cached_jit, "_machine", lambda device: "")
 
 
 def test_other_numbers_compile_nothing_and_give_what_a_fresh_process_would(tmp_path, no_cache_on_disk):

@@ -22,6 +22,7 @@ import fractile
 from fractile.errors import FractileWarning
 from fractile.training import trainer
 from fractile.training.launch import launch
+from fractile.training.loops import compiled_functions
 from fractile.training.progress import Progress
 from fractile.training.request import Request
 from fractile.training.storage import state_files
@@ -67,7 +68,8 @@ fractile.train("CartPole-v1", out={str(tmp_path)!r}, callback=dawdle, **{POLE!r}
     assert log_without_timings(tmp_path) == log_without_timings(whole)
 
 
-def test_chunks_and_periods_change_nothing_and_nothing_compiles_again(whole, tmp_path, monkeypatch):
+def test_chunks_and_periods_change_nothing_and_nothing_compiles_again(whole, tmp_path, monkeypatch, no_cache_on_disk):
+    compiled_functions._known.cache_clear()
     compiled, counts = [], []
 
     def listen(event, *_, **details):
