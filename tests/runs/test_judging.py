@@ -53,6 +53,18 @@ def test_luck_in_ten_episodes_seldom_makes_the_best_policy():
     assert by_luck < 5 and confirmed == 50
 
 
+@pytest.mark.parametrize(("returns", "further", "plays"), [([5, 6, 7], 3, 0), ([5, 6, 7], 4, 2), ([-5, 6, 17], 3, 2)])
+def test_a_clear_lead_needs_no_contest_that_would_be_as_short_as_the_log(returns, further, plays):
+    early, late, played = SimpleNamespace(check=None), SimpleNamespace(check=None), []
+
+    def play(policy, episodes):
+        played.append(policy)
+        return result_of([float(policy is late)] * episodes)
+
+    best = better_of(None, early, result_of([0, 0, 0]), further, 100, play)
+    assert better_of(best, late, result_of(returns), further, 100, play).policy is late and len(played) == plays
+
+
 @pytest.mark.parametrize(
     ("answer", "stops"),
     [

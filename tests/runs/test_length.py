@@ -165,6 +165,19 @@ def test_a_contest_for_the_best_policy_keeps_to_its_share_of_the_minutes(monkeyp
     assert episodes == pytest.approx(0.015 * 240 / 0.05, abs=1)  # With no clock it would be 100.
 
 
+def test_long_episodes_leave_most_of_the_minutes_to_training(monkeypatch):
+    class Long(Ticking):
+        def step(self, action):
+            obs, reward, *_ = super().step(action)
+            return obs, reward, False, self.steps % 50 == 0, {}
+
+    monkeypatch.setattr(Ticking, "now", 0.0)
+    monkeypatch.setattr(deadline, "now", lambda: Ticking.now)
+    timed = {"minutes": 4, "steps": 10**6, "eval_episodes": 2, "envs": 1, "keep_best": True, "forecast_steps": 0}
+    run = train(Long, **SETTLING | timed | {"eval_period_steps": 400, "growing_periods": ["eval"]})
+    assert Ticking.now <= 240 and run.steps * 0.05 > 0.78 * 240  # An evaluation takes 2% of them.
+
+
 def test_one_slow_moment_does_not_lower_the_rate_for_the_rest_of_the_run(monkeypatch):
     def stall(row, policy):
         Ticking.now += 15 * (row["step"] == 120)

@@ -1,7 +1,8 @@
 """Which evaluated policy is a learner's best.
 
 The maximum of many noisy scores is biased upwards. So a logged score only makes a policy a candidate. Candidates then
-play the same further episodes, and those alone decide.
+play the same further episodes, and those alone decide. Only where no more can be afforded than were logged does a
+clear lead in the log suffice.
 """
 
 from collections.abc import Callable
@@ -55,7 +56,8 @@ def better_of(
     play: Callable[[PolicyRecord, int], Evaluation],
 ) -> Best:
     """`play` gives a policy's score on the first so many of the further episodes. A tie goes to the later policy."""
-    if holder is None:
+    is_brief = episodes <= len(logged.returns) and not logged.limits
+    if holder is None or (is_brief and holder.max_steps == max_steps and judged(logged).low > holder.score):
         return Best.of(policy, logged, 0, max_steps)
     if not holder.episodes or holder.max_steps != max_steps:
         holder = Best.of(holder.policy, play(holder.policy, episodes), episodes, max_steps)

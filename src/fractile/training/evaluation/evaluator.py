@@ -11,11 +11,11 @@ from fractile.policies.record import PolicyRecord
 from fractile.system import deadline
 from fractile.training.evaluation.result import Evaluation, scored
 from fractile.training.evaluation.rollouts import Protocol, moves
+from fractile.training.length.budget import CHOOSING_SHARE
 from fractile.training.storage.logs import Row
 
 _SHORTEST_STRETCH = 50
 _MAKING_SHARE = 0.01  # Of a run's minutes, for making environments.
-_CHOOSING_SHARE = 0.015  # Of them, for one policy's episodes in a contest for the best.
 _STEPS_FOR_COSTS, _MOST_FOR_COSTS = 20_000, 2_000
 
 
@@ -61,7 +61,7 @@ class Evaluator:
         """As many as the clock allows, by the last ones played, and at least `eval_episodes`."""
         run = self._settings
         if run.minutes and self._episode_seconds:
-            wanted = min(wanted, _CHOOSING_SHARE * 60 * run.minutes / self._episode_seconds)
+            wanted = min(wanted, CHOOSING_SHARE * 60 * run.minutes / self._episode_seconds)
         return int(max(run.eval_episodes, wanted))
 
     def evaluated(

@@ -9,6 +9,7 @@ _MARGIN_SHARE, _MARGIN_SECONDS = 0.03, 4  # For Python's imports, the last check
 _FORECAST_SHARE, _FORECAST_SECONDS = 0.06, 4
 _CHECK_SHARE = 0.12  # For the check of limits.
 _EVALUATION_SHARE = 0.05  # Of the time so far, for those that can be left out.
+CHOOSING_SHARE = 0.015  # For one policy's episodes in a contest for the best.
 _LARGEST_RESERVE = 0.25  # Of the budget, for the last evaluations, and again for the forecasts.
 
 
@@ -39,8 +40,10 @@ class Budget:
 
     def affords_evaluation(self) -> bool:
         """Evaluations are left out only where the user did not ask for their period."""
-        is_optional = self._run.minutes and "eval" in self._run.growing_periods
-        return not is_optional or self._evaluating_seconds <= _EVALUATION_SHARE * self.deadline.elapsed()
+        if not (self._run.minutes and "eval" in self._run.growing_periods and self._last_evaluation):
+            return True
+        spent, coming = self._evaluating_seconds, self._last_evaluation[0]
+        return max(spent / self.deadline.elapsed(), (spent + coming) / self.deadline.seconds) <= _EVALUATION_SHARE
 
     def affordable_steps(self) -> float:
         """For an evaluation on a task with no known end."""
@@ -68,6 +71,7 @@ class Budget:
         else:
             whole = logged = run.eval_episodes * episode_length / self._rate if self._rate else 0
         # The latest policy may challenge the best, and with keep_best both then play once more.
-        evaluation = logged + max(logged, whole) * (3 if run.keep_best and not run.limits else 1)
+        contest = max(logged, min(whole, CHOOSING_SHARE * seconds))
+        evaluation = logged + contest * (3 if run.keep_best and not run.limits else 1)
         check = _CHECK_SHARE * seconds * bool(run.limits)
         return min(evaluation, _LARGEST_RESERVE * seconds) + check + self._for_forecasts()
