@@ -38,6 +38,8 @@ def convolved(params, name, images, stride=1, padding="same"):
         ((4, 84, 84), {}, 3_136),
         ((4, 84, 84), {"padding": "same"}, 7_744),
         ((4, 84, 84), {"torso": "impala", "impala_pool": 6}, 2_304),
+        ((4, 84, 84), {"patchify": True}, 1_024),
+        ((160, 160, 3), {"patchify": True}, 3_136),
         ((10, 10, 4), {}, 1_024),
         ((10, 10, 4), {"torso": "mlp"}, 400),
     ],
@@ -48,19 +50,20 @@ def test_published_feature_counts(shape, settings, count):
     ].shape == (count, 3)
 
 
-def test_the_nature_torso_is_three_convolutions_of_the_image_over_255():
-    architecture = architecture_for(pixels(44, 52, 2), torso="nature", filters=(3, 4, 5), hidden=(6,))
-    params, images = architecture.init(0), RNG.integers(256, size=(2, 44, 52, 2), dtype=np.uint8)
+@pytest.mark.parametrize(("shape", "patchify", "first"), [((44, 52, 2), False, 4), ((42, 48, 2), True, 3)])
+def test_the_nature_torso_is_three_convolutions_of_the_image_over_255(shape, patchify, first):
+    architecture = architecture_for(pixels(*shape), torso="nature", patchify=patchify, filters=(3, 4, 5), hidden=(6,))
+    params, images = architecture.init(0), RNG.integers(256, size=(2, *shape), dtype=np.uint8)
     expected = images / 255
-    for layer, stride in enumerate((4, 2, 1)):
+    for layer, stride in enumerate((first, 2, 1)):
         expected = relu(convolved(params, f"torso.images.image0.layers.{layer}", expected, stride, "valid"))
     assert expected.any()
     assert_allclose(features(architecture, params, images), expected.reshape(2, -1), atol=1e-6)
 
 
-@pytest.mark.parametrize("size", [(40, 43), (64, 37)])
-def test_the_nature_torso_sees_the_last_row_and_column_of_any_size(size):
-    architecture = architecture_for(pixels(*size, 1), torso="nature", filters=(8, 8, 8), hidden=(6,))
+@pytest.mark.parametrize(("size", "patchify"), [((40, 43), False), ((64, 37), False), ((64, 71), True)])
+def test_the_nature_torso_sees_the_last_row_and_column_of_any_size(size, patchify):
+    architecture = architecture_for(pixels(*size, 1), torso="nature", patchify=patchify, filters=(8, 8, 8), hidden=(6,))
     images = np.repeat(RNG.integers(256, size=(1, *size, 1), dtype=np.uint8), 3, axis=0)
     images[1, -1] ^= 255
     images[2, :, -1] ^= 255

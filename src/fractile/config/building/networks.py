@@ -46,6 +46,7 @@ _FACTORIES |= dict.fromkeys(("head", "critic", "selector"), "features, actions, 
 _UTILITIES = {"cvar": Shortfall(), "reach": Reach()}
 _NATURE_KERNELS = ((8, 4), (4, 2), (3, 1))  # Side and stride. Further stages are like the last.
 _TIME_WIDTH = 64
+_PATCHES, _LARGEST_PATCH = 14, 8  # How many lie along an image's shorter side, and the most pixels along a patch's.
 _FILTERS = {"minatar": (16,), "nature": (32, 64, 64), "impala": (32, 64, 64)}
 
 
@@ -213,6 +214,9 @@ def _image_stack(
         )
         return ImpalaStack(stages, settings.impala_pool)
     kernels = [_NATURE_KERNELS[min(stage, 2) if kind == "nature" else 2] for stage in range(len(widths))]
+    if settings.patchify and kind == "nature":
+        patch = max(1, min(round(min(shape[:2]) / _PATCHES), _LARGEST_PATCH))
+        kernels[0] = patch, patch
     padded = settings.padding == "same"
     return PlainStack(
         tuple(layer(*width, side, stride=stride, padded=padded) for width, (side, stride) in zip(widths, kernels))

@@ -35,6 +35,7 @@ class NetworkSettings:
     )
     memory_size: int = setting(64, "Units of that core.", 1, MAX_WIDTH)
     padding: str = setting("valid", "Padding of the minatar and nature torsos.", choices=("valid", "same"))
+    patchify: bool = setting(False, "The nature torso's first layer reads patches that do not overlap. It is quicker.")
     impala_pool: int = setting(0, "Max-pool the impala torso's output to this many cells a side. 0: no pool.", 0, 64)
     spectral_norm: bool = setting(False, "Spectral normalisation of the impala torso's residual convolutions.")
     layer_norm: bool = setting(False, "LayerNorm before the ReLU of each hidden dense layer.")
