@@ -61,6 +61,12 @@ def test_logs_stored_on_the_host_and_learned_in_blocks_give_the_same_run(tmp_pat
     assert_same_arrays(single, fractile.train("CartPole-v1", out=tmp_path / "blocks", **settings).folder)
 
 
+def test_a_random_key_in_the_state_moves_between_devices():
+    key = jax.random.key(3)
+    expected = jax.random.bits(key)
+    assert jax.random.bits(dataset_loop._moved({"noise": key}, None)["noise"]) == expected
+
+
 def test_a_gpus_update_has_no_loop_and_takes_no_sum_by_a_product():
     with contextlib.ExitStack() as stack:
         loop = launch(Request.of(Lamp(), None, SETTINGS | {"layer_norm": True}), Progress(), stack).loop

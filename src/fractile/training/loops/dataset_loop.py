@@ -84,6 +84,8 @@ def _moved(state: AgentState, device: jax.Device | None) -> AgentState:
     """It frees each array as it goes, so that no device holds the replay twice."""
 
     def moved(array: Array) -> Array:
+        if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):  # NumPy cannot hold one.
+            return jax.random.wrap_key_data(moved(jax.random.key_data(array)), impl=jax.random.key_impl(array))
         copy = np.array(array)
         if isinstance(array, Array):
             array.delete()
