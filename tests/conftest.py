@@ -45,6 +45,12 @@ def no_cache_on_disk(monkeypatch):
     monkeypatch.setattr(cached_jit, "_machine", lambda device: "")
 
 
+@pytest.fixture
+def short_survey(monkeypatch):
+    """An Atari game's takes ten seconds."""
+    monkeypatch.setattr("fractile.training.survey._MOST_STEPS", 200)
+
+
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that no core is left with one of them at the end."""
     slowest = ("test_golden.py", "test_every_preset.py", "test_format.py", "test_forecasts.py", "test_docs.py")

@@ -44,6 +44,7 @@ def test_wandb_gets_the_last_row():
     assert summary["eval/return"] == run.metrics[-1]["eval/return"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "words",
     [

@@ -38,7 +38,7 @@ def test_the_arithmetic_of_a_convolutional_workload_is_as_worked_by_hand():
 
 
 @pytest.mark.parametrize("workload", WORKLOADS)
-def test_no_recipe_adds_to_a_workload(workload):
+def test_no_recipe_adds_to_a_workload(workload, short_survey):
     agent = plan_of(workload).agent
     (learner,) = agent.learners.values()
     assert (agent.schedule.steps_per_update, len(learner.terms.skeleton), learner.reader.n_step) == (4, 1, 1)

@@ -123,13 +123,13 @@ def plan_for(env, **settings):
         return plan_run(request, None, stack)
 
 
-def test_a_million_atari_frames_are_stored_once(monkeypatch):
+def test_a_million_atari_frames_are_stored_once(monkeypatch, short_survey):
     monkeypatch.setattr(ram, "available_bytes", lambda: 10**10)
     plan = plan_for("ALE/Pong-v5", replay_capacity=10**6, frame_stack=4, frame_size=84, prioritized=True)
     assert 84 * 84 * 10**6 < memory_budget.replay_bytes(plan.agent) < 7.1e9
 
 
-def test_a_replay_that_cannot_fit_is_refused_and_a_recipes_is_shrunk(monkeypatch):
+def test_a_replay_that_cannot_fit_is_refused_and_a_recipes_is_shrunk(monkeypatch, short_survey):
     monkeypatch.setattr(ram, "available_bytes", lambda: 10**9)
     with pytest.raises(FractileError, match=r"needs 7\.\d\d GB.*Lower replay_capacity"):
         plan_for("ALE/Pong-v5", replay_capacity=10**6, frame_size=84)

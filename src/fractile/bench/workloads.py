@@ -31,7 +31,7 @@ _CARTPOLE = {"env": "CartPole-v1", "envs": 1, "hidden": (128, 128), "batch_size"
 _MINATAR = {"env": "MinAtar/Breakout-v1", "envs": 4, "torso": "minatar", "hidden": (128,), "batch_size": 32}
 _PONG = {"env": "ALE/Pong-v5", "envs": 4, "torso": "nature", "hidden": (512,), "batch_size": 32}
 _MINATAR |= {"padding": "valid"}
-_PONG |= {"padding": "valid", "frame_size": 84, "frame_stack": 4}
+_PONG |= {"padding": "valid", "patchify": False, "frame_size": 84, "frame_stack": 4}
 
 
 def _iqn(levels: int, acting_levels: int) -> dict[str, Any]:
