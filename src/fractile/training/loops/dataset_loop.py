@@ -19,6 +19,7 @@ from fractile.offline.datasets.held_out import split_steps
 from fractile.timestep import VectorStep
 from fractile.training.loops.compiled_functions import CompiledFunctions
 from fractile.training.loops.loop import Loop
+from fractile.training.storage.state_files import as_before, storable
 
 _DATASET_BLOCK = 256
 
@@ -84,12 +85,10 @@ def _moved(state: AgentState, device: jax.Device | None) -> AgentState:
     """It frees each array as it goes, so that no device holds the replay twice."""
 
     def moved(array: Array) -> Array:
-        if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):  # NumPy cannot hold one.
-            return jax.random.wrap_key_data(moved(jax.random.key_data(array)), impl=jax.random.key_impl(array))
-        copy = np.array(array)
+        copy = np.array(storable(array))
         if isinstance(array, Array):
             array.delete()
-        return jax.device_put(copy, device)
+        return as_before(jax.device_put(copy, device), array)
 
     return jax.tree.map(moved, state)
 
