@@ -121,6 +121,14 @@ def test_what_came_from_the_cache_of_jax_runs_again(tmp_path):
             entry.unlink()
 
 
+def test_a_program_that_calls_lapack_runs_in_a_later_process(tmp_path):
+    program = "import jax, numpy; from fractile.system.cached_jit import CachedJit\n"
+    program += "print(CachedJit(lambda x: jax.numpy.linalg.inv(x).sum(), 'name')(4 * numpy.eye(2)))"
+    for _ in range(2):
+        variables = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
+        assert subprocess.check_output([sys.executable, "-c", program], env=variables) == b"0.5\n"
+
+
 def test_a_damaged_entry_is_written_again(folder):
     CachedJit(lambda x: x * 22, "name")(X)
     for entry in folder.iterdir():

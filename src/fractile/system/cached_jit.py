@@ -1,7 +1,7 @@
 """`jax.jit`, with the compiled code kept on disk. It changes no setting of JAX, so a user's own code is unaffected.
 
 An executable is stored under its lowered program. A function that has a `name` is also listed under that name, and a
-later process then need not even trace it.
+later process then need not even trace it, unless it calls a library.
 """
 
 import contextlib
@@ -74,7 +74,7 @@ class CachedJit:
         if name and (listed := store.read(name)) and (found := loaded(*listed)):
             return found
         lowered = self._jitted.lower(*arguments)
-        if not (program := _program_digest(lowered)):
+        if not (program := _program_digest(lowered, text := lowered.as_text())):
             return self._jitted
         listed = target + program, lowered.in_tree, lowered.out_tree
         if not (found := loaded(*listed)):
@@ -83,7 +83,7 @@ class CachedJit:
             if _CACHE_HIT not in events:  # What JAX has read from a cache of its own, it would store with no code.
                 with contextlib.suppress(ValueError, NotImplementedError), _keeping_layouts():  # It cannot store all.
                     store.write(listed[0], serialize(found)[0])
-        if name:
+        if name and "custom_call" not in text:  # Lowering links such calls, as to LAPACK. Unlinked, they crash.
             store.write(name, listed)
         return found
 
@@ -109,7 +109,7 @@ def _machine(device: jax.Device) -> str:
     return repr((jax.__version__, jaxlib.__version__, device.client.platform_version, device.id, topology))
 
 
-def _program_digest(lowered: Lowered) -> str:
+def _program_digest(lowered: Lowered, text: str) -> str:
     """A program's text leaves out which arguments it reads, and from JAX 0.12 on its larger constants.
 
     Empty for a program that calls back into Python, and where a release of JAX no longer tells these things.
@@ -122,7 +122,7 @@ def _program_digest(lowered: Lowered) -> str:
         numbers = b"".join(np.asarray(constant).tobytes() for constant in constants)
     except (AttributeError, KeyError, TypeError):
         return ""
-    return hashlib.sha256(f"{types}{lowered.as_text()}".encode() + numbers).hexdigest()
+    return hashlib.sha256(f"{types}{text}".encode() + numbers).hexdigest()
 
 
 @contextlib.contextmanager
