@@ -108,7 +108,7 @@ def refusal(command, capsys):
     ],
     ids=lambda text: text.replace(POLE, "RUN")[:50],
 )
-def test_a_mistake_gets_one_message(short_survey, command, wanted, capsys, tmp_path):
+def test_a_mistake_gets_one_message(command, wanted, capsys, tmp_path):
     assert wanted in refusal(command, capsys)
     assert {path.name for path in tmp_path.iterdir()} <= {"misshapen_shop.py", "__pycache__"}
 

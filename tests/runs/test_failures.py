@@ -129,7 +129,8 @@ def test_a_million_atari_frames_are_stored_once(monkeypatch, short_survey):
     assert 84 * 84 * 10**6 < memory_budget.replay_bytes(plan.agent) < 7.1e9
 
 
-def test_a_replay_that_cannot_fit_is_refused_and_a_recipes_is_shrunk(monkeypatch, short_survey):
+def test_a_replay_that_cannot_fit_is_refused_and_a_recipes_is_shrunk(monkeypatch):
+    monkeypatch.setattr("fractile.training.plan.surveyed", lambda *_: pytest.fail("The refusal waited for the survey."))
     monkeypatch.setattr(ram, "available_bytes", lambda: 10**9)
     with pytest.raises(FractileError, match=r"needs 7\.\d\d GB.*Lower replay_capacity"):
         plan_for("ALE/Pong-v5", replay_capacity=10**6, frame_size=84)

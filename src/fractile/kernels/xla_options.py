@@ -14,9 +14,9 @@ _ALWAYS: Options = {
     "xla_cpu_prefer_vector_width": 512,  # Ignored by a processor that has no such vectors.
     "xla_disable_hlo_passes": "cse_barrier_expander",  # It would drop the barriers of `materialize` too early.
 }
+# Products keep Eigen's threads. Without them XLA generates code for each narrow one, and compiles a fifth longer.
 _ONE_THREAD: Options = {
-    "xla_cpu_multi_thread_eigen": False,
-    "xla_disable_hlo_passes": "cse_barrier_expander,cpu-parallel-task-assigner",
+    "xla_disable_hlo_passes": f"{_ALWAYS['xla_disable_hlo_passes']},cpu-parallel-task-assigner",
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
 _WORK_FOR_THREADS = 16_000_000  # In smaller dense networks, waking a thread costs more than it saves.

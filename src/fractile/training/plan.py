@@ -21,7 +21,7 @@ from fractile.config.settings.run import GameSettings, RunSettings
 from fractile.envs.no_env import NOTHING_TO_PLAY, NoEnvironment
 from fractile.envs.source import Source
 from fractile.envs.sources import JaxSource, open_source, stored_env, stored_wrappers
-from fractile.errors import FractileError, warn
+from fractile.errors import FractileError, warn, without_warnings
 from fractile.networks.encoder import Encoder
 from fractile.offline.datasets.dataset import Dataset
 from fractile.spaces.task import Task
@@ -118,7 +118,13 @@ def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
         raise FractileError("warmup_policy = rule needs a rule. Give one as init_from.")
     if run.limits:
         check_gives_keys(source, run, "the environment", start.guide(source, run))
+    capacities = [name for name in ("replay_capacity", "passive_replay_capacity") if name in given]
+    remedy = f"Lower {' or '.join(capacities) or 'replay_capacity'}."
     if run.recipe == "default" and not is_offline and run.steps >= SHORT_RUN_STEPS:
+        if capacities:  # Refused now, since a survey of images takes seconds.
+            with without_warnings():
+                agent = build_agent(resolved.settings, source.task(run), request.parts)
+            check_replay_fits(agent, resolved.settings, remedy)
         survey = surveyed(source, run, is_open_ended(given) or run.minutes > 0, start.guide(source, run))
         resolved = fresh_settings(given, kind, demanded, facts := facts | survey.facts())
     if dataset:
@@ -127,7 +133,6 @@ def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
 
     build = partial(build_agent, task=source.task(settings.run), parts=request.parts)
     agent = built_with_warning(build, settings, request.chosen)
-    capacities = [name for name in ("replay_capacity", "passive_replay_capacity") if name in given]
     if dataset:
         dataset.check_fits(agent.task)
         check_replay_fits(agent, settings, f"It must hold all of {dataset.name}. Use a smaller one, or more memory.")
@@ -146,7 +151,7 @@ def _fresh(request: Request, stack: contextlib.ExitStack) -> Plan:
         resolved = resolved.amended(Layers.of({"replay_capacity": capacity}, "no more fits in memory"), given)
         agent = build(settings := resolved.settings)
     settings = (resolved := resolved.amended(for_a_trial(agent, settings, given), given)).settings
-    check_replay_fits(agent, settings, f"Lower {' or '.join(capacities) or 'replay_capacity'}.")
+    check_replay_fits(agent, settings, remedy)
     _warn_of_waste(agent, settings.run)
     reasons = resolved.reasons | ({"agent": _FACTORED} if is_factored and "agent" not in request.given else {})
     note = f"{recipe_note(kind, settings, given, facts)} {survey}".strip()
