@@ -35,7 +35,9 @@ def test_it_stops_at_the_score_and_logs_the_environments_figures(run, capsys, tm
     assert main(["train", ENV, "--out", copy]) == 2
     assert "never imported" in capsys.readouterr().err
     assert main(["train", ENV, *WRAPPED, "--out", copy]) == 0
-    assert "reached stop_at_return" in capsys.readouterr().err and log_without_timings(Path(copy))[-1] == last
+    printed = capsys.readouterr()
+    assert "reached stop_at_return" in printed.err and log_without_timings(Path(copy))[-1] == last
+    assert "episodes (95% interval: 3 to 3)" in printed.out
     assert main(["train", ENV, *WRAPPED, "--out", copy, "--stop-at-return", "inf", "--stop-patience", "2"]) == 0
     assert "2 evaluations in a row did not beat 3" in capsys.readouterr().err
     assert log_without_timings(Path(copy))[-1]["step"] == last["step"] + 200

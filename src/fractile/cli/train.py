@@ -54,14 +54,17 @@ def run(arguments: argparse.Namespace) -> None:
         print(f"To see what its policy is worth: fractile estimate {quoted(str(finished.folder))}")
     if finished.settings["limits"]:
         print(record_of(finished.policy).check_text())
-    for name, value in finished.metrics[-1].items() if finished.metrics and not finished.settings["limits"] else ():
+    row = finished.metrics[-1] if finished.metrics and not finished.settings["limits"] else {}
+    for name, value in row.items():
+        low, high = row.get(f"{name}_low"), row.get(f"{name}_high")
+        interval = "" if low is None or high is None else f" (95% interval: {low:.6g} to {high:.6g})"
         if name.endswith("eval/reward_per_step"):
             print(f"{name}: {value:.6g}, in {finished.settings['eval_episodes']} episodes that were all cut short")
-        if name.endswith("eval/return") and name.replace("return", "reward_per_step") not in finished.metrics[-1]:
-            print(f"{name}: {value:.6g}, the mean of {finished.settings['eval_episodes']} episodes")
+        if name.endswith("eval/return") and name.replace("return", "reward_per_step") not in row:
+            print(f"{name}: {value:.6g}, the mean of {finished.settings['eval_episodes']} episodes{interval}")
         if name.endswith("eval/objective"):
             aim = finished.settings["passive_" * name.startswith("passive") + "episode_risk"]
-            print(f"{name}: {value:.6g}, their {aim}")
+            print(f"{name}: {value:.6g}, their {aim}{interval}")
     for line in calibration_lines(finished):
         print(line)
 
