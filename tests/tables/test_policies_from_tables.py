@@ -89,9 +89,10 @@ def test_the_names_travel_in_the_onnx_file(shop):
 @pytest.mark.filterwarnings("error::fractile.errors.FractileWarning")
 def test_the_policy_beats_the_logs_and_the_estimate_holds_the_truth(shop, shop_logs):
     (values, chances), logged = SHOP.returns_of(shop.policy.act), np.dot(*SHOP.logged_returns())
-    fractile.import_table(SHOP.logs(15_000, 1), "fresh-v0")
+    # With a third of these rows, the interval's width ranges from 17 to 40 with the policy's seed and rounding.
+    fractile.import_table(SHOP.logs(45_000, 1), "fresh-v0")
     own, fresh = (fractile.estimate(shop.policy, dataset) for dataset in ("shop-v0", "fresh-v0"))
-    assert values @ chances > logged + 10 and (own.episodes, fresh.episodes) == (149, 1_500)
+    assert values @ chances > logged + 10 and (own.episodes, fresh.episodes) == (149, 4_500)
     for estimate in (own, fresh):
         assert estimate.interval[0] < values @ chances < estimate.interval[1] and estimate.unsupported < 0.02
         assert estimate.returns.mean() == pytest.approx(estimate.mean, abs=0.1)
