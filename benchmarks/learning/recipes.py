@@ -86,12 +86,15 @@ GROUPS = {
         game: Task(f"ALE/{game}-v5", mark, seeds, 20, "--minutes 25")
         for game, mark, seeds in (("Pong", 15, 2), ("Boxing", 66.6, 1), ("Freeway", 30, 1))
     },
-    "published": {"Asterix": Task("MinAtar/Asterix-v0", None, flags="--agent qrdqn --recipe published")},
+    "published": {
+        f"`{agent}`": Task("MinAtar/Asterix-v0", None, flags=f"--agent {agent} --recipe published")
+        for agent in ("qrdqn", "iqn", "m-iqn")
+    },
 }
 # Training returns, model-read from figures: Obando-Ceron and Castro (2021). pgx's Seaquest is another game.
 PUBLISHED = {
     "minatar": {"Asterix": 55, "Breakout": 13.4, "Freeway": 61, "Seaquest": "", "SpaceInvaders": 93},
-    "published": {"Asterix": 44},
+    "published": {"`qrdqn`": 44, "`iqn`": 34, "`m-iqn`": 32},
 }
 
 

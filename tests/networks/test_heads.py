@@ -84,3 +84,19 @@ def test_a_neutral_embedding_starts_with_nearly_the_same_value_at_every_level(he
         return outputs(architecture, architecture.init(0))[0].values.std(axis=-1).mean()
 
     assert 0 < spread(True) < spread(False) / 3
+
+
+@pytest.mark.parametrize("options", [{}, {"shared_bias": True}, {"dueling": True}])
+def test_shared_levels_without_a_hidden_layer_give_the_values_and_gradients_of_repeated_ones(options):
+    architecture = architecture_for(SPACE, head="implicit", hidden=(), cosines=4, **options)
+    params, rng = shaken(architecture.init(0), seed=1), np.random.default_rng(2)
+    levels, features = rng.random((1, 7), np.float32), OBS.astype(np.float32)
+
+    def weighted_sum(params, features, levels):
+        values = architecture.bind(params).head.function(features, levels)
+        return (values * np.cos(np.arange(values.size)).reshape(values.shape)).sum(), values
+
+    outcome = jax.jit(jax.grad(weighted_sum, argnums=(0, 1), has_aux=True))
+    shared, repeated = (jax.tree.leaves(outcome(params, features, own)) for own in (levels, levels.repeat(2, 0)))
+    for own, expected in zip(shared, repeated, strict=True):
+        assert_allclose(own, expected, atol=2e-5)

@@ -53,7 +53,7 @@ class Dense(eqx.Module):
 
     def __call__(self, x: Float[Array, "*batch inputs"], relu: bool = False) -> Float[Array, "*batch outputs"]:
         multiply = one_hot_product if self.reads_one_hot else product
-        y = biased(multiply(x.reshape(-1, x.shape[-1]), self.weight, self.precision), self._full_bias())
+        y = biased(multiply(x.reshape(-1, x.shape[-1]), self.weight, self.precision), self.full_bias())
         if self.gain is not None:
             centred = y - row_means(y)[:, None]
             standard = centred * materialize(jax.lax.rsqrt(row_means(centred**2) + 1e-5))[:, None]
@@ -62,7 +62,7 @@ class Dense(eqx.Module):
 
     def linear(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
         """The linear map alone. Whatever reads it adds the bias as it goes, which saves a pass over a large result."""
-        return biased(materialize(product(x, self.weight, self.precision)), self._full_bias())
+        return biased(materialize(product(x, self.weight, self.precision)), self.full_bias())
 
     def restarted(self, weight_factor: float, bias: float) -> "Dense":
         start = self.weight * np.float32(weight_factor), np.full_like(self.bias, bias)
@@ -74,7 +74,7 @@ class Dense(eqx.Module):
         object.__setattr__(layer, "reads_one_hot", True)
         return layer
 
-    def _full_bias(self) -> Float[Array | np.ndarray, " outputs"]:
+    def full_bias(self) -> Float[Array | np.ndarray, " outputs"]:
         repeats = self.weight.shape[1] // self.bias.shape[0]
         return self.bias if repeats == 1 else jnp.tile(self.bias, repeats)
 

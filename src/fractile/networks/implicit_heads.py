@@ -10,7 +10,6 @@ from jaxtyping import Float
 
 from fractile.kernels.control import materialize
 from fractile.kernels.cosine import cos_pi
-from fractile.kernels.modulation import modulated
 from fractile.maths.atoms import Atoms, chosen, midpoints
 from fractile.maths.choice import Scores
 from fractile.maths.fractions import fraction_edges, fraction_entropy, fraction_middles, wasserstein_slope
@@ -39,7 +38,7 @@ class QuantileFunction(eqx.Module):
     def __call__(self, features: Features, taus: Taus) -> Float[Array, "batch action level"]:
         frequencies = self.first_cosine + np.arange(self.embedding.weight.shape[0], dtype=np.float32)
         embedded = self.embedding.linear(materialize(cos_pi(taus[:, :, None] * frequencies[None, None, :])))
-        return self.readout(materialize(modulated(features, jax.nn.relu(embedded))))[..., 0].swapaxes(1, 2)
+        return self.readout.of_modulated(features, jax.nn.relu(embedded))
 
 
 class ImplicitHead(QuantileHead):

@@ -4,6 +4,9 @@ import equinox as eqx
 from jax import Array
 from jaxtyping import Float
 
+from fractile.kernels.control import materialize
+from fractile.kernels.modulation import Embedded, Features, modulated
+from fractile.kernels.products import product, transposed
 from fractile.networks.dense import Dense
 
 
@@ -30,3 +33,12 @@ class Readout(eqx.Module):
         if self.value is None:
             return advantage
         return self.value(features, self.width) + advantage - advantage.mean(axis=-2, keepdims=True)
+
+    def of_modulated(self, features: Features, embedded: Embedded) -> Float[Array, "batch action level"]:
+        """Reads each state's features times each level's embedding."""
+        is_linear, output = self.advantage.hidden is None and self.value is None, self.advantage.output
+        if not (is_linear and len(embedded) == 1 < len(features)):
+            return self(materialize(modulated(features, embedded)))[..., 0].swapaxes(1, 2)
+        # With shared levels the two products commute. This order has a row for each action, not for each level.
+        by_action = materialize(modulated(features, transposed(output.weight)[None]))
+        return product(by_action, transposed(embedded[0]), output.precision) + output.full_bias()[None, :, None]
