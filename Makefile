@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-long lint
+.PHONY: demo test test-long lint site dist
 
 demo: $(VENV)/installed
 	$(BIN)/fractile train CartPole-v1 --out runs/demo
@@ -21,6 +21,14 @@ lint: $(VENV)/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+site: $(VENV)/installed-site
+	$(BIN)/python docs/site_pages.py
+	PATH="$(abspath $(BIN)):$$PATH" zensical build --clean --strict
+
+dist: $(VENV)/installed-dist
+	$(BIN)/uv build --quiet --clear --no-create-gitignore
+	$(BIN)/twine check --strict dist/*
+
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet uv
@@ -31,4 +39,8 @@ $(VENV)/installed: pyproject.toml | $(BIN)/uv
 
 $(VENV)/installed-dev: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable ".[dev]"
+	touch $@
+
+$(VENV)/installed-site $(VENV)/installed-dist: $(VENV)/installed-%: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --group $*
 	touch $@

@@ -3,7 +3,6 @@
 import fcntl
 import hashlib
 import json
-import re
 import statistics
 from pathlib import Path
 
@@ -45,16 +44,11 @@ def measure_missing(name, key, cells, measured):
 
 
 def write_table(page, name, header, rows):
-    """Replaces what stands between <!-- name --> and <!-- end --> on a page of the docs."""
+    """Replaces what stands between <!-- name --> and <!-- end --> on a page of docs/measurements."""
     table = "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in (header, ["---"] * len(header), *rows))
-    path = ROOT / "docs" / page
-    pattern = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
-    path.write_text(pattern.sub(lambda found: f"{found[1]}{table}\n{found[2]}", path.read_text("utf-8")), "utf-8")
-
-
-def outdated_mark(results):
-    """A result that today's recipes would not give names the commit whose recipes did."""
-    return " †" if any("recipes_of" in row for row in results) else ""
+    path = ROOT / "docs" / "measurements" / page
+    before, marker, rest = path.read_text("utf-8").partition(f"<!-- {name} -->\n")
+    path.write_text(f"{before}{marker}{table}\n{rest[rest.index('<!-- end -->') :]}", "utf-8")
 
 
 def late_training_return(rows):

@@ -1,14 +1,14 @@
 """Rewrites the tables of settings.md from the settings' own declarations."""
 
 import dataclasses
-import math
 from pathlib import Path
 
 from fractile.config.settings.fields import default_of
 from fractile.config.settings.learner import LEARNER_GROUPS
 from fractile.config.settings.run import RUN_GROUPS
 
-PAGE, MARKER = Path(__file__).with_suffix(".md"), "<!-- settings.py writes the rest of this page. -->\n"
+PAGE = Path(__file__).parent / "reference" / "settings.md"
+MARKER = "<!-- settings.py writes the rest of this page. -->\n"
 
 
 def values(field):
@@ -17,7 +17,7 @@ def values(field):
         return "a list of names"
     if kind in (bool, str, dict):
         return ", ".join(rule.choices) or {bool: "true, false", str: "text", dict: "a table"}[kind]
-    low, high = (f"{limit:,.0f}" if 100 < abs(limit) < math.inf else f"{limit:g}" for limit in (rule.low, rule.high))
+    low, high = (f"{limit:,.0f}" if 100 < abs(limit) < 1e12 else f"{limit:g}" for limit in (rule.low, rule.high))
     return f"{'a list, each ' if kind is tuple else ''}{'above ' if rule.positive else ''}{low} to {high}"
 
 

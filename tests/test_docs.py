@@ -12,8 +12,8 @@ from fractile.cli.parser import Parser
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
-TESTED_ELSEWHERE = {"own-environment.md"}
-LONG = {"replacing-parts.md", "reports.md", "environments.md", "python.md", "risk.md"}
+TESTED_ELSEWHERE = {"own-environment.md", "rule-from-csv.md"}
+LONG = {"extending.md", "reports.md", "environments.md", "policies.md", "risk.md"}
 
 
 def blocks(page, language):

@@ -1,4 +1,4 @@
-"""Large, mixed and remembered actions in five minutes, for docs/continuous.md. It skips what it has results for.
+"""Large, mixed and remembered actions in five minutes. It skips what it has results for.
 
 taskset -c CORE python -m benchmarks.learning.actions [SEEDS]
 """
@@ -40,5 +40,5 @@ elif __name__ == "__main__":
     cells = itertools.product(range(int(sys.argv[1]) if sys.argv[1:] else 3), TASKS)
     measure_missing("actions", ("seed", "task"), cells, lambda seed, task: measured(task, seed))
     write_table(
-        "continuous.md", "actions", ("Task", "Reference", "Score", "Seconds"), itertools.starmap(row_of, TASKS.items())
+        "parts.md", "actions", ("Task", "Reference", "Score", "Seconds"), itertools.starmap(row_of, TASKS.items())
     )

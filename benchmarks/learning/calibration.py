@@ -1,4 +1,4 @@
-"""How near each head comes, at its defaults, to return distributions that are known. For docs/calibration.md.
+"""How near each head comes, at its defaults, to return distributions that are known.
 
     python -m benchmarks.learning.calibration
 
@@ -46,7 +46,7 @@ def write_tables():
         rows = [
             (row["row"], f"{UNITS[row['seed']]:,}", *(cell(row, game, figure) for game in games)) for row in results
         ]
-        write_table("calibration.md", figure, ("Agent", "Rewards times", *games), rows)
+        write_table("forecasts.md", figure, ("Agent", "Rewards times", *games), rows)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
-"""TQC at its defaults, for docs/continuous.md. It skips what it has results for. Run each under `taskset -c CORE`.
+"""TQC at its defaults. It skips what it has results for. Run each under `taskset -c CORE`.
 
-python -m benchmarks.learning.continuous scores
 python -m benchmarks.learning.continuous stake
 python -m benchmarks.learning.continuous logs
 python -m benchmarks.learning.continuous swings
@@ -15,7 +14,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
 from functools import cache
 
@@ -28,25 +26,8 @@ from benchmarks.tasks.continuous_tasks import Stake, habit, market_value, market
 from fractile.offline.collecting import collect
 
 SEEDS, LEVELS = range(3), np.arange(1, 20) / 20
-# The return to reach, and the steps. The last two had no part in tuning the recipe.
-TASKS = {
-    "Pendulum-v1": (-175, 20_000),
-    "MountainCarContinuous-v0": (90, 50_000),
-    "LunarLanderContinuous-v3": (200, 100_000),
-    "HalfCheetah-v5": (5_000, 100_000),
-    "Hopper-v5": (2_200, 300_000),
-    "InvertedDoublePendulum-v5": (9_100, 50_000),
-    "Reacher-v5": (-5, 50_000),
-}
 HEADS, CVAR = ("table", "implicit", "categorical"), 0.25
 LIBRARIES = ("sb3_contrib", "sbx", "rltools", "fractile")
-
-
-def score(task, seed):
-    began = time.process_time()
-    policy = fractile.train(task, steps=TASKS[task][1], seed=seed, forecast_steps=0, progress=False).policy
-    seconds = round(time.process_time() - began)
-    return {"score": round(fractile.evaluate(policy, episodes=50).mean, 1), "seconds": seconds}
 
 
 def stake(head, risk, seed):
@@ -98,8 +79,7 @@ def races():
     with_tqc = [library for library in LIBRARIES if library != "rltools"]
     cells = [(library, "rate", "HalfCheetah-v5", 0) for library in with_tqc]
     cells += [(library, "race", "Pendulum-v1", seed) for seed in SEEDS for library in LIBRARIES]
-    cells += [(library, "again", "Pendulum-v1", seed) for seed in SEEDS for library in LIBRARIES[2:]]
-    return cells + [(library, "race", "HalfCheetah-v5", 0) for library in with_tqc]
+    return cells + [(library, "again", "Pendulum-v1", seed) for seed in SEEDS for library in LIBRARIES[2:]]
 
 
 def write_tables():
@@ -113,18 +93,12 @@ def write_tables():
     def median(rows, field):
         return f"**{statistics.median(row[field] for row in rows):,g}**" + f" ({listed(rows, field)})" * (len(rows) > 1)
 
-    runs = {task: rows for task in TASKS if (rows := found("continuous", task=task))}
-    rows = [
-        (f"`{task}`", f"{TASKS[task][1]:,}", f"{TASKS[task][0]:,}", median(own, "score"), listed(own, "seconds"))
-        for task, own in runs.items()
-    ]
-    write_table("continuous.md", "scores", ("Task", "Steps", "To reach", "Return", "CPU seconds"), rows)
     rows = [
         (head, f"`{risk}`", f"{Stake.best(level):.0f}", listed(own, "action"), listed(own, "error", ".1%"))
         for head, (risk, level) in itertools.product(HEADS, (("mean", 1), (f"cvar:{CVAR}", CVAR)))
         if (own := found("continuous-stake", head=head, risk=risk))
     ]
-    write_table("continuous.md", "stake", ("Head", "Risk", "Best stake", "Stakes", "Errors"), rows)
+    write_table("forecasts.md", "stake", ("Head", "Risk", "Best stake", "Stakes", "Errors"), rows)
     rows = [
         (
             name,
@@ -134,7 +108,7 @@ def write_tables():
         for name in ("default", 0)
         if (own := found("continuous-logs", cloning=name))
     ]
-    write_table("continuous.md", "logs", ("`cloning` and `support`", "Pendulum", "Market"), rows)
+    write_table("logs.md", "continuous", ("`cloning` and `support`", "Pendulum", "Market"), rows)
     titles = {("rate", "HalfCheetah-v5", "steps_per_second"): "Steps a second, on the same work"}
     for task, (goal, *_) in RACES.items():
         titles[("race", task, "seconds")] = f"Seconds to {goal:,} on `{task}`"
@@ -144,7 +118,7 @@ def write_tables():
         for (measure, task, field), title in titles.items()
         if any(each := [found("continuous-race", library=library, measure=measure, task=task) for library in LIBRARIES])
     ]
-    write_table("continuous.md", "race", ("", "sb3-contrib", "sbx", "RLtools' SAC", "fractile"), rows)
+    write_table("speed.md", "race", ("", "sb3-contrib", "sbx", "RLtools' SAC", "fractile"), rows)
 
 
 def by_seed(*axes):
@@ -153,7 +127,6 @@ def by_seed(*axes):
 
 if __name__ == "__main__":
     {
-        "scores": lambda *tasks: measure_missing("continuous", ("task", "seed"), by_seed(tasks or TASKS), score),
         "stake": lambda: measure_missing(
             "continuous-stake", ("head", "risk", "seed"), by_seed(HEADS, ("mean", f"cvar:{CVAR}")), stake
         ),

@@ -56,7 +56,7 @@ def table_row(agent, size, results):
 def write_tables():
     rows = [table_row(agent, size, read_results("deep_sea")) for size in SIZES for agent in AGENTS]
     header = "Agent", "Size", "Scores", "Episodes until solved"
-    write_table("results.md", "deep-sea", header, [row for row in rows if row[2]])
+    write_table("parts.md", "deep-sea", header, [row for row in rows if row[2]])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""How near `episode_risk` comes to the exact optimum at its defaults, for docs/episode-risk.md.
+"""How near `episode_risk` comes to the exact optimum at its defaults.
 
 python -m benchmarks.learning.episode_risk [TASK...]
 
@@ -56,7 +56,7 @@ if __name__ == "__main__":
     done = {row["task"] for row in read_results("episode-risk")}
     header = "Task", "Objective", "Blind", "Optimum", "Gained, %", "Worst prediction", "Longest run, s"
     write_table(
-        "episode-risk.md",
+        "risk.md",
         "exact",
         header,
         [table_row(name, spec) for name, (_, specs) in TASKS.items() for spec in specs if name in done],

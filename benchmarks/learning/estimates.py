@@ -1,4 +1,4 @@
-"""How often `estimate` is right, on logs whose truth is known, for docs/estimates.md.
+"""How often `estimate` is right, on logs whose truth is known.
 
 python -m benchmarks.learning.estimates coverage       # 40 logs of each kind, in half an hour. It needs icu-sepsis.
 python -m benchmarks.learning.estimates peer PYTHON    # Beside EconML, which PYTHON has.
@@ -92,7 +92,7 @@ def coverage():
         "Widths",
         "CVaR held",
     )
-    write_table("estimates.md", "coverage", header, table)
+    write_table("logs.md", "coverage", header, table)
 
 
 def tail_held(name, rows):
@@ -122,7 +122,7 @@ def peer(python):
             table.append(
                 [name, library, f"{error:.3f}", held(rows, "gain", truth - logged).sum(), f"{width(rows, 'gain'):.3f}"]
             )
-    write_table("estimates.md", "peer", ("Log", "Library", "Error", "Gain held", "Its width"), table)
+    write_table("logs.md", "peer", ("Log", "Library", "Error", "Gain held", "Its width"), table)
 
 
 def shop_rule(row):
@@ -150,7 +150,7 @@ def scaling():
         with imported(TASKS["Shop"].logs(rows, 0)):
             seconds, memory = run("estimate --rule benchmarks.learning.estimates:shop_rule --dataset log-v0")
         table.append(["Shop: estimate a rule", f"{rows:,}", f"{seconds:.0f}", f"{memory:.2f}"])
-    write_table("estimates.md", "scaling", ("Job", "Rows", "Seconds", "GB"), table)
+    write_table("logs.md", "scaling", ("Job", "Rows", "Seconds", "GB"), table)
 
 
 if __name__ == "__main__":

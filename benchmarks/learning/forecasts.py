@@ -1,21 +1,15 @@
-"""How true the forecasts are on fresh episodes, and what they cost. For docs/calibration.md.
+"""How true the forecasts are on fresh episodes.
 
     python -m benchmarks.learning.forecasts tasks
     # Needs gymnasium[mujoco]. Start it once for each core, under `taskset`.
     python -m benchmarks.learning.forecasts haul
-    python -m benchmarks.learning.forecasts cost    # On a quiet machine.
 
 It skips what it has results for, and resumes its runs in runs/forecasts.
 """
 
 import itertools
-import json
-import os
 import statistics
-import subprocess
 import sys
-import tempfile
-import time
 import warnings
 
 import fractile
@@ -24,13 +18,13 @@ from benchmarks.pages import ROOT, measure_missing, read_results, write_table
 from benchmarks.tasks import long_haul
 
 SEEDS = range(3)
-# The steps of each run, where it is shorter than the recipe's. The last had no part in designing the forecaster.
+# The steps of each run. The last had no part in designing the forecaster.
 TASKS = {
-    "CartPole-v1": None,
+    "CartPole-v1": 56_000,
     "Acrobot-v1": 250_000,
     "LunarLander-v3": 250_000,
     "MinAtar/Breakout-v0": 1_000_000,
-    "Pendulum-v1": None,
+    "Pendulum-v1": 20_000,
     "Walker2d-v5": 100_000,
     "Swimmer-v5": 100_000,
     "HalfCheetah-v5": 100_000,
@@ -39,7 +33,7 @@ TASKS = {
 }
 
 
-def trained(env, name, seed, steps=None):
+def trained(env, name, seed, steps):
     folder = ROOT / "runs" / "forecasts" / f"{name.replace('/', '-')}-{seed}"
     return fractile.train(env, seed=seed, steps=steps, out=folder, progress=False)
 
@@ -49,27 +43,15 @@ def rounded(figures):
 
 
 def task(name, seed):
-    run = trained(name, name, seed, TASKS.get(name))
+    run = trained(name, name, seed, TASKS[name])
     states, said = fresh_play.sample(run.policy, name, run.settings["gamma"]), run.policy.calibration
     fitted, head = (rounded(fresh_play.judged(run.policy, states, calibrated)) for calibrated in (True, False))
     return {"steps": run.settings["steps"], "forecaster": fitted, "head": head, "said": said.coverage}
 
 
 def haul(seed):
-    run = trained(long_haul.LongHaul(), "LongHaul", seed)
+    run = trained(long_haul.LongHaul(), "LongHaul", seed, 500_000)
     return rounded(long_haul.errors(run.policy, run.settings["gamma"]))
-
-
-def cost(name, seed):
-    """The whole command on one core, with nothing compiled before, and the part after the log's last row."""
-    with tempfile.TemporaryDirectory() as out:
-        command = [sys.executable, "-m", "fractile", "train", name, "--seed", str(seed), "--out", out]
-        began = time.perf_counter()
-        subprocess.run(command, env=os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}, check=True)
-        seconds = time.perf_counter() - began
-        with open(f"{out}/metrics.jsonl") as log, open(f"{out}/checkpoint.json") as manifest:  # noqa: PTH123
-            added = json.load(manifest)["standing"]["elapsed_seconds"] - json.loads(list(log)[-1])["elapsed_seconds"]
-    return {"without": round(seconds - added, 1), "added": round(added, 1)}
 
 
 def cell(values, form):
@@ -98,20 +80,11 @@ def write_tables():
     results = sorted(read_results("forecasts"), key=lambda row: row["seed"])
     rows = [task_row(name, own) for name in TASKS if (own := [row for row in results if row["task"] == name])]
     header = "Task", "Steps", "90% interval held", "The head's held", "Loss", "Loss over the head's"
-    write_table("calibration.md", "tasks", header, rows)
+    write_table("forecasts.md", "tasks", header, rows)
     names = {"forecaster": "`policy.quantiles`", "head": "With `calibrated=False`", "total": "`actor.forecast`"}
     if results := sorted(read_results("forecasts-haul"), key=lambda row: row["seed"]):
         rows = [(name, cell([row[key] for row in results], ".1%")) for key, name in names.items()]
-        write_table("calibration.md", "haul", ("Quantiles", "Error"), rows)
-    results = read_results("forecasts-cost")
-    rows = [
-        (
-            f"`{name}`",
-            *(cell([row[key] for row in results if row["task"] == name], ".1f") for key in ("without", "added")),
-        )
-        for name in dict.fromkeys(row["task"] for row in results)
-    ]
-    write_table("calibration.md", "cost", ("Task", "Seconds without it", "Seconds added"), rows)
+        write_table("forecasts.md", "haul", ("Quantiles", "Error"), rows)
 
 
 if __name__ == "__main__":
@@ -121,8 +94,4 @@ if __name__ == "__main__":
             measure_missing("forecasts", ("task", "seed"), itertools.product(TASKS, SEEDS), task)
         case ["haul"]:
             measure_missing("forecasts-haul", ("seed",), itertools.product(SEEDS), haul)
-        case ["cost"]:
-            measure_missing(
-                "forecasts-cost", ("task", "seed"), itertools.product(["CartPole-v1", "Pendulum-v1"], SEEDS), cost
-            )
     write_tables()

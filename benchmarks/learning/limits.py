@@ -1,4 +1,4 @@
-"""What a run earns within limits in five minutes on one core, for docs/limits.md. It skips what it has results for.
+"""What a run earns within limits in five minutes on one core. It skips what it has results for.
 
 taskset -c CORE python -m benchmarks.learning.limits [TASK...]
 """
@@ -55,4 +55,4 @@ if __name__ == "__main__":
         "limits", ("task", "seed"), [(task, seed) for seed in SEEDS for task in sys.argv[1:] or TASKS], measured
     )
     done = [task for task in TASKS if any(row["task"] == task for row in read_results("limits"))]
-    write_table("limits.md", "limits", ("Task", "Reference", "Return", "Costs", "Checks passed"), map(table_row, done))
+    write_table("risk.md", "limits", ("Task", "Reference", "Return", "Costs", "Checks passed"), map(table_row, done))

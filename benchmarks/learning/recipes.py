@@ -2,7 +2,7 @@
 
     python -m benchmarks.learning.recipes GROUP... [--again]
 
-It skips the runs that it has results for, resumes one that was cut short, and rewrites the tables of docs/results.md.
+It skips the runs that it has results for, resumes one that was cut short, and rewrites its tables.
 Start it once for each core, under `taskset`.
 """
 
@@ -24,13 +24,11 @@ from benchmarks.pages import (
     ROOT,
     late_training_return,
     measure_missing,
-    outdated_mark,
     read_results,
     write_results,
     write_table,
 )
 from benchmarks.tasks.held_out import HELD_OUT
-from fractile.config.presets.agents import FOR_DISCRETE_ACTIONS
 
 
 class Task(NamedTuple):
@@ -55,18 +53,8 @@ def scaled_cartpole(observations=1, rewards=1):
     return Task(make, 475 * rewards)
 
 
-ALL_PARTS = "--agent fqf --munchausen --representation ksme --prioritized --dueling --n-step 3 --risk cvar:0.5"
 MINATAR = ("Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders")
 GROUPS = {
-    "presets": {name: Task("CartPole-v1", 475, flags=f"--agent {name}") for name in FOR_DISCRETE_ACTIONS},
-    "short": {
-        "MinAtar Breakout, `--steps 2000000`": Task("MinAtar/Breakout-v0", 15, flags="--steps 2000000"),
-        f"Taxi, `{ALL_PARTS}`": Task("Taxi-v4", 7, episodes=1_000, flags=f"{ALL_PARTS} --steps 100000"),
-    },
-    "precision": {
-        name: Task("MinAtar/Breakout-v0", None, 3, flags=f"--steps 500000 --precision {name}")
-        for name in ("float32", "bfloat16")
-    },
     "classic": {
         "CartPole, as a class": Task(cartpole_class, 475, 5),
         "Acrobot-v1": Task("Acrobot-v1", -80, 3),
@@ -81,7 +69,7 @@ GROUPS = {
         "Rewards times 0.001": scaled_cartpole(rewards=0.001),
         "Rewards times 1,000": scaled_cartpole(rewards=1_000),
     },
-    "minatar": {game: Task(f"MinAtar/{game}-v0", None, 3) for game in MINATAR},
+    "minatar": {game: Task(f"MinAtar/{game}-v0", None, 3, flags="--minutes 4") for game in MINATAR},
     "atari": {
         game: Task(f"ALE/{game}-v5", mark, seeds, 20, "--minutes 25")
         for game, mark, seeds in (("Pong", 15, 2), ("Boxing", 66.6, 1), ("Freeway", 30, 1))
@@ -129,10 +117,10 @@ def table_row(group, name, results):
     """The published scores are means, so the groups that stand beside them take means too."""
     mark, average = GROUPS[group][name].mark, statistics.mean if group in PUBLISHED else statistics.median
     scores = [row["score"] for row in sorted(results, key=lambda row: row["seed"])]
-    timed = [row["seconds"] for row in results if row["seconds"]]
+    timed = [row["seconds"] for row in results if row["seconds"] and group not in PUBLISHED]
     listed = f" ({', '.join(f'{score:g}' for score in scores)})" if len(scores) > 1 else ""
     cells = {
-        "Task": name + outdated_mark(results),
+        "Agent" if group == "published" else "Task": name,
         "Pass mark": "" if mark is None else f"{mark:g}",
         "Score": f"**{float(f'{average(scores):.4g}'):g}**{listed}",
         "Steps": f"{statistics.median_low(row['steps'] for row in results):,}",
@@ -150,7 +138,7 @@ def write_tables():
         own = {name: [row for row in results if (row["group"], row["task"]) == (group, name)] for name in tasks}
         if rows := [table_row(group, name, found) for name, found in own.items() if found]:
             header = [column for column in rows[0] if any(row[column] for row in rows)]
-            write_table("results.md", group, header, [[row[column] for column in header] for row in rows])
+            write_table("scores.md", group, header, [[row[column] for column in header] for row in rows])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What a rule adds to a run, for docs/rules.md. It skips what it has results for.
+"""What a rule adds to a run. It skips what it has results for.
 
 taskset -c CORE python -m benchmarks.learning.starts [TASK...]
 """
@@ -66,4 +66,4 @@ if __name__ == "__main__":
     cells += [(task, start, seed) for task in SPARSE for start in ("rule", "scratch") for seed in SEEDS]
     wanted = [cell for cell in cells if cell[0] in (sys.argv[1:] or [cell[0]])]
     measure_missing("starts", ("task", "start", "seed"), wanted, measured)
-    write_table("rules.md", "starts", ("", "From the rule", "From scratch", "From scratch, averaged"), table())
+    write_table("parts.md", "starts", ("", "From the rule", "From scratch", "From scratch, averaged"), table())

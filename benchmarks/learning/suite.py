@@ -3,7 +3,7 @@
     taskset -c 0 python -m benchmarks.learning.suite [TASK...] [--peers PYTHON] [--set-aside] [--seeds N]
 
 It needs the packages of tasks/suite.txt, and the peers' Python those of peers/suite_peers.txt. It skips the runs that
-it has results for, prints every seed and the interquartile means, and rewrites the tables of docs/results.md.
+it has results for, prints every seed and the interquartile means, and rewrites its tables.
 """
 
 import argparse
@@ -58,7 +58,7 @@ def write_tables():
             for name, task in tasks.items()
         ]
         rows.append(["Interquartile mean", "", *(interquartile_mean(results, own, tasks) for own in LIBRARIES)])
-        write_table("results.md", table, header, rows)
+        write_table("scores.md", table, header, rows)
         print("\n".join(" | ".join(row).replace("*", "") for row in (header, *rows)), end="\n\n")
 
 

@@ -1,16 +1,12 @@
-"""From a table to a policy and its estimate, against exact values, for docs/tables.md.
+"""From a table to a policy and its estimate, against exact values.
 
 python -m benchmarks.learning.tables coverage      # 10 fresh logs of each task, in 20 minutes
-python -m benchmarks.learning.tables peer PYTHON
-    # Beside d3rlpy, which PYTHON has, with pandas. Keep the machine quiet.
 python -m benchmarks.learning.tables import
 
 It skips the runs that it has results for.
 """
 
 import contextlib
-import itertools
-import json
 import os
 import resource
 import subprocess
@@ -18,16 +14,15 @@ import sys
 import tempfile
 import time
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import fractile
-from benchmarks.pages import ROOT, measure_missing, read_results, write_table
+from benchmarks.pages import measure_missing, read_results, write_table
 from benchmarks.tasks.logged_tasks import TASKS
 
-ROWS, LOGS, PEER_LOGS, LEVELS = 15_000, 10, 1, np.arange(0.05, 1, 0.1)
+ROWS, LOGS, LEVELS = 15_000, 10, np.arange(0.05, 1, 0.1)
 COMMAND = [sys.executable, "-m", "fractile"]
 
 
@@ -42,12 +37,6 @@ def whole_job(task, seed):
     gaps = np.abs(estimate.quantiles(LEVELS) - values[np.searchsorted(np.cumsum(chances), LEVELS)])
     figures = {"truth": values @ chances, "mean": estimate.mean, "interval": estimate.interval, "gap": gaps.mean()}
     return figures | {"flagged": flagged, "doubted": bool(estimate.problems)}
-
-
-def true_value(task, seed):
-    fractile.import_table(task.logs(ROWS, seed), "log-v0")
-    values, chances = task.returns_of(fractile.train(dataset="log-v0", seed=seed, progress=False).policy.act)
-    return {"truth": values @ chances}
 
 
 def measure(name, job, seeds):
@@ -85,22 +74,7 @@ def coverage():
             ]
         )
     header = "Task", "Logged", "Learned: worst, median", "Error: median, worst", "Quantiles", "Held", "Width", "Flagged"
-    write_table("tables.md", "coverage", header, table)
-
-
-def peer(python):
-    def both(title, seed):
-        command = [python, "-m", "benchmarks.peers.tables_d3rlpy", title, str(ROWS), str(seed)]
-        return {
-            "fractile": true_value(TASKS[title], seed),
-            "d3rlpy": json.loads(subprocess.check_output(command, cwd=ROOT).splitlines()[-1]),
-        }
-
-    rows, table = measure("tables-peer", both, PEER_LOGS), []
-    for title, name in itertools.product(TASKS, ("fractile", "d3rlpy")):
-        own = pd.DataFrame(rows[rows["task"] == title][name].tolist())
-        table.append([title, name, ", ".join(map("{:.5g}".format, own["truth"]))])
-    write_table("tables.md", "peer", ("Task", "Library", "True value"), table)
+    write_table("logs.md", "tables", header, table)
 
 
 def importing():
@@ -120,6 +94,4 @@ def importing():
 
 
 if __name__ == "__main__":
-    {"coverage": coverage, "peer": peer, "import": importing}[sys.argv[1]](
-        *(Path(own).absolute() for own in sys.argv[2:])
-    )
+    {"coverage": coverage, "import": importing}[sys.argv[1]]()

@@ -75,4 +75,4 @@ if __name__ == "__main__":
     header = "Remedy", "Active", "Passive", "Passive / active", "Disagreement", "Overestimation"
     for game in GAMES:
         results = [row for row in read_results("tandem") if row["game"] == game]
-        write_table("tandem-results.md", game, header, [table_row(condition, results) for condition in CONDITIONS])
+        write_table("tandem.md", game, header, [table_row(condition, results) for condition in CONDITIONS])

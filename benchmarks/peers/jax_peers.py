@@ -1,4 +1,4 @@
-"""The time to a score beside rejax's DQN, IQN and PQN, for docs/speed.md. It skips what it has results for.
+"""The time to a score beside rejax's DQN, IQN and PQN. It skips what it has results for.
 
 python -m venv PEERS && PEERS/bin/pip install -r benchmarks/peers/jax_peers.txt
 taskset -c 0 python -m benchmarks.peers.jax_peers PEERS/bin/python [TASK...]
@@ -23,10 +23,8 @@ TASKS = {
     "SpaceInvaders": (40, "MinAtar/SpaceInvaders-v1", _GAME),
 }
 _QUICK = {"config": Path(__file__).resolve().parents[2] / "examples" / "quick-minatar.toml"}
-# On the games. "no replay" keeps PQN's 4,096 newest steps, and reuses each twice, as PQN does.
-OURS = {"fractile": _QUICK, "no replay": _QUICK | {"replay_capacity": 4_096}, "default": {}}
-COLUMNS = {"dqn": "DQN", "iqn": "IQN", "pqn": "PQN", "fractile": "fractile"}
-COLUMNS |= {"no replay": "With no replay", "default": "With the default recipe"}
+OURS = {"fractile": {}, "quick": _QUICK}
+COLUMNS = {"dqn": "DQN", "iqn": "IQN", "pqn": "PQN", "fractile": "fractile", "quick": "With `quick-minatar.toml`"}
 SAME_WORK = {"torso": "mlp", "hidden": (64, 64), "double": True, "shared_levels": False, "acting_quantiles": 32}
 PATIENCE = 3  # A peer is stopped at so many times fractile's time.
 COLD = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
@@ -36,9 +34,7 @@ def entrants(task, seeds):
     """fractile comes first, since its time limits the peers'. Space Invaders had no part in any tuning."""
     if task == "CartPole":
         return "fractile", "dqn", "iqn", "pqn"
-    if seeds == 1:
-        return "fractile", "dqn", "pqn", "no replay", "default"
-    return () if task == "SpaceInvaders" else ("fractile", "dqn", "pqn", "no replay")
+    return ("fractile", "quick", "dqn", "pqn") if seeds == 1 or task == "Breakout" else ()
 
 
 def train_ours(name, task, seeds):
@@ -46,7 +42,7 @@ def train_ours(name, task, seeds):
     import fractile
 
     (goal, env, settings), excluded, reached = TASKS[task], 0, 0
-    settings = settings | ({} if task == "CartPole" else OURS[name])
+    settings = settings | OURS[name]
 
     def has_score(_, policy):
         nonlocal excluded
@@ -78,8 +74,7 @@ def race_peer(python, name, task, seeds, limit):
 
 
 def main(python, *tasks):
-    from pages import measure_missing, read_results, write_table
-
+    from benchmarks.pages import measure_missing, read_results, write_table
     from fractile.bench.measure import measured_in_new_process
     from fractile.bench.workloads import workload_settings
 

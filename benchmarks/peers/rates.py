@@ -1,4 +1,4 @@
-"""Times sb3-contrib, Tianshou, Dopamine and fractile in turn on the workloads of `fractile bench`, for docs/speed.md.
+"""Times sb3-contrib, Tianshou, Dopamine and fractile in turn on the workloads of `fractile bench`.
 Keep the machine quiet.
 
 python -m venv TORCH && TORCH/bin/pip install -r benchmarks/peers/peers.txt

@@ -14,8 +14,8 @@ import gymnasium  # noqa: E402
 import numpy as np  # noqa: E402
 
 # The score, the steps between evaluations, their episodes, and the length of the run.
-RACES = {"Pendulum-v1": (-175, 400, 50, 20_000), "HalfCheetah-v5": (3_500, 2_000, 4, 100_000)}
-ZOO = {"Pendulum-v1": {"learning_rate": 1e-3}, "HalfCheetah-v5": {"learning_starts": 10_000}}  # RL Zoo's tqc.yml.
+RACES = {"Pendulum-v1": (-175, 400, 50, 20_000)}
+ZOO = {"Pendulum-v1": {"learning_rate": 1e-3}}  # RL Zoo's tqc.yml.
 WARMUP, SETTLED, TIMED = 500, 1_000, 2_000
 
 

@@ -20,7 +20,7 @@ from fractile.config.building import learners
 from fractile.envs.minatar import MinAtar
 from fractile.kernels import convolution, cosine, pair_sums, products
 from fractile.kernels.modulation import plain_modulated
-from fractile.networks import implicit_heads
+from fractile.networks import implicit_heads, readout
 from fractile.training import launch as launching
 from fractile.training.launch import launch
 from fractile.training.loops import compiled_functions
@@ -84,7 +84,7 @@ PLAIN_FORMS = {
     },
     "pong-qr": {"Optax's Adam": plainly(learners, "scale_by_adam", lambda epsilon: optax.scale_by_adam(eps=epsilon))},
     "minatar-fqf": {
-        "XLA's own gradient of features times embedding": plainly(implicit_heads, "modulated", plain_modulated),
+        "XLA's own gradient of features times embedding": plainly(readout, "modulated", plain_modulated),
     },
     "cartpole-qr": {
         "No `overlap`: play waits for each update": NO_OVERLAP,

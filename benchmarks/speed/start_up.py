@@ -1,4 +1,4 @@
-"""Seconds from the launch of a tiny Python program to its end, beside sb3-contrib, for docs/speed.md.
+"""Seconds from the launch of a tiny Python program to its end, beside sb3-contrib.
 
     taskset -c 0 python -m benchmarks.speed.start_up TORCH [PYTHON...]
 

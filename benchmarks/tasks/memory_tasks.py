@@ -47,4 +47,3 @@ TASKS = {
     "RepeatPreviousEasy": (partial(popgym_task, "RepeatPreviousEasy"), 0.9),
     "RepeatFirstEasy": (partial(popgym_task, "RepeatFirstEasy"), 0.9),
 }
-RACE_PERIOD, RACE_EPISODES = 10_000, 20

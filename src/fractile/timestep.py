@@ -38,9 +38,15 @@ class Inputs(NamedTuple):
 
 
 class TimeStep(NamedTuple):
-    """What a pure JAX environment returns beside its state, unbatched. `mask` is true for legal actions.
+    """What a pure JAX environment returns beside its state, unbatched.
 
-    `info` is a dict with the costs that `limits` names.
+    Attributes:
+        obs: The observation.
+        reward: What the step paid.
+        terminated: Whether the episode has ended, with nothing more to earn.
+        truncated: Whether it was cut short, as by a time limit.
+        mask: True for each legal action.
+        info: A dict with the costs that `limits` names.
     """
 
     obs: Any

@@ -27,7 +27,7 @@ pytestmark = pytest.mark.usefixtures("optimized_loops")
 @pytest.mark.parametrize("agent", ["qrdqn", "iqn", "fqf", "c51"])
 def test_every_head_learns_known_distributions(agent):
     """The manual's run, and its bounds. With kappa = 1, errors are over 10%."""
-    env, page = Lotteries(UNITS[0]), (DOCS / "calibration.md").read_text("utf-8")
+    env, page = Lotteries(UNITS[0]), (DOCS / "measurements" / "forecasts.md").read_text("utf-8")
     most, low, high = map(int, re.search(r"row is within (\d+)%, and from (\d+) to (\d+)%", page).groups())
     high = int(re.search(r"C51's may hold up\sto (\d+)%", page)[1]) if agent == "c51" else high
     figures = calibration(fractile.train(env, agent, steps=STEPS, forecast_steps=0, **QUIET).policy, env)

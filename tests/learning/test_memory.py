@@ -7,12 +7,12 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+from learning.storm import Storm, storm_errors
 from learning.tiny_runs import RANDOM_PLAY, annealed, checkpoint_arrays, differing, train
 from learning.tiny_worlds import Wander
 from reports.picture_helpers import Page
 
 import fractile
-from benchmarks.learning.memory import Storm, storm_errors
 from benchmarks.tasks.memory_tasks import Cue
 from fractile.cli.main import main
 from fractile.parts import Core

@@ -48,7 +48,7 @@ def test_the_guide_runs(monkeypatch, capsys):
     monkeypatch.syspath_prepend(ROOT / "examples")
     importlib.import_module("stall_log").main(seasons=200)
     commands = re.findall(
-        r"^fractile (.*)", (ROOT / "docs/tables.md").read_text("utf-8").split("```sh")[1], re.MULTILINE
+        r"^fractile (.*)", (ROOT / "docs/guides/tables.md").read_text("utf-8").split("```sh")[1], re.MULTILINE
     )[:4]
     for words in (shlex.split(command, comments=True) for command in commands):
         assert main(words + ["--steps", "1000", "--hidden", "8"] * (words[0] == "train")) == 0

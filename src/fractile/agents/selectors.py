@@ -28,6 +28,7 @@ class Selector(eqx.Module):
         return self.best_action(forward), None
 
     def losses(self, context: "Context") -> dict[str, Loss]:
+        """What trains the selector's own arrays."""
         return {}
 
     def metrics(self, forward: "Pass") -> dict[str, Array]:

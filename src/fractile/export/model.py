@@ -1,4 +1,4 @@
-"""A policy's ONNX model: its inputs, outputs and metadata. `docs/export.md` describes them."""
+"""A policy's ONNX model: its inputs, outputs and metadata. `docs/guides/export.md` describes them."""
 
 import json
 from collections.abc import Sequence

@@ -1,1 +1,1 @@
-"""Faster implementations, each beside a plain reference one. `docs/speed.md` has what they gain."""
+"""Faster implementations, each beside a plain reference one. `docs/measurements/speed.md` has their gains."""

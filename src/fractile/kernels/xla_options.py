@@ -1,4 +1,4 @@
-"""How XLA compiles the training loops. `docs/speed.md` has what each choice gains."""
+"""How XLA compiles the training loops. `docs/measurements/speed.md` has what each choice gains."""
 
 import os
 from functools import cache

@@ -18,6 +18,7 @@ class Atoms(NamedTuple):
 
     @classmethod
     def equal(cls, values: Float[Array, "*batch atom"]) -> "Atoms":
+        """Gives all atoms the same probability."""
         return cls(values, jnp.full_like(values, 1 / values.shape[-1]))
 
     def mean(self) -> Float[Array, "*batch"]:

@@ -25,9 +25,6 @@ def estimate(
 ) -> Estimate:
     """What a policy or a rule would return, from logs alone. It warns where they cannot support the answer.
 
-    The result has `mean`, its `interval`, `quantiles(levels)`, `cvar(level)`, `cvar_interval(level)`, `logged_mean`,
-    `gain`, `gain_interval`, `unsupported` and `problems`.
-
     Args:
         policy: From `fractile.train` or `fractile.load`. Or a rule: a function from one observation, or one row as a
             dict, to an action.

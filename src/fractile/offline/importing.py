@@ -21,14 +21,23 @@ _MANY_CHOICES = 20
 
 @dataclass(frozen=True)
 class Imported:
-    """A summary of the imported table. Printing it gives all of it as text."""
+    """What `fractile.import_table` understood. Printing it gives all of it as text.
+
+    Attributes:
+        path: The dataset's folder.
+        episodes: How many there are.
+        steps: The decisions in them.
+        columns: Those that a policy sees, each a "number", a "flag" or a "category".
+        actions: How often each was taken. If they are continuous, each column's (lowest, highest).
+        mean_return: The logged one. An episode that was cut short counts for as long as it was seen.
+    """
 
     path: Path
     episodes: int
     steps: int
-    columns: dict[str, str]  # Those that a policy sees, each a "number", a "flag" or a "category".
-    actions: dict[Any, Any]  # How often each was taken. If continuous, each column's (lowest, highest).
-    mean_return: float  # An episode that was cut short counts for as long as it was seen.
+    columns: dict[str, str]
+    actions: dict[Any, Any]
+    mean_return: float
     _text: str = field(repr=False)
 
     def __str__(self) -> str:

@@ -28,7 +28,7 @@ _REMEDY = "Run its training command again with a larger forecast_steps, which fi
 
 
 class PolicyActor:
-    """Plays one environment, and stacks its frames as training did. Call `reset` when an episode starts."""
+    """What `policy.actor()` returns. It plays one episode at a time, and stacks its frames as training did."""
 
     def __init__(self, record: PolicyRecord, risk: Risk) -> None:
         self._record, self._episodes = record, Episodes(record, risk, num_envs=1)
@@ -36,10 +36,11 @@ class PolicyActor:
         self.reset()
 
     def reset(self) -> None:
+        """Starts an episode."""
         self._steps, self._so_far = 0, 0.0  # The reward so far is NaN once one was left out.
 
     def act(self, obs: Any, mask: Any = None, *, reward: float | None = None) -> Any:
-        """`reward` is that of the step before. Memory, an episode's risk and `forecast` need it."""
+        """The action. `reward` is that of the step before, which memory, an episode's risk and `forecast` need."""
         task = self._record.task
         frames, batched = checked_stacks(task, obs, frame_stack=1)
         if batched:

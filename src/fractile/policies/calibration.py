@@ -10,12 +10,20 @@ _NOTABLE_MARGIN = 0.03
 
 @dataclass(frozen=True)
 class CalibrationSummary:
-    """A coverage is the share of held-out steps at which the 90% interval held. None: the play could not show it."""
+    """How often the forecaster's 90% intervals held on held-out play. It prints as a sentence.
 
-    coverage: float | None  # Of the discounted return.
-    total_coverage: float | None  # Of the episode's total or, where no episode ended, of sums of the next rewards.
-    episodes: int  # The held-out episodes behind both coverages.
-    steps: int  # All the steps played for the forecaster.
+    Attributes:
+        coverage: The share of steps at which it held the discounted return. None: the play could not show it.
+        total_coverage: The same for the episode's total or, where no episode ended, for sums of the next rewards.
+        episodes: The held-out episodes behind both coverages.
+        steps: All the steps played for the forecaster.
+        has_ends: Whether any episode ended.
+    """
+
+    coverage: float | None
+    total_coverage: float | None
+    episodes: int
+    steps: int
     has_ends: bool
 
     def __str__(self) -> str:

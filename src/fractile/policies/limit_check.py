@@ -13,7 +13,17 @@ Interval = tuple[float, float, float]  # A mean, and the ends of its 95% interva
 
 @dataclass(frozen=True)
 class LimitCheck:
-    """`costs` has (mean, low, high) for each key. Unless it `is_final`, these episodes also chose the policy."""
+    """The check of a policy's limits. It prints as sentences.
+
+    Attributes:
+        limits: The limits, as they were given.
+        costs: For each key, the mean of an episode's sum and its 95% interval, as (mean, low, high).
+        mean_return: That of the same episodes.
+        episodes: How many were played.
+        cut_short: How many of them reached `eval_max_steps`.
+        is_final: Whether they had no part in choosing the policy.
+        asked_episodes: The run's `check_episodes`.
+    """
 
     limits: tuple[str, ...]
     costs: dict[str, Interval]
@@ -21,7 +31,7 @@ class LimitCheck:
     episodes: int
     cut_short: int = 0
     is_final: bool = False
-    asked_episodes: int = 0  # The run's check_episodes.
+    asked_episodes: int = 0
 
     @classmethod
     def from_json(cls, facts: Mapping[str, Any]) -> "LimitCheck":

@@ -65,7 +65,10 @@ class Policy:
         return record.task.actions.actions(numbers) if batched else record.task.actions.action(numbers[0])
 
     def q_values(self, obs: Any) -> Float[np.ndarray, "..."]:
-        """Each action's expected discounted return. For discrete actions it is the value that the agent acts on."""
+        """Each action's expected discounted return.
+
+        For discrete actions it is the value that the agent acts on, which `clip_rewards` and `munchausen` change.
+        """
         return self._without_lone_action(self._call(self._record.functions.q_values, obs, self._record.forecaster), -1)
 
     def quantiles(

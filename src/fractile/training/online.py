@@ -60,7 +60,7 @@ def online(
 
 
 class OnlineAgent:
-    """`fractile.train`'s trainer, in a coroutine that runs only within these methods. Leaving the block saves the run.
+    """What `fractile.online` returns. It trains only within these methods. Leaving the block saves the run.
 
     Attributes:
         run: What `fractile.train` would return, once the run has finished.
@@ -110,7 +110,7 @@ class OnlineAgent:
 
     @property
     def steps(self) -> int:
-        """Those of training so far."""
+        """The steps of training so far."""
         return self._trainer.loop.steps if self._trainer else 0
 
     @property

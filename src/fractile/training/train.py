@@ -22,17 +22,27 @@ from fractile.training.trainer import Trainer
 
 @dataclass(frozen=True)
 class Run:
-    """A run that has ended or was stopped."""
+    """What `fractile.train` returns: a run that has ended or was stopped.
 
-    policies: dict[str, Policy] = field(repr=False)  # By learner: "active" and, in a tandem run, "passive".
-    metrics: list[Row] = field(repr=False)  # The rows of the log.
-    settings: dict[str, Any] = field(repr=False)  # All of them, resolved.
+    Attributes:
+        policies: The policy of each learner: "active" and, in a tandem run, "passive".
+        metrics: The rows of the log, as dicts, from before a resume too.
+        settings: Every setting, resolved.
+        steps: The steps taken. Parallel environments step together, so it can exceed the setting by less than `envs`.
+        folder: The run folder, if there is one.
+        stopped: A sentence that says why the run ended, or "" if it took the `steps` that it was given.
+    """
+
+    policies: dict[str, Policy] = field(repr=False)
+    metrics: list[Row] = field(repr=False)
+    settings: dict[str, Any] = field(repr=False)
     steps: int
     folder: Path | None
-    stopped: str = ""  # Why it ended, unless it took the steps that it was given.
+    stopped: str = ""
 
     @property
     def policy(self) -> Policy:
+        """The final policy, unless an earlier one is clearly better."""
         return self.policies["active"]
 
 
@@ -51,19 +61,24 @@ def train(
 
     With neither, it trains until it stops improving. It raises `fractile.LimitsNotMet` if no policy met `limits`.
 
+    It can be called many times in one process, in a notebook or in a thread, but not in JAX's 64-bit mode. In the main
+    thread and with `out`, Ctrl-C saves the run and then raises `KeyboardInterrupt`. An exception from the environment
+    keeps its type and traceback. From a worker process it comes as a `RuntimeError` that quotes them.
+
     Args:
         env: A Gymnasium id, an environment, a vector environment, a pure JAX environment, or a function that
-            returns one. An id or a function lets fractile run several at once, which is faster. With
-            `dataset`, it may be left out.
+            returns one. An id or a function lets fractile run several at once, which is faster. It may be
+            left out with `dataset`, or where `config` or the run in `out` names it.
         agent: A name from `fractile agents`, or a `fractile.Agent` with parts of your own.
         out: The run folder. Without it the run is not stored.
         config: A TOML file of settings. Keywords override it.
-        eval_env: Where to evaluate. Without it, an environment given as an object is evaluated only at the end.
+        eval_env: Where to evaluate, in any form that `env` takes. It does not get `env_kwargs`. Without it, an
+            environment given as an object is evaluated only at the end.
         callback: Called as `callback(metrics, policy)` at each row of the log, or a list of such. Returning True
             stops the run, and any other value does not.
         progress: Whether to show progress on standard error.
         **settings: `steps`, `minutes`, `seed`, or any other of `fractile train --help`. A recipe gives the rest.
-            `init_from` may also be a `Policy` or a rule.
+            `None` counts as not given. `init_from` may also be a `Policy` or a rule.
     """
     callbacks = checked_callbacks(callback)
     request = Request.of(env, agent, settings, config, out, eval_env)

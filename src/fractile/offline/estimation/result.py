@@ -13,28 +13,50 @@ from fractile.training.evaluation.objective import Returns, checked_cvar, mean_o
 
 @dataclass(frozen=True)
 class Estimate:
-    """The estimated return from the logged first observations, discounted by `gamma`. Intervals are 95% ones."""
+    """What `fractile.estimate` returns: the return from the logged first observations. Intervals are 95% ones.
 
-    name: str = field(repr=False)  # Such as "the rule".
+    Attributes:
+        name: What was estimated, such as "the rule".
+        mean: The estimated mean return, discounted by `gamma`.
+        interval: Its interval.
+        logged_mean: The logs' own. An episode that was cut short is completed by its fitted value.
+        logged_interval: Its interval.
+        gain: `mean` less that of `against`, or else of the logs.
+        gain_interval: Its paired interval.
+        against: The other policy's or rule's own estimate.
+        unsupported: The share of its choices that the logs make less than 1% of the time in such a state, and under
+            ten times in all.
+        departures: The share of the logged decisions that it would change.
+        problems: Why the logs cannot support the answer. Empty where they can.
+        corrections: What the tests of the assumptions called for, and got.
+        gamma: The discount.
+        episodes: The episodes that the intervals rest on.
+        learned_from: The episodes of this dataset that the policy was trained on.
+        returns: Draws from the estimated distribution. They cannot show an event that the logs lack.
+        logged_returns: Those of the logs.
+    """
+
+    name: str = field(repr=False)
     mean: float
     interval: tuple[float, float]
     logged_mean: float
     logged_interval: tuple[float, float]
-    gain: float  # Over `against`, or else over the logs.
+    gain: float
     gain_interval: tuple[float, float]
     against: "Estimate | None" = field(repr=False)
-    unsupported: float  # The share of the policy's choices that the logs almost never make.
-    departures: float  # The share of the logged decisions that the policy would change.
-    problems: tuple[str, ...]  # Why the logs cannot support the answer. Empty where they can.
-    corrections: tuple[str, ...]  # Corrections that the tests of the assumptions called for.
+    unsupported: float
+    departures: float
+    problems: tuple[str, ...]
+    corrections: tuple[str, ...]
     gamma: float
-    episodes: int  # The number of episodes behind the intervals.
-    learned_from: int  # The episodes of this dataset that the policy was trained on.
-    returns: Returns = field(repr=False)  # Draws from the policy's estimated distribution.
+    episodes: int
+    learned_from: int
+    returns: Returns = field(repr=False)
     logged_returns: Returns = field(repr=False)
     _replicates: list[Returns] = field(repr=False)
 
     def quantiles(self, levels: Sequence[float]) -> Float[np.ndarray, " level"]:
+        """The quantiles of the estimated distribution, at levels from 0 to 1."""
         return quantiles_of(self.returns, checked_levels(levels))
 
     def cvar(self, level: float) -> float:
@@ -42,7 +64,7 @@ class Estimate:
         return checked_cvar(self.returns, level)
 
     def cvar_interval(self, level: float) -> tuple[float, float]:
-        """By a bootstrap over the logged episodes, or their clusters."""
+        """The interval of `cvar`, by a bootstrap over the logged episodes, or their clusters."""
         value, spread = self.cvar(level), mean_of(np.array([checked_cvar(own, level) for own in self._replicates]))
         margin = (spread.high - spread.value) * math.sqrt(len(self._replicates))
         return (value - margin, value + margin) if math.isfinite(self.interval[0]) else self.interval

@@ -46,7 +46,7 @@ def plot_curves(
         runs: Run folders, folders of them, or what `fractile.train` returned.
         metric: Any name in the log, such as "train/return", "loss/total" or "tandem/disagreement".
         by: "steps" or "time".
-        baseline: A CSV file of published scores, to draw with returns by steps.
+        baseline: A table of published scores, to draw with returns by steps.
     """
     if by not in BY:
         raise FractileError(f'by is "steps" or "time", not {by!r}.')

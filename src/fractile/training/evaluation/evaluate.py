@@ -43,9 +43,6 @@ def evaluate(
 ) -> Evaluation:
     """Plays whole episodes, each from a seed of its own.
 
-    The result has `returns`, `lengths`, `mean`, its `interval`, `quantiles(levels)`, `cvar(level)`, `objective`,
-    `infos`, `costs` and `limits`. With `against` it also has `gain`, `gain_interval`, and the other's as `against`.
-
     Args:
         policy: From `fractile.train` or `fractile.load`. Or a rule: a function from one observation to an action.
         env: Anything that `fractile.train` takes. By default, the id that the policy was trained on.

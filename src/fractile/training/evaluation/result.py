@@ -19,12 +19,17 @@ from fractile.training.evaluation.rollouts import Move
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Undiscounted returns in the environment's own rewards. `cut_short` counts episodes that hit the step limit.
+    """What `fractile.evaluate` returns. Returns are undiscounted, in the environment's own rewards.
 
-    `infos` has each of `info_keys`, and `is_success`, as each episode ended, with NaN where it did not give one.
-    `objective` is the measure of a policy for the episode's risk, as (value, low, high), and else None.
-    `costs` has each episode's sum for each key of `limits`, and `limits` their mean, as (mean, low, high).
-    `against` is the evaluation of the rule or policy that it was compared with, episode by episode on the same seeds.
+    Attributes:
+        returns: Each episode's return.
+        lengths: Each episode's steps.
+        cut_short: How many episodes reached `max_steps`.
+        infos: Each of `info_keys`, and `is_success`, as each episode ended, with NaN where it did not give one.
+        objective: For a policy with an `episode_risk`, that measure and its 95% interval, as (value, low, high).
+        costs: For each key of `limits`, each episode's sum.
+        limits: For each key, the mean of those sums and its 95% interval, as (mean, low, high).
+        against: The evaluation of the rule or policy that it was compared with, on the same seeds.
     """
 
     returns: Float[np.ndarray, " episode"]
@@ -39,16 +44,17 @@ class Evaluation:
 
     @property
     def mean(self) -> float:
+        """The mean return."""
         return float(np.mean(self.returns))
 
     @property
     def reward_per_step(self) -> float:
-        """The score of a task that has no end."""
+        """All the rewards over all the steps: the score of a task that has no end."""
         return float(self.returns.sum() / max(1, self.lengths.sum()))
 
     @property
     def interval(self) -> tuple[float, float]:
-        """A 95% interval of the mean, by Student's t. One episode bounds nothing."""
+        """A 95% interval of the mean, by Student's t. It is too narrow where a rare large loss has not shown up."""
         return mean_of(self.returns)[1:]
 
     @property

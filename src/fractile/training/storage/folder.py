@@ -1,4 +1,4 @@
-"""The run folder: what identifies it, its settings, and its lock. `docs/run-folder.md` describes the format."""
+"""The run folder: what identifies it, its settings, and its lock. `docs/reference/run-folder.md` has the format."""
 
 import contextlib
 import json

@@ -26,10 +26,11 @@ def load(
     """The policy in a run folder or a file. It needs no environment, and executes nothing that it reads.
 
     Args:
-        run: The folder, or a file that `policy.save` wrote.
+        run: The folder, also of a run that is training, or a file that `policy.save` wrote.
         learner: "active" or, in a tandem run, "passive".
         best: True for the best evaluated policy, and False for the latest. By default it is the one that `train` gave.
-        agent: The `fractile.Agent` that the run was trained with, if it had a torso, core, head or a risk of your own.
+        agent: The `fractile.Agent` that the run was trained with, if it had a custom torso, core, head, critic,
+            selector or risk measure.
     """
     check_not_forked()
     path, parts = users_path(run, "A run folder"), own_parts(named_agent(agent))
