@@ -10,6 +10,7 @@ import fractile
 from fractile import parts, reports
 from fractile.cli.main import main
 from fractile.config.presets.agents import PRESETS
+from fractile.config.settings import aliases
 from fractile.config.settings.flat import FIELDS
 
 ROOT = Path(__file__).parents[1]
@@ -61,13 +62,14 @@ def test_the_page_of_tqc_has_every_difference_between_its_recipes(capsys):
     assert [name for name in missing if not of_no_effect.fullmatch(name)] == []
 
 
-def test_the_hyperparameters_beside_those_of_stable_baselines3_exist():
-    table = text("docs/first-steps/stable-baselines3.md").partition("## Hyperparameters")[2]
-    named = {
-        name for cell in re.findall(r"\| (`[^|]*)\|$", table, re.MULTILINE) for name in re.findall(r"^`(\w+)", cell)
-    }
-    assert len(named) > 10
-    assert named - set(FIELDS) == {"progress"}
+@pytest.mark.parametrize(("theirs", "ours"), aliases.SETTINGS.items())
+def test_a_name_from_stable_baselines3_gets_the_setting_that_the_page_gives(theirs, ours):
+    assert ours in FIELDS
+    assert re.search(
+        rf"^\|[^|]*\b{theirs}\b[^|]*\|[^|]*\b{ours}\b", text("docs/first-steps/stable-baselines3.md"), re.M
+    )
+    with pytest.raises(fractile.FractileError, match=f"the nearest here is {ours}"):
+        fractile.train("CartPole-v1", **{theirs: 1})
 
 
 def test_the_api_reference_has_every_public_name():

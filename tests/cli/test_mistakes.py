@@ -62,6 +62,8 @@ def refusal(command, capsys):
         ("train ALE/Pong-v5 --env-kwargs frameskip=2", "settings of their own"),
         ("train CartPole-v1 --sticky-actions 0.25", "setting of Atari games"),
         ("train CartPole-v1 --agent qr-dqn", "Did you mean qrdqn?"),
+        ("train CartPole-v1 --buffer-size 1000", "the nearest here is --replay-capacity"),
+        ("train Pendulum-v1 --agent SAC", "tqc with head = scalar"),
         ("train CartPole-v1 --agent ''", "Unknown agent ''"),
         ("train CartPole-v1 --passive-agent iqm", "Did you mean iqn?"),
         ("train CartPole-v1 --agent misshapen_shop:agent", "no fractile.Agent called agent"),

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from fractile.config.settings.aliases import setting_advice
 from fractile.errors import FractileError, suggestion
 
 
@@ -22,8 +23,8 @@ class Parser(argparse.ArgumentParser):
         arguments, unknown = self.parse_known_args(_tidied(words) or ["--help"])
         parser = getattr(arguments, "parser", self)
         if flags := [word.partition("=")[0] for word in unknown if word.startswith("-")]:
-            advice = suggestion(flags[0], parser._option_string_actions) or f"See `{parser.prog} --help`."
-            raise FractileError(f"Unknown flag {flags[0]}. {advice}")
+            advice = setting_advice(flags[0]) or suggestion(flags[0], parser._option_string_actions)
+            raise FractileError(f"Unknown flag {flags[0]}. {advice or f'See `{parser.prog} --help`.'}")
         if unknown:
             parser.error(
                 f"did not expect {' '.join(unknown)!r}. A switch takes no value, as in --double or --no-double"

@@ -12,6 +12,7 @@ from fractile.errors import FractileError, import_extra, printable
 from fractile.offline.datasets.censoring import mean_return
 from fractile.offline.datasets.staging import new_dataset
 from fractile.offline.datasets.stored_table import StoredTable
+from fractile.offline.estimation.result import quantiles_of
 from fractile.spaces.discrete_actions import DiscreteActions
 from fractile.spaces.factored_actions import FactoredActions
 from fractile.spaces.rows import MISSING_LABEL
@@ -187,7 +188,7 @@ def _understood(stored: StoredTable, notes: Sequence[str], path: Path) -> Import
         lines[-1] += f" It also names some that were never taken: {untaken}." * bool(untaken)
     lines.append(f"Logged return, of which more is better: mean {(mean := mean_return(stored)):.6g}")
     if stored.terminated.all():  # Else the mean would favour short episodes.
-        low, median, high = np.quantile(stored.returns(), [0.05, 0.5, 0.95])
+        low, median, high = quantiles_of(stored.returns(), [0.05, 0.5, 0.95])
         lines[-1] += f", with {low:.6g} at 5%, {median:.6g} at 50% and {high:.6g} at 95%"
     columns = {str(leaf.path[0]): leaf.kind for leaf in leaves}
     return Imported(path, len(lengths), steps, columns, actions, mean, "\n".join([*lines, *notes]))

@@ -1,5 +1,6 @@
 """What a policy's costs were on real episodes, beside their bounds."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -75,7 +76,11 @@ class LimitCheck:
             )
         if self.excess:
             return "The limits may be out of reach. Loosen them, or train for more steps or minutes."
-        return f"The means are within the limits, and the episodes are too few to show it. Raise {episodes_setting}."
+        more = 10 ** math.ceil(math.log10(4 * self.episodes))  # It at least halves the interval.
+        return (
+            "The means are within the limits, and the episodes are too few to show it. "
+            f"Raise {episodes_setting}, for example to {more}, which needs no more training."
+        )
 
     def _unmet(self) -> list[Limit]:
         return [limit for limit in parse_limits(self.limits) if standing(limit, self.costs[limit.key]) != "within"]

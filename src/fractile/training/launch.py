@@ -175,7 +175,7 @@ def _loop(plan: Plan, functions: CompiledFunctions, state: AgentState) -> Loop:
 def _resume(loop: Loop, checkpoint: Checkpoint, steps: int, progress: Progress, is_restorable: bool) -> None:
     finished = loop.steps >= steps
     progress.note(
-        "This run is finished. Raise steps or minutes to extend it."
+        "This run's training is finished. Raise steps or minutes to extend it."
         if finished
         else f"Resuming at step {loop.steps:,}."
     )

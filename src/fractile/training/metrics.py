@@ -6,7 +6,7 @@ import numpy as np
 
 from fractile.agents.faults import fault_error
 from fractile.config.settings.limits import Limit
-from fractile.training.evaluation.objective import Estimate, mean_of
+from fractile.training.evaluation.objective import Statistic, mean_of
 from fractile.training.evaluation.result import Evaluation
 from fractile.training.storage.logs import Row
 
@@ -31,7 +31,7 @@ def probe_metrics(measured: Mapping[str, np.ndarray], step: int) -> tuple[Row, d
 
 def evaluation_metrics(result: Evaluation, limits: Sequence[Limit] = ()) -> Row:
     estimates = {"return": mean_of(result.returns)} | ({"objective": result.objective} if result.objective else {})
-    estimates |= {f"cost/{key}": Estimate(*cost) for key, cost in result.limits.items()}
+    estimates |= {f"cost/{key}": Statistic(*cost) for key, cost in result.limits.items()}
     figures = {name + end: value for name, own in estimates.items() for end, value in zip(("", "_low", "_high"), own)}
     figures |= {f"cost/{limit.key}_bound": limit.bound for limit in limits}
     figures |= {"episodes": len(result.returns)} if limits else {}

@@ -66,8 +66,8 @@ def train(
     keeps its type and traceback. From a worker process it comes as a `RuntimeError` that quotes them.
 
     Args:
-        env: A Gymnasium id, an environment, a vector environment, a pure JAX environment, or a function that
-            returns one. An id or a function lets fractile run several at once, which is faster. It may be
+        env: A Gymnasium id, an environment, a vector environment, a pure JAX environment, or a class or function
+            that makes one. With an id, a class or a function, several copies run at once, which is faster. It may be
             left out with `dataset`, or where `config` or the run in `out` names it.
         agent: A name from `fractile agents`, or a `fractile.Agent` with parts of your own.
         out: The run folder. Without it the run is not stored.

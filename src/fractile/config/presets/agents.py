@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from fractile.config.settings import aliases
 from fractile.errors import FractileError, suggestion
 
 
@@ -41,7 +42,7 @@ FOR_DISCRETE_ACTIONS = [name for name, preset in PRESETS.items() if "critics" no
 
 def preset_settings(name: str) -> dict[str, Any]:
     if name not in PRESETS:
-        raise FractileError(f"Unknown agent {name!r}. {suggestion(name, PRESETS)}")
+        raise FractileError(f"Unknown agent {name!r}. {aliases.AGENTS.get(name.lower()) or suggestion(name, PRESETS)}")
     return PRESETS[name].settings
 
 

@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from fractile.config.settings.aliases import setting_advice
 from fractile.config.settings.fields import checked
 from fractile.config.settings.learner import LEARNER_GROUPS, LOSSES_OF_TWO_LEARNERS, LearnerSettings
 from fractile.config.settings.limits import parse_limits
@@ -21,7 +22,7 @@ FIELDS = RUN_FIELDS | LEARNER_FIELDS | {PASSIVE + name: field for name, field in
 def setting_name(spelling: str) -> str:
     name = spelling.strip().lower().replace("-", "_")
     if name not in FIELDS:
-        advice = suggestion(name, FIELDS) or "`fractile train --help` lists them all."
+        advice = setting_advice(name) or suggestion(name, FIELDS) or "`fractile train --help` lists them all."
         raise FractileError(f"Unknown setting {spelling!r}. {advice}")
     return name
 

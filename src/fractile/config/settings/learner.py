@@ -53,9 +53,7 @@ class NetworkSettings:
     )
     normalize_observations: bool = setting(False, "Scale observations by running statistics, saved with the policy.")
     subtract_background: bool = setting(False, "That scaling centres each pixel on its own mean, not its channel's.")
-    robust_scales: bool = setting(
-        False, "Far values do not flatten the ordinary ones, in scaled observations or rewards."
-    )
+    robust_scales: bool = setting(False, "Makes the normalisation of observations and rewards robust to outliers.")
 
 
 @dataclass(frozen=True)
@@ -84,8 +82,8 @@ class DistributionSettings:
     adaptive_grid: bool = setting(
         False, "The categorical head's grid follows the returns, in place of value_min and value_max."
     )
-    value_min: float = setting(-10.0, "Lowest atom of the categorical head, in rewards as learned.", -1e9, 1e9)
-    value_max: float = setting(10.0, "Highest atom of the categorical head, in rewards as learned.", -1e9, 1e9)
+    value_min: float = setting(-10.0, "Lowest atom of the categorical head, in normalised rewards.", -1e9, 1e9)
+    value_max: float = setting(10.0, "Highest atom of the categorical head, in normalised rewards.", -1e9, 1e9)
     fraction_learning_rate: float = setting(1e-4, "RMSProp's rate for FQF's fractions.", 0, 10)
     fraction_entropy: float = setting(0.0, "Weight of the entropy bonus on FQF's fractions.", 0, 1e6)
     fraction_rule: str = setting(
@@ -134,13 +132,13 @@ class TargetSettings:
     reward_size: float = setting(1.0, "The standard deviation that they then have.", 1e-6, 1e6)
     min_reward_scale: float = setting(0.0, "Their scale stays above this, so that small rewards stay small.", 0, 1e9)
     reward_offset: float = setting(
-        0.0, "Taken from every reward in learning, and added back to the values. See episode_steps.", -1e30, 1e30
+        0.0, "Subtracted from every reward in learning, and added back to the values. See episode_steps.", -1e30, 1e30
     )
     episode_steps: int = setting(
         0, "For reward_offset: the steps after which every episode terminates. 0: none ever does.", 0, MAX_STEPS
     )
     munchausen: bool = setting(False, "Munchausen's log-policy bonus and soft bootstrap.")
-    munchausen_temperature: float = setting(0.03, "Temperature of its softmax, in rewards as learned.", 1e-12, 1e6)
+    munchausen_temperature: float = setting(0.03, "Temperature of its softmax, in normalised rewards.", 1e-12, 1e6)
     munchausen_scale: float = setting(0.9, "Share of the log-policy added to the reward.", 0, 1)
     munchausen_clip: float = setting(-1.0, "Lower limit of the log-policy in the bonus.", -1e9, 0)
     munchausen_mixture: bool = setting(False, "Mix the next actions' distributions exactly, in place of averaging.")
@@ -153,10 +151,12 @@ class TargetSettings:
     reward_range: float = setting(2.0, "Span of the rewards that KSMe compares.", 0, 1e9, positive=True)
     representation_terminals: bool = setting(False, "KSMe and MICo do not bootstrap across a termination.")
     cql: float = setting(0.0, "Weight of the conservative penalty, for learning from others' data.", 0, 1e6)
-    cql_temperature: float = setting(1.0, "A lower one parts the values of actions by less.", 1e-6, 1e6)
+    cql_temperature: float = setting(
+        1.0, "Temperature of that penalty. A lower one leaves smaller gaps between Q-values.", 1e-6, 1e6
+    )
     imitation_steps: int = setting(0, "Steps over which cql and cloning fade to 0. 0: they stay.", 0, MAX_STEPS)
     support: float = setting(
-        0.0, "Keep to actions that the data takes often, or this share as often as its likeliest one. 0: any.", 0, 1
+        0.0, "Allow only actions that the data takes often, or this share as often as its top one. 0: any.", 0, 1
     )
 
 
@@ -167,7 +167,7 @@ class ContinuousSettings:
     critics: int = setting(0, "Critics that take the action as an input. 0: an output for each action.", 0, 32)
     dropped_share: float = setting(0.08, "Top share of the critics' pooled atoms that a target leaves out.", 0, 0.99)
     temperature: float = setting(
-        1.0, "Initial weight of the entropy bonus, in rewards as learned.", 0, 1e6, positive=True
+        1.0, "Initial weight of the entropy bonus, in normalised rewards.", 0, 1e6, positive=True
     )
     entropy: float = setting(-1.0, "The actor's entropy that this weight steers to, for each dimension.", -4, 0.6)
     noise_steps: int = setting(1, "Steps for which the actor's noise is held, in a quarter of the play.", 1, 4_096)
@@ -211,7 +211,7 @@ class ExplorationSettings:
     epsilon_repeats: int = setting(1, "A random action is repeated for up to so many steps (ez-greedy).", 1, 4_096)
     ensemble: int = setting(10, "Scalar heads for information-directed exploration.", 2, 128)
     ensemble_prior: float = setting(
-        0.0, "Size of a fixed random function added to each of them, in rewards as learned. 0: none.", 0, 1e6
+        0.0, "Size of a fixed random function added to each of them, in normalised rewards. 0: none.", 0, 1e6
     )
     ensemble_confidence: float = setting(0.1, "Standard deviations of the ensemble that bound a regret.", 0, 100)
 
@@ -220,7 +220,7 @@ class ExplorationSettings:
 class ReplaySettings:
     """Replay"""
 
-    replay_capacity: int = setting(100_000, "Observations kept, over all environments.", 1, MAX_STEPS)
+    replay_capacity: int = setting(100_000, "Size of the replay buffer, over all environments.", 1, MAX_STEPS)
     sequence_length: int = setting(64, "With memory, consecutive steps that a gradient flows through.", 1, 4_096)
     burn_in: int = setting(8, "With memory, steps before those, which only bring the state up to date.", 0, 4_096)
     prioritized: bool = setting(False, "Sample transitions by their last loss.")

@@ -49,7 +49,7 @@ class StartSettings:
 
     init_from: str = setting("", "A run or a saved policy whose weights to start from, or a rule as module:name.")
     warmup_policy: str = setting(
-        "random", "Who plays the warm-up: chance, the agent, or init_from's rule.", choices=("random", "own", "rule")
+        "random", "Warm-up's policy: random, the agent's own, or init_from's rule.", choices=("random", "own", "rule")
     )
     rule_epsilon: float = setting(0.1, "Share of the rule's actions that are changed at random, to learn from.", 0, 1)
     pretraining_updates: int = setting(

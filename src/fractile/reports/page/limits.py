@@ -18,7 +18,7 @@ from fractile.reports.plots.style import BLUE, ORANGE, styled_figure
 from fractile.reports.plots.trade import draw_frontier
 from fractile.reports.reading.records import Record
 from fractile.reports.statistics.curves import Line
-from fractile.training.evaluation.objective import Estimate, mean_of
+from fractile.training.evaluation.objective import Statistic, mean_of
 
 _OFFSETS = REACH * np.array([-1, -0.5, -0.2, 0.2, 0.5, 1])
 
@@ -62,7 +62,7 @@ def _frontiers(policy: PolicyRecord, play: Play) -> list[Panel]:
             results = [played(policy.at_multipliers(logs)) for logs in moved]
             results.insert(len(results) // 2, own)
             points = [
-                ("this policy" * (result is own), Estimate(*result.limits[limit.key]), mean_of(result.returns))
+                ("this policy" * (result is own), Statistic(*result.limits[limit.key]), mean_of(result.returns))
                 for result in results
             ]
             with styled_figure() as figure:

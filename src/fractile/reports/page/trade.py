@@ -16,7 +16,7 @@ from fractile.reports.plots.style import COLOURS, PANEL_INCHES, add_legend, numb
 from fractile.reports.plots.trade import bin_edges, draw_frontier, draw_returns, measure_text
 from fractile.reports.reading.records import Record
 from fractile.training.evaluation.evaluate import protocol_for, source_for
-from fractile.training.evaluation.objective import Estimate, Returns, mean_of, objective_of
+from fractile.training.evaluation.objective import Returns, Statistic, mean_of, objective_of
 from fractile.training.evaluation.result import Evaluation, scored
 from fractile.training.evaluation.rollouts import Move, moves
 
@@ -100,7 +100,7 @@ def _played(label: str, policy: PolicyRecord, play: Play) -> Action:
         return Action(label, own, by_level)
 
 
-def estimate_text(estimate: Estimate) -> tuple[str, str]:
+def estimate_text(estimate: Statistic) -> tuple[str, str]:
     return number_text(estimate.value), f"{number_text(estimate.low)} to {number_text(estimate.high)}"
 
 

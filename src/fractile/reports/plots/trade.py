@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from fractile.config.settings.risk import EpisodeRisk
 from fractile.reports.plots.style import BLUE, INK, MUTED, ORANGE, number_text
-from fractile.training.evaluation.objective import Estimate, Returns, objective_of
+from fractile.training.evaluation.objective import Returns, Statistic, objective_of
 
 _BINS = 40
 
@@ -36,7 +36,7 @@ def draw_returns(axes: Axes, returns: Returns, risk: EpisodeRisk, edges: np.ndar
     axes.set(xlabel="return", ylabel="% of episodes")
 
 
-def draw_frontier(axes: Axes, points: Sequence[tuple[str, Estimate, Estimate]], colour: str) -> None:
+def draw_frontier(axes: Axes, points: Sequence[tuple[str, Statistic, Statistic]], colour: str) -> None:
     """Each point is a label, its risk and its mean."""
     (x, *x_ends), (y, *y_ends) = (np.array([point[index] for point in points]).T for index in (1, 2))
     axes.errorbar(x, y, np.abs(y_ends - y), np.abs(x_ends - x), "o-", color=colour, markersize=4, elinewidth=0.6)

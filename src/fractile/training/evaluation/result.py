@@ -13,7 +13,7 @@ from fractile.policies.inputs import checked_levels
 from fractile.policies.limit_check import Interval, LimitCheck
 from fractile.policies.record import PolicyRecord
 from fractile.timestep import Inputs
-from fractile.training.evaluation.objective import Estimate, checked_cvar, cost_of, gain_of, mean_of, objective_of
+from fractile.training.evaluation.objective import Statistic, checked_cvar, cost_of, gain_of, mean_of, objective_of
 from fractile.training.evaluation.rollouts import Move
 
 
@@ -37,7 +37,7 @@ class Evaluation:
     cut_short: int
     _first: Inputs = field(repr=False)  # What the policy saw first, as a batch of one.
     infos: dict[str, Float[np.ndarray, " episode"]] = field(default_factory=dict)
-    objective: Estimate | None = None
+    objective: Statistic | None = None
     costs: dict[str, Float[np.ndarray, " episode"]] = field(default_factory=dict)
     limits: dict[str, Interval] = field(default_factory=dict)
     against: "Evaluation | None" = None
@@ -79,7 +79,7 @@ class Evaluation:
         return {key: float(np.nanmean(values)) for key, values in self.infos.items() if not np.isnan(values).all()}
 
 
-def judged(result: Evaluation) -> Estimate:
+def judged(result: Evaluation) -> Statistic:
     """The score by the objective that the policy was trained for."""
     return result.objective or mean_of(result.returns)
 
