@@ -14,11 +14,7 @@ from functools import partial
 from scipy import stats
 
 import fractile
-from benchmarks.pages import (
-    measure_missing,
-    read_results,
-    write_table,
-)
+from benchmarks.pages import measure_missing, read_results, write_table
 from benchmarks.tasks.distractors import Distracted
 from benchmarks.tasks.original_minatar import OriginalGame
 from fractile.config.presets.agents import FOR_DISCRETE_ACTIONS
@@ -79,7 +75,8 @@ def write_tables():
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("agents", nargs="*", default=AGENTS, metavar="AGENT")
-    parser.add_argument("--games", nargs="+", default=[*GAMES, DISTRACTED], metavar="GAME")
+    games = [*GAMES, DISTRACTED]
+    parser.add_argument("--games", nargs="+", default=games, choices=games, metavar="GAME")
     parser.add_argument("--seeds", type=int, default=len(SEEDS))
     only = parser.parse_args()
     cells = [*itertools.product(WITH_DISTRACTORS, [DISTRACTED], SEEDS)]

@@ -39,16 +39,11 @@ def whole_job(task, seed):
     return figures | {"flagged": flagged, "doubted": bool(estimate.problems)}
 
 
-def measure(name, job, seeds):
+def measured(title, seed):
     """Each job has a folder of its own."""
-
-    def in_a_folder(title, seed):
-        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-            os.environ["MINARI_DATASETS_PATH"] = folder
-            return job(title, seed)
-
-    measure_missing(name, ("task", "seed"), [(title, seed) for seed in range(seeds) for title in TASKS], in_a_folder)
-    return pd.DataFrame(read_results(name)).sort_values("seed")
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        os.environ["MINARI_DATASETS_PATH"] = folder
+        return whole_job(TASKS[title], seed)
 
 
 def span_of(task):
@@ -58,7 +53,8 @@ def span_of(task):
 
 
 def coverage():
-    rows, table = measure("tables", lambda title, seed: whole_job(TASKS[title], seed), LOGS), []
+    measure_missing("tables", ("task", "seed"), [(title, seed) for seed in range(LOGS) for title in TASKS], measured)
+    rows, table = pd.DataFrame(read_results("tables")).sort_values("seed"), []
     for title, task in TASKS.items():
         own = rows[rows["task"] == title]
         span, truth, (low, high) = span_of(task), own["truth"], np.array(own["interval"].tolist()).T

@@ -32,7 +32,7 @@ class Storm:
         return (time + 1, cue), fractile.TimeStep(self.seen(jnp.minimum(time + 1, DELAY), cue), reward, ended)
 
 
-def storm_errors(policy, env, gamma):
+def storm_errors(policy, env):
     """At an episode's first step and its last: the quantiles' mean error, and their spread, over the true spread."""
     found = []
     for cue, spread in enumerate(SPREADS):
@@ -40,6 +40,6 @@ def storm_errors(policy, env, gamma):
         for time_ in range(DELAY + 1):
             actor.act(env.seen(time_, cue), reward=0)
             if time_ in (0, DELAY):
-                forecast = actor.forecast(LEVELS) / gamma ** (DELAY - time_)  # The head discounts what is to come.
-                found.append((gamma**DELAY * np.abs(forecast - truth).mean() / spread, forecast.std() / truth.std()))
+                forecast = actor.forecast(LEVELS)
+                found.append((np.abs(forecast - truth).mean() / spread, forecast.std() / truth.std()))
     return np.array(found).T

@@ -81,7 +81,7 @@ def test_lambda_keeps_the_spread_and_memory_learns_which_it_is(remembers):
     policy = train(
         Storm(not remembers), "qrdqn", **settings | annealed(12_000, 0.02) | {"envs": 16, "steps_per_update": 8}
     ).policy
-    errors, spreads = storm_errors(policy, Storm(not remembers), 1)
+    errors, spreads = storm_errors(policy, Storm(not remembers))
     assert errors.max() < 0.15 and np.abs(spreads - 1).max() < 0.12
 
 
