@@ -37,6 +37,7 @@ class Task(NamedTuple):
     seeds: int = 1
     episodes: int = 100
     flags: str = ""
+    published: float | None = None  # A training return, model-read from Obando-Ceron and Castro (2021).
 
 
 def cartpole_class():
@@ -53,7 +54,8 @@ def scaled_cartpole(observations=1, rewards=1):
     return Task(make, 475 * rewards)
 
 
-MINATAR = ("Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders")
+# pgx's Seaquest is another game than the published one.
+MINATAR = {"Asterix": 55, "Breakout": 13.4, "Freeway": 61, "Seaquest": None, "SpaceInvaders": 93}
 GROUPS = {
     "classic": {
         "CartPole, as a class": Task(cartpole_class, 475, 5),
@@ -69,20 +71,18 @@ GROUPS = {
         "Rewards times 0.001": scaled_cartpole(rewards=0.001),
         "Rewards times 1,000": scaled_cartpole(rewards=1_000),
     },
-    "minatar": {game: Task(f"MinAtar/{game}-v0", None, 3, flags="--minutes 4") for game in MINATAR},
+    "minatar": {
+        game: Task(f"MinAtar/{game}-v0", None, 3, flags="--minutes 4", published=published)
+        for game, published in MINATAR.items()
+    },
     "atari": {
         game: Task(f"ALE/{game}-v5", mark, seeds, 20, "--minutes 25")
         for game, mark, seeds in (("Pong", 15, 2), ("Boxing", 66.6, 1), ("Freeway", 30, 1))
     },
     "published": {
-        f"`{agent}`": Task("MinAtar/Asterix-v0", None, flags=f"--agent {agent} --recipe published")
-        for agent in ("qrdqn", "iqn", "m-iqn")
+        f"`{agent}`": Task("MinAtar/Asterix-v0", None, flags=f"--agent {agent} --recipe published", published=published)
+        for agent, published in (("qrdqn", 44), ("iqn", 34), ("m-iqn", 32))
     },
-}
-# Training returns, model-read from figures: Obando-Ceron and Castro (2021). pgx's Seaquest is another game.
-PUBLISHED = {
-    "minatar": {"Asterix": 55, "Breakout": 13.4, "Freeway": 61, "Seaquest": "", "SpaceInvaders": 93},
-    "published": {"`qrdqn`": 44, "`iqn`": 34, "`m-iqn`": 32},
 }
 
 
@@ -105,7 +105,7 @@ def measured(group, name, seed):
     seconds = None if resumed else round(time.perf_counter() - began)
     rows = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
     returns = {"score": fractile.evaluate(fractile.load(out), task.env, task.episodes).mean}
-    if group in PUBLISHED:
+    if task.mark is None:  # It stands beside a paper's curve.
         returns["training"] = late_training_return(rows)
     return {name: float(f"{value:.4g}") for name, value in returns.items()} | {
         "steps": rows[-1]["step"],
@@ -113,32 +113,46 @@ def measured(group, name, seed):
     }
 
 
-def table_row(group, name, results):
-    """The published scores are means, so the groups that stand beside them take means too."""
-    mark, average = GROUPS[group][name].mark, statistics.mean if group in PUBLISHED else statistics.median
+def cell_of_scores(results, average):
     scores = [row["score"] for row in sorted(results, key=lambda row: row["seed"])]
-    timed = [row["seconds"] for row in results if row["seconds"] and group not in PUBLISHED]
     listed = f" ({', '.join(f'{score:g}' for score in scores)})" if len(scores) > 1 else ""
-    cells = {
-        "Agent" if group == "published" else "Task": name,
-        "Pass mark": "" if mark is None else f"{mark:g}",
-        "Score": f"**{float(f'{average(scores):.4g}'):g}**{listed}",
-        "Steps": f"{statistics.median_low(row['steps'] for row in results):,}",
+    return f"**{float(f'{average(scores):.4g}'):g}**{listed}"
+
+
+def cell_of_steps(results):
+    return f"{statistics.median_low(row['steps'] for row in results):,}"
+
+
+def beside_the_mark(task, results):
+    timed = [row["seconds"] for row in results if row["seconds"]]
+    return {
+        "Pass mark": f"{task.mark:g}",
+        "Score": cell_of_scores(results, statistics.median),
+        "Steps": cell_of_steps(results),
         "Seconds": f"{statistics.median(timed):,.0f}" if timed else "",
     }
-    if group in PUBLISHED:
-        cells["Training return"] = f"{average(row['training'] for row in results):.1f}"
-        cells["Published"] = PUBLISHED[group][name]
-    return cells
+
+
+def beside_the_paper(task, results):
+    """The published scores are means, so these are too."""
+    return {
+        "Score": cell_of_scores(results, statistics.mean),
+        "Steps": cell_of_steps(results),
+        "Training return": f"{statistics.mean(row['training'] for row in results):.1f}",
+        "Published": task.published or "",
+    }
+
+
+LAYOUTS = {"minatar": ("Task", beside_the_paper), "published": ("Agent", beside_the_paper)}
 
 
 def write_tables():
     results = read_results("learning")
     for group, tasks in GROUPS.items():
+        subject, cells = LAYOUTS.get(group, ("Task", beside_the_mark))
         own = {name: [row for row in results if (row["group"], row["task"]) == (group, name)] for name in tasks}
-        if rows := [table_row(group, name, found) for name, found in own.items() if found]:
-            header = [column for column in rows[0] if any(row[column] for row in rows)]
-            write_table("scores.md", group, header, [[row[column] for column in header] for row in rows])
+        if rows := [{subject: name} | cells(tasks[name], found) for name, found in own.items() if found]:
+            write_table("scores.md", group, list(rows[0]), [row.values() for row in rows])
 
 
 if __name__ == "__main__":
