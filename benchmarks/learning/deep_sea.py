@@ -41,7 +41,8 @@ def measured(agent, size, seed):
     def make():
         return Sea(size, 42 + seed)
 
-    run = fractile.train(make, agent, steps=size * EPISODES, seed=seed, eval_episodes=0, progress=False)
+    quiet = {"eval_episodes": 0, "forecast_steps": 0, "progress": False}
+    run = fractile.train(make, agent, steps=size * EPISODES, seed=seed, **quiet)
     rows = [row for row in run.metrics if "train/return" in row]
     found = next((row["step"] // size for row in rows if row["train/return"] > 0.1), None)
     return {"score": round(fractile.evaluate(run.policy, make, 1).mean, 3), "episodes": found}
