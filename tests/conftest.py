@@ -4,6 +4,7 @@ import gc
 import os
 import tempfile
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 # Networks here are tiny, so compiling takes longer than running. Tests compile plainly, and share what they compile.
@@ -11,6 +12,10 @@ _PLAIN = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes
 _PLAIN += " --xla_cpu_parallel_codegen_split_count=1"
 if version("jaxlib").startswith("0.10."):  # Three times quicker still. Later releases have dropped the flag.
     _PLAIN += " --xla_cpu_use_fusion_emitters=false --xla_cpu_max_isa=AVX"  # With FMA, equal sums round unequally.
+if find_spec("jax_plugins"):  # On a GPU, tests share its memory, and compare with a CPU's precision.
+    _PLAIN = "--xla_gpu_deterministic_ops=true --xla_gpu_autotune_level=0"
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
 os.environ.setdefault("XLA_FLAGS", _PLAIN)
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(tempfile.gettempdir()) / "fractile-tests-jax-cache"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

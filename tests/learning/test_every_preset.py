@@ -2,6 +2,7 @@
 
 import json
 
+import jax
 import numpy as np
 import pytest
 from learning.tiny_runs import checkpoint_arrays, differing, train, without_timings
@@ -86,6 +87,7 @@ def test_each_loss_is_logged_apart_and_they_add_up_to_the_total(trained):
         assert row["loss/total"] == pytest.approx(total, abs=1e-5)
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="Runs repeat bit for bit only on a CPU.")
 def test_the_same_seed_stopped_and_resumed_equals_the_uninterrupted_run(trained, tmp_path):
     whole = checkpoint_arrays(trained.run.folder)
     assert trained.train(tmp_path, callback=lambda row, policy: True).steps == PAUSE

@@ -7,6 +7,7 @@ import signal
 import sys
 import traceback
 
+import jax
 import numpy as np
 import psutil
 import pytest
@@ -140,6 +141,7 @@ def test_a_replay_that_cannot_fit_is_refused_and_a_recipes_is_shrunk(monkeypatch
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has cgroups.")
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="A GPU's memory has no cgroup.")
 def test_the_limit_of_a_container_counts(monkeypatch):
     monkeypatch.setattr(ram, "_cgroup_limits", lambda: [2**62, psutil.Process().memory_info().rss + 10**8])
     assert ram.available_bytes() == pytest.approx(10**8, rel=0.1)

@@ -67,9 +67,13 @@ def test_an_actor_pickles_in_the_middle_of_an_episode(remembering):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_worker_is_refused_and_does_not_hang(remembering):
-    with multiprocessing.get_context("fork").Pool(1) as pool, pytest.raises(FractileError, match="spawn"):
-        pool.apply_async(fractile.Policy.q_values, (remembering, OBS)).get(30)
+@pytest.mark.parametrize("is_actor", [False, True])
+def test_a_forked_worker_is_refused_and_does_not_hang(remembering, is_actor):
+    """The worker may put nothing on the device, as with a GPU."""
+    acting, no_device = remembering.actor() if is_actor else remembering, ("jax_transfer_guard", "disallow_explicit")
+    with multiprocessing.get_context("fork").Pool(1, jax.config.update, no_device) as pool:
+        result = pool.apply_async(acting.act, (OBS,))
+        pytest.raises(FractileError, result.get, 30).match("spawn")
 
 
 def test_64_bit_mode_is_refused_for_training_and_a_policy_answers_in_it(remembering):

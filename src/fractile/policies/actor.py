@@ -22,12 +22,13 @@ from fractile.policies.caveats import (
 from fractile.policies.forecaster import TO_THE_END, Forecaster
 from fractile.policies.inputs import checked_levels, checked_mask, checked_stacks, mask_caveats
 from fractile.policies.record import Episodes, PolicyRecord
+from fractile.system.jax_process import RefusedAfterFork
 from fractile.timestep import VectorStep
 
 _REMEDY = "Run its training command again with a larger forecast_steps, which fits the forecaster anew."
 
 
-class PolicyActor:
+class PolicyActor(RefusedAfterFork):
     """What `policy.actor()` returns. It plays one episode at a time, and stacks its frames as training did."""
 
     def __init__(self, record: PolicyRecord, risk: Risk) -> None:

@@ -19,12 +19,13 @@ from fractile.policies.inputs import checked_levels, checked_mask, checked_stack
 from fractile.policies.limit_check import LimitCheck
 from fractile.policies.policy_file import write_policy
 from fractile.policies.record import PolicyRecord
+from fractile.system.jax_process import RefusedAfterFork
 from fractile.timestep import Inputs
 
 GivenRisk = str | Callable[[np.ndarray], Any] | Risk | None  # A name, a function of the level, or an object.
 
 
-class Policy:
+class Policy(RefusedAfterFork):
     """A deterministic policy. Get one from `fractile.train` or `fractile.load`.
 
     Methods take one observation as the environment gives it, or a batch of them. Where frames are stacked they take
