@@ -73,7 +73,8 @@ def test_a_forked_worker_is_refused_and_does_not_hang(remembering, is_actor):
     acting, no_device = remembering.actor() if is_actor else remembering, ("jax_transfer_guard", "disallow_explicit")
     with multiprocessing.get_context("fork").Pool(1, jax.config.update, no_device) as pool:
         result = pool.apply_async(acting.act, (OBS,))
-        pytest.raises(FractileError, result.get, 30).match("spawn")
+        with pytest.raises(FractileError, match="spawn"):
+            result.get(30)
 
 
 def test_64_bit_mode_is_refused_for_training_and_a_policy_answers_in_it(remembering):
