@@ -33,8 +33,8 @@ def train(env, folder, messages):
     from fractile.cli.main import main
 
     with messages.open("a") as file:
-        for rng in (sys.stdout, sys.stderr):
-            os.dup2(file.fileno(), rng.fileno())
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(file.fileno(), stream.fileno())
     sys.exit(main(["train", env, "--out", str(folder), *f"{COMMON} {RUNS[env]} {PERIODS}".split()]))
 
 
@@ -53,7 +53,7 @@ def is_writing_a_checkpoint(folder):
 
 
 def arrays(folder):
-    files = (folder / "checkpoints" / manifest(folder)["folder"]).iterdir()
+    files = (folder / "checkpoints" / manifest(folder)["folder"]).glob("*.safetensors")
     return {(file.stem, name): array.tobytes() for file in files for name, array in load_file(file).items()}
 
 
