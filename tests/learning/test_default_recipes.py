@@ -29,7 +29,6 @@ def test_every_head_learns_known_distributions(agent):
     """The manual's run, and its bounds. With kappa = 1, errors are over 10%."""
     env, page = Lotteries(UNITS[0]), (DOCS / "measurements" / "forecasts.md").read_text("utf-8")
     most, low, high = map(int, re.search(r"row is within (\d+)%, and from (\d+) to (\d+)%", page).groups())
-    high = int(re.search(r"C51's may hold up\sto (\d+)%", page)[1]) if agent == "c51" else high
     figures = calibration(fractile.train(env, agent, steps=STEPS, forecast_steps=0, **QUIET).policy, env)
     assert all(100 * figures[game]["error"] <= most for game in GAMES), figures
     assert all(low <= 100 * figures[game]["held"] <= high for game in CONTINUOUS), figures
