@@ -139,7 +139,8 @@ def scaling():
         assert not status
         return time.perf_counter() - began, usage.ru_maxrss / 1e6
 
-    os.environ["PYTHONPATH"], table = str(ROOT), []
+    os.environ.update(PYTHONPATH=str(ROOT), JAX_ENABLE_COMPILATION_CACHE="false")
+    table = []
     for name, task in TASKS.items():
         with imported(frame := task.logs(15_000, 0)):
             frame.to_csv("log.csv", index=False)
